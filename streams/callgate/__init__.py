@@ -1,0 +1,1 @@
+"""The boundary between AI agents and their tools."""

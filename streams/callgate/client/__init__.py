@@ -1,0 +1,1 @@
+"""What agents, approvers, executors and admins call."""

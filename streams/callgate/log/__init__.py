@@ -1,0 +1,1 @@
+"""The append-only log that everything runs on: one protocol, SQLite and Kafka."""

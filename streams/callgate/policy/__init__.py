@@ -1,0 +1,1 @@
+"""The policy language: load it, check it, and judge one call or result with it."""

@@ -1,0 +1,109 @@
+"""What the gate tells a policy, and what a policy answers. Times and durations are in microseconds."""
+
+from decimal import Decimal
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from callgate.records.payload import Span
+
+
+class Source(Struct, frozen=True):
+    """All that a policy is made from. It travels in the ledger, so a replay needs no file."""
+
+    text: str
+    file: str = "policy.yaml"
+    files: dict[str, str] = {}  # the files that the text names, such as contracts
+    protect: list[str] = []  # absolute paths of callgate's own keys and state
+
+
+class Reason(Struct, frozen=True):
+    """Why, for an operator. `code` and `rule` are public; `message` may quote values, so it is private.
+
+    All three are hashed: they are the same in every process, and hold no library's error text.
+    """
+
+    code: str
+    rule: str = ""
+    message: str = ""
+    exception: str = ""  # for a built-in check: the YAML that would exempt this case
+
+
+class Erased(Exception):
+    """A value that the answer depends on was erased. It passes through conditions, to whoever replays."""
+
+
+class Context(Protocol):
+    """The run that a call belongs to. A child run shows its root's id, principal, request and labels."""
+
+    id: str
+    principal: str
+    actor: str  # the delegate in a child run; otherwise the principal
+    on_behalf_of: str
+    purpose: str
+    request: str
+    target: str
+    now: int
+    roles: frozenset[str]  # these match allow rules
+    all_roles: frozenset[str]  # with those of delegates; these match deny and approve rules
+    labels: list[str]  # sorted
+
+    def fact(self, name: str, key: str) -> bytes | None:
+        """The JSON value of a fact that is neither expired nor spent."""
+
+
+class Need(Struct, frozen=True):
+    """An approval that a call needs."""
+
+    rule: str
+    role: str
+    quorum: int
+    within: int
+
+
+class Limit(Struct, frozen=True):
+    """`meter` is "<digest of per, sum and when>:<digest of tools and window>", whatever the name and maximum."""
+
+    name: str
+    meter: str
+    tools: frozenset[str]
+    maximum: Decimal
+    window: int
+    by_cost: bool  # it sums `cost`, so a reported cost replaces the estimate
+
+
+class Charge(Struct, frozen=True):
+    limit: Limit
+    key: str
+    amount: Decimal  # finite and not negative
+
+
+class Ruling(Struct):
+    """A policy's answer to one call. The gate itself applies approvals, limits and spending to its state."""
+
+    refusals: list[Reason]  # any one blocks
+    rules: list[str]  # the names of the rules that fired
+    needs: list[Need] = []
+    resource: str = ""  # canonical, with aliases resolved
+    charges: list[Charge] = []
+    spends: list[tuple[str, str]] = []  # fact set, key
+    kept: bytes = b""  # JSON: the arguments that `review` will need
+    masks: list[Span] = []  # the credentials in the payload
+
+
+class Learned(Struct, frozen=True):
+    """A fact taken from a result."""
+
+    name: str
+    key: str
+    value: bytes  # JSON
+    shared: bool  # for the scope, not only the run
+    ttl: int  # 0: no expiry
+
+
+class Review(Struct):
+    """A policy's answer to one result."""
+
+    refusals: list[Reason]  # any one withholds it
+    facts: list[Learned] = []
+    masks: list[Span] = []

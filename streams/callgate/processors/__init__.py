@@ -1,0 +1,1 @@
+"""The gate, the correlator and assurance, as pure functions of the ledger."""

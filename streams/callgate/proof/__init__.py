@@ -1,0 +1,1 @@
+"""Keys, seals, Merkle trees and checkpoints."""

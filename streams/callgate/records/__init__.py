@@ -1,0 +1,1 @@
+"""What is written to the log: record types, their Avro codec and strict JSON payloads."""
