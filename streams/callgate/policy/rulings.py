@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from callgate.records.ledger import Reason as Reason
 from callgate.records.payload import Span
 
 
@@ -15,18 +16,6 @@ class Source(Struct, frozen=True):
     file: str = "policy.yaml"
     files: dict[str, str] = {}  # the files that the text names, such as contracts
     protect: list[str] = []  # absolute paths of callgate's own keys and state
-
-
-class Reason(Struct, frozen=True):
-    """Why, for an operator. `code` and `rule` are public; `message` may quote values, so it is private.
-
-    All three are hashed: they are the same in every process, and hold no library's error text.
-    """
-
-    code: str
-    rule: str = ""
-    message: str = ""
-    exception: str = ""  # for a built-in check: the YAML that would exempt this case
 
 
 class Erased(Exception):

@@ -1,0 +1,25 @@
+"""Checkpoints: signed heads of the ledger, also in the C2SP signed-note form."""
+
+from base64 import b64encode
+from hashlib import sha256
+
+from callgate.proof.chain import Head
+from callgate.proof.seals import Signer
+from callgate.proof.trust import Trust
+from callgate.records.ledger import Checkpoint
+
+
+def origin(deployment: bytes, partition: int) -> str:
+    return f"callgate/{deployment.hex()}/{partition}"
+
+
+def note_key_id(name: str, key: bytes) -> bytes:
+    return sha256(name.encode() + b"\n\1" + key).digest()[:4]
+
+
+def checkpoint(trust: Trust, signer: Signer, head: Head, time: int) -> Checkpoint:
+    """Only for a head that is known to count: a log must never sign two inconsistent checkpoints."""
+    name = origin(trust.deployment, head.partition)
+    text = f"{name}\n{head.size}\n{b64encode(head.root).decode()}\n"
+    signature = b64encode(note_key_id(name, signer.key) + signer.secret.sign(text.encode())).decode()
+    return Checkpoint(trust.deployment, head.partition, head.size, head.root, time, f"{text}\n— {name} {signature}\n")

@@ -1,0 +1,98 @@
+"""Seals: one signature over the root of a writer's batch, and for each record its path to that root.
+
+    algorithm (1) | key (32) | signature (64) | certificate length (2) | certificate | steps (33 each)
+
+A step is the side that the sibling is on (0 left, 1 right) and the sibling's hash.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from callgate.proof.keys import SecretKey, is_signed
+from callgate.proof.merkle import leaf_hash, node_hash
+
+Domain = Literal["genesis", "certificate", "event", "block", "verdict", "call", "artifact", "checkpoint", "snapshot"]
+
+_ED25519 = b"\1"
+_CERTIFICATE_AT = 99
+_STEP = 33
+MAX_SEAL = 2048
+# Past this, a longer path in every record costs more than the signatures that it saves.
+_BATCH = 128
+
+# Signatures that this process has verified or made, so that a batch is verified once.
+_good: set[tuple[bytes, bytes]] = set()
+
+
+class BadSeal(ValueError):
+    """The record is not from whom it claims to be."""
+
+
+def signed_message(domain: Domain, data: bytes) -> bytes:
+    return b"callgate/v1/" + domain.encode() + b"\0" + data
+
+
+def key_of(seal: bytes) -> bytes:
+    return seal[1:33]
+
+
+def certificate_of(seal: bytes) -> bytes:
+    return seal[_CERTIFICATE_AT : _CERTIFICATE_AT + int.from_bytes(seal[97:99])]
+
+
+class Signer:
+    def __init__(self, secret: SecretKey, certificate: bytes = b"") -> None:
+        self.secret = secret
+        self.key = secret.public
+        self.certificate = certificate
+        self._tail = len(certificate).to_bytes(2) + certificate
+
+    def seal(self, domain: Domain, values: Sequence[bytes]) -> list[bytes]:
+        """One seal for each value."""
+        seals: list[bytes] = []
+        for start in range(0, len(values), _BATCH):
+            root, paths = _tree([leaf_hash(value) for value in values[start : start + _BATCH]])
+            message = signed_message(domain, root)
+            head = _ED25519 + self.key + self.secret.sign(message)
+            _remember(head, message)
+            head += self._tail
+            seals += [head + path for path in paths]
+        return seals
+
+
+def verify(domain: Domain, value: bytes, seal: bytes) -> bytes:
+    """The key that sealed the value. Whether that key is anybody's is for the caller to decide."""
+    size = len(seal)
+    start = _CERTIFICATE_AT + int.from_bytes(seal[97:99])
+    if not start <= size <= MAX_SEAL or (size - start) % _STEP or seal[:1] != _ED25519:
+        raise BadSeal("the seal is missing or malformed")
+    node = leaf_hash(value)
+    for at in range(start, size, _STEP):
+        side = seal[at]
+        if side > 1:
+            raise BadSeal("the seal is malformed")
+        node = node_hash(node, seal[at + 1 : at + _STEP]) if side else node_hash(seal[at + 1 : at + _STEP], node)
+    head, message = seal[:97], signed_message(domain, node)
+    if (head, message) not in _good:
+        if not is_signed(key_of(seal), message, seal[33:97]):
+            raise BadSeal("the signature is wrong")
+        _remember(head, message)
+    return key_of(seal)
+
+
+def _remember(head: bytes, message: bytes) -> None:
+    if len(_good) >= 4096:
+        _good.clear()
+    _good.add((head, message))
+
+
+def _tree(nodes: list[bytes]) -> tuple[bytes, list[bytes]]:
+    """The root over these nodes, and each one's path. An odd node moves up unchanged, as in RFC 6962."""
+    if len(nodes) == 1:
+        return nodes[0], [b""]
+    pairs = list(zip(nodes[::2], nodes[1::2], strict=False))
+    root, above = _tree([node_hash(left, right) for left, right in pairs] + nodes[2 * len(pairs) :])
+    paths: list[bytes] = []
+    for (left, right), rest in zip(pairs, above, strict=False):
+        paths += (b"\1" + right + rest, b"\0" + left + rest)
+    return root, paths + above[len(pairs) :]

@@ -1,0 +1,52 @@
+"""Who is believed: all trust starts at the root key that a deployment's genesis record names."""
+
+from hashlib import sha256
+
+from callgate.proof import seals
+from callgate.proof.keys import SecretKey, is_signed, is_sound
+from callgate.proof.seals import BadSeal, Domain, Signer
+from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.ledger import Certificate, Genesis, Role
+
+
+class Trust:
+    def __init__(self, genesis: bytes) -> None:
+        record = decode(genesis, Genesis)
+        self.genesis = genesis
+        self.deployment = sha256(genesis).digest()
+        self.root = record.root
+        self.partitions = record.partitions
+        self._certified: dict[bytes, Certificate] = {}
+
+    def certify(self, root: SecretKey, role: Role, name: str, scope: str = "") -> Signer:
+        """A new key that the root vouches for."""
+        secret = SecretKey()
+        body = encode(Certificate(self.deployment, secret.public, role, name, scope))
+        return Signer(secret, body + root.sign(seals.signed_message("certificate", body)))
+
+    def certificate(self, seal: bytes) -> Certificate:
+        """What the root says of the seal's key. The seal itself is not checked here."""
+        raw = seals.certificate_of(seal)
+        certificate = self._certified.get(raw) or self._check(raw)
+        if certificate.key != seals.key_of(seal):
+            raise BadSeal("the certificate is for another key")
+        return certificate
+
+    def from_gate(self, domain: Domain, value: bytes, seal: bytes) -> bytes:
+        """The key of the gate that sealed the value."""
+        if self.certificate(seal).role != "gate":
+            raise BadSeal("the key is not a gate's")
+        return seals.verify(domain, value, seal)
+
+    def _check(self, raw: bytes) -> Certificate:
+        body, signature = raw[:-64], raw[-64:]
+        if not is_signed(self.root, seals.signed_message("certificate", body), signature):
+            raise BadSeal("the root key did not certify this key")
+        try:
+            certificate = decode(body, Certificate)
+        except Unreadable:
+            raise BadSeal("the certificate cannot be read") from None
+        if certificate.deployment != self.deployment or not is_sound(certificate.key):
+            raise BadSeal("the certificate is not for this deployment")
+        self._certified[raw] = certificate
+        return certificate

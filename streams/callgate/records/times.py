@@ -1,0 +1,13 @@
+"""Records count time in microseconds since the epoch."""
+
+from datetime import UTC, datetime, timedelta
+
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def rfc3339(time: int) -> str:
+    return (_EPOCH + timedelta(microseconds=time)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
