@@ -1,0 +1,211 @@
+"""Finding credentials in plain text. A linear prefilter guards each rule, so clean text never reaches `re`."""
+
+import binascii
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from callgate.policy.checks.formats import ANY_FORMAT, ANY_IN_BASE64, FORMATS
+from callgate.policy.checks.guessing import SECRET_NAME, is_assigned_secret, is_placeholder, looks_random
+from callgate.policy.checks.text import INVISIBLE, compiled, searcher
+
+MASKED = "[masked]"
+
+
+class Secret(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    value: str  # decoded, so that every spelling of one secret has one digest
+
+
+_PEM = "-----BEGIN[ A-Z0-9]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+_URL_PASSWORD = r"""://[^\x00-\x20/:"<>\\]{0,128}:([^\x00-\x20/"\\]{1,256})@[A-Za-z0-9\[$%{]"""
+_USER_OPTION = r"""(?:-u|--user)[ =]["']?[A-Za-z0-9_.@-]{1,64}:([^\x00-\x20"'/:]{6,})"""
+_SCHEME = r"(?i:bearer|basic|token|apikey|bot|negotiate|ntlm|ssws) {1,4}([A-Za-z0-9._~+/=:-]{8,})"
+_ASSIGN = r"""\\{0,3}["'`]?\]?[ \t]{0,16}(?::=|=>|[:=>])[ \t]{0,16}"""
+_ASSIGNED = (
+    rf"""(?i:({SECRET_NAME})(?:{_ASSIGN}| is | ))"""
+    r"""(?:b?\\{0,3}["'`]([^\x00-\x20"'`\\]{4,})|([^\x00-\x20"'`\\,;<>=][^\x00-\x20"'`\\,;<>]{3,}))"""
+)
+_CONNECTION = r"(?i:password|pwd)=([^\x00-\x20;&\"'\\,()]+)"
+_CONNECTION_BEFORE = (
+    r"(?i)(?:\b(?:server|host|source|user|user id|username|uid|dbname|database|catalog|port)=[^\x00-\x1f;,()\"']*"
+    r"(?:[;&][^\x00-\x1f()\"']*;|[;& ]) ?|://[^\x00-\x20]*[?&;])$"
+)
+_ESCAPE = rf"%(?:25)?[0-7][0-9A-Fa-f]|\\u00[0-7][0-9A-Fa-f]|\\[nrt/]|[{INVISIBLE}]+|[！-～]"
+
+_PLAIN = (
+    rf"{ANY_FORMAT}|PRIVATE KEY|://[^\x00-\x20/]*@|(?:-u|--user)[ =][^\x00-\x20]*:|(?i-u:bearer|basic) +[!-~]{{8}}"
+    rf"""|(?i-u:{SECRET_NAME})(?:[\\"'`\] \t]*(?:[:=>]|\x00|$)| (?:is )?[!-~]{{12}})"""
+)
+# Matches any text in which `scan` finds something, and any key that could name a secret.
+SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}！-～]"
+
+
+def scan(text: str) -> list[Secret]:
+    """Credentials in the text as written, and once escapes, invisible characters and base64 are undone."""
+    found = [*_plain(text), *_in_base64(text)]
+    if searcher(_ESCAPE)(text):
+        decoded = compiled(_ESCAPE).sub(_unescape, text)
+        if more := [*_plain(decoded), *_in_base64(decoded)]:
+            escapes = ((*match.span(), len(_unescape(match))) for match in compiled(_ESCAPE).finditer(text))
+            written = as_written((at for each in more for at in each[:2]), escapes)
+            found = [Secret(written[start], written[end], *rest) for start, end, *rest in more] + found
+    return found
+
+
+def as_written(positions: Iterable[int], escapes: Iterator[tuple[int, int, int]]) -> dict[int, int]:
+    """Map positions in decoded text to its source, given each escape's start, end and decoded length."""
+    written, shift, escape = {}, 0, next(escapes, None)
+    for position in sorted(set(positions)):
+        while escape and escape[0] - shift < position:
+            shift += escape[1] - escape[0] - escape[2]
+            escape = next(escapes, None)
+        written[position] = position + shift
+    return written
+
+
+def safe(parts: Iterable[str], source: str) -> list[str]:
+    """Short forms of things derived from `source`, masked where they share anything with a credential in it."""
+    source = source.encode(errors="replace").decode()
+    values = {each.value.lower() for each in scan(source)} if searcher(SUSPECT)(source) else set()
+    shown = [part[:256].encode(errors="replace").decode() for part in parts]
+    if not values:
+        return shown
+    pieces = {value[at : at + 6] for value in values for at in range(max(1, min(len(value), 512) - 5))}
+    return [
+        MASKED if any(part[at : at + size].lower() in pieces for at in range(len(part)) for size in (4, 5, 6)) else part
+        for part in shown
+    ]
+
+
+def quoted(part: str, source: str) -> str:
+    """For a message: short, printable, and with nothing of a credential."""
+    return ascii(safe([part], f"{source}\0{part}")[0][:80])
+
+
+def _unescape(match: re.Match[str]) -> str:
+    escape = match[0]
+    if escape[0] in "%\\":
+        return chr(int(escape[-2:], 16)) if len(escape) > 2 else "/" if escape[1] == "/" else "\n"
+    return chr(ord(escape) - 0xFEE0) if "！" <= escape[0] <= "～" else ""
+
+
+def _plain(text: str) -> Iterator[Secret]:
+    if searcher(_PLAIN)(text):
+        yield from _self_evident(text)
+        yield from _by_context(text)
+
+
+def _matches(pattern: str, text: str, rough: str = "") -> Iterable[re.Match[str]]:
+    return compiled(pattern).finditer(text) if searcher(rough or pattern)(text) else ()
+
+
+def _self_evident(text: str) -> Iterator[Secret]:
+    if searcher(ANY_FORMAT)(text):
+        for form, rough, precise in _FORMATS:
+            for match in _matches(precise, text, rough):
+                if not _by_chance(form.kind, match):
+                    yield Secret(*match.span(), form.kind, match[0])
+    yield from _private_keys(text)
+    for match in _matches(_URL_PASSWORD, text, r"://[^\x00-\x20/]*@"):
+        if not is_placeholder(match[1]) and not compiled(r"[0-9]{1,5}(?:[,;?#)']|$)").match(match[1] + "@"):
+            yield Secret(*match.span(1), "url-password", match[1])
+
+
+_FORMATS = [(form, form.rough(), form.precise()) for form in FORMATS]
+
+
+def _by_chance(kind: str, match: re.Match[str]) -> bool:
+    """A placeholder, words that happen to follow a prefix, or a short prefix deep inside encoded data."""
+    body, start = match[1][:128], match.start()
+    if compiled(r"(?i)(?:[a-z0-9]{1,12}-){0,3}(?:[x0_.-]*x{8}[x_.-]*$|your[_-])").match(body):
+        return True
+    if compiled("(?:[a-z]{2,14}[_-]){2,}[a-z]{2,14}|(?:[A-Z]?[a-z]{2,14}){1}(?:[A-Z][a-z]{2,14}){4,}").fullmatch(body):
+        return True
+    if kind == "jwt" and not compiled(r"[^.]*\.(?:e[wy]|\.|[^.]*\.[^.]*\.)").match(match[1]):
+        return True
+    short = match.start(1) - start < 5 and start >= 96
+    return short and compiled("(?=.{0,40}[A-Z])[A-Za-z0-9+/_-]{96}").match(match.string, start - 96, start) is not None
+
+
+def _private_keys(text: str) -> Iterator[Secret]:
+    for header in _matches(_PEM, text):
+        # Each attempt stops at the next row of dashes, so attempts never overlap.
+        whole = compiled(r"(?:[^-]++|-(?!----))*+-----END[ A-Z0-9]{0,40}-----").match(text, header.end())
+        key = whole or compiled(
+            r"(?:(?:\s|\\+[nr])*+(?:(?:Proc-Type|DEK-Info): [\w,-]{1,80}|[A-Za-z0-9+/=]{16,}))++"
+            r"(?:(?:\r?\n|\\+n)[A-Za-z0-9+/=]++)?"
+        ).match(text, header.end())
+        if key and compiled(r"[A-Za-z0-9+/]{40}|^(?:\s|\\+[nr])*+(?![xX]{5}|YOUR)[A-Za-z0-9+/]{8}").search(
+            key[0][:400]
+        ):
+            yield Secret(header.start(), key.end(), "private-key", header[0] + key[0])
+
+
+def _by_context(text: str) -> Iterator[Secret]:
+    def before(match: re.Match[str], size: int) -> str:
+        return text[max(0, match.start() - size) : match.start()]
+
+    for match in _matches(_SCHEME, text):
+        if is_authorization(match[0], named="authorization" in before(match, 24).lower()):
+            yield Secret(*match.span(1), "authorization", match[1])
+    for match in _matches(_USER_OPTION, text):
+        if "curl " in before(match, 200) and not is_placeholder(match[1]):
+            yield Secret(*match.span(1), "authorization", match[1])
+    in_connection: Callable[[str], bool] = searcher(_CONNECTION_BEFORE)
+    for match in _matches(_CONNECTION, text):
+        if in_connection(before(match, 160)) and not is_placeholder(match[1]):
+            yield Secret(*match.span(1), "connection-password", match[1])
+    if not searcher(_ASSIGNED)(text):
+        return
+    position = 0
+    # The value is only looked ahead at, so that a harmless one cannot swallow the assignment after it.
+    names, assignment = compiled(f"(?i:{SECRET_NAME})"), compiled(_ASSIGNED.replace(",}", ",256}"))
+    for name in names.finditer(text):
+        if name.start() < position or not (found := assignment.match(text, name.start())):
+            continue
+        group = found.lastindex or 0
+        start, value = found.start(group), found[group]
+        prefix, joint = before(found, 24), text[found.end(1) : start]
+        if group == 3:
+            value = compiled(r"&[\w.-]+=|[.)}\]]{1,4}$").split(value, 1)[0]
+        if joint.rstrip("\"'`") == " " and not compiled(r"--[\w-]*$").search(prefix):
+            continue
+        if is_assigned_secret(prefix + found[1], value):
+            if len(value) >= 256 and (rest := compiled(r"""[^\x00-\x20"'`\\,;<>&]*""").match(text, start + 256)):
+                value = text[start : rest.end()]
+            position = start + len(value)
+            yield Secret(start, position, "azure-key" if found[1] == "AccountKey" else "assigned-secret", value)
+
+
+def is_authorization(header: str, named: bool) -> bool:
+    """Whether `scheme value` carries a credential; `named` if it is known to be an Authorization header's value."""
+    match = compiled(_SCHEME).fullmatch(header)
+    if not match or is_placeholder(value := match[1]):
+        return False
+    scheme = header[:6].lower()
+    if scheme == "basic " and compiled("[ -9;-~]{2,}:[ -~]{2,}").fullmatch(_from_base64(value)):
+        return True
+    if named:
+        return looks_random(value) or not compiled(r"[A-Za-z][a-z]*[.:]?|[A-Z_]+|[a-z]+(?:[A-Z_][a-z]+)+").fullmatch(
+            value
+        )
+    return scheme == "bearer" and looks_random(value)
+
+
+def _from_base64(run: str) -> str:
+    data = compiled("[^A-Za-z0-9+/]").sub("", run.replace("-", "+").replace("_", "/"))
+    return binascii.a2b_base64(data[: len(data) - (len(data) % 4 == 1)] + "==").decode("latin-1")
+
+
+def _in_base64(text: str) -> Iterator[Secret]:
+    if not (marked := searcher(ANY_IN_BASE64))(text):
+        return
+    for run in compiled(r"[A-Za-z0-9+/_-]{24,}+(?:(?<=[A-Za-z0-9+/]{60})\r?\n[A-Za-z0-9+/]++)*+={0,2}").finditer(text):
+        if marked(run[0]):
+            # What precedes the encoded part, such as a URL's path, can shift it by up to three characters.
+            decoded = "\0".join(_from_base64(run[0][shift:]) for shift in range(4))
+            if searcher(_PLAIN)(decoded) and (inner := next(_self_evident(decoded), None)):
+                yield Secret(*run.span(), inner.kind, inner.value)
