@@ -1,0 +1,253 @@
+"""A compiled expression: bind its inputs, bound its cost, run it, and never mistake an error for an answer."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from decimal import Decimal
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import jiter
+from cel_expr_python import cel
+from msgspec import Struct
+
+from callgate.policy.cel import cost, syntax
+from callgate.policy.cel.engine import FACTS, compile_program, type_name
+from callgate.policy.cel.lowering import Input, Lowering, in_chunks
+from callgate.policy.cel.text import digest
+from callgate.policy.forms import EPOCH, Fault
+from callgate.policy.rulings import Context
+from callgate.policy.shapes import EvaluationError, Shape, reader
+from callgate.policy.wording import clip, quote
+
+_ERROR = cel.Type.ERROR
+_MEASURED = ("args", "result", "row")  # `Frame.size` accounts for these
+_FAILED = "it uses an absent field, a missing fact or a value of the wrong type, or its arithmetic fails"
+
+
+class TooCostly(EvaluationError):
+    def __init__(self) -> None:
+        super().__init__("it would take too long on inputs of this size")
+
+
+class Frame(Struct, gc=False):
+    """What expressions can see of one call. `size` is at least the length of `args` and `result` as JSON."""
+
+    run: Context
+    args: Any
+    size: int
+    resource: str | None = None
+    cost: Any = None
+    result: Any = None
+    row: Any = None
+    allowance: int | None = None  # if set, the work that is left for all expressions together
+
+
+def _finder(path: tuple[str, ...]) -> Callable[[Frame], Any]:
+    """The function raises KeyError if the value is absent."""
+    root, *fields = path
+    if root == "now":
+        return lambda frame: EPOCH + timedelta(microseconds=frame.run.now)
+    if path == ("run", "roles"):
+        return lambda frame: sorted(frame.run.roles)
+    if root == "run" or not fields:
+        return attrgetter(".".join(path))
+    start = attrgetter(root)
+
+    def find(frame: Frame) -> Any:
+        value = start(frame)
+        for field in fields:
+            if type(value) is not dict:
+                raise KeyError(field)
+            value = value[field]
+        return value
+
+    return find
+
+
+def _getter(source: Input, shape: Shape) -> Callable[[Frame], Any]:
+    find, read = _finder(source.path), digest if source.how == "digest" else reader(shape)
+    if source.how == "has":
+
+        def has(frame: Frame) -> bool:
+            try:
+                find(frame)
+            except KeyError:
+                return False
+            return True
+
+        return has
+    if source.path[0] == "args" and len(source.path) == 2:
+        field = source.path[1]
+        return lambda frame: read(frame.args[field])
+    return lambda frame: read(find(frame))
+
+
+class Expression:
+    """Raises Fault at load; later EvaluationError, or whatever `run.fact` raises."""
+
+    def __init__(self, text: str, variables: Mapping[str, Shape], facts: Mapping[str, Shape]) -> None:
+        lowered = Lowering(syntax.parse(text), variables, facts)
+        inputs = lowered.inputs
+        self.source = " ".join(text.split())
+        self.shape = lowered.shape
+        self.paths = [source.path for source in inputs]
+        self._tree = lowered.tree
+        self._facts = {name: reader(shape) for name, shape in lowered.facts.items()}
+        self._getters = [(name, _getter(source, shape)) for source, (name, shape) in inputs.items()]
+        self._unmeasured = [name for source, (name, _) in inputs.items() if source.path[0] not in _MEASURED]
+        is_path = self._tree.kind == "ident" and [source.how for source in inputs] == ["value"]
+        self._find = _finder(self.paths[0]) if is_path else None
+        self._read = reader(self.shape)
+        try:
+            types = tuple(type_name(shape) for _, shape in inputs.values())
+            compile_program(syntax.unparse(self._tree), types)  # only to check types, which chunks would hide
+            program = compile_program(syntax.unparse(in_chunks(self._tree)), types)
+            for probe in lowered.probes:
+                if (outcome := compile_program(syntax.unparse(probe)).eval()).type() == _ERROR:
+                    raise Fault(
+                        f"{quote(probe.args[-1].value)} is not valid in {probe.name}(): {clip(outcome.value())}"
+                    )
+        except RuntimeError as error:
+            raise Fault(f"the types do not fit: {syntax.complaint(error)}") from None
+        self._eval = program.eval
+
+    def holds(self, frame: Frame) -> bool:
+        outcome = self._run(frame)
+        value = outcome.value()
+        if value is True or value is False:
+            return value
+        raise EvaluationError(_FAILED)
+
+    def value(self, frame: Frame) -> Any:
+        if self._find:
+            return self._read(self.exact(frame))
+        outcome = self._run(frame)
+        if outcome.type() == _ERROR:
+            raise EvaluationError(_FAILED)
+        return outcome.plain_value()
+
+    def exact(self, frame: Frame) -> Any:
+        """As `value`, but a plain path gives its value as it was written, such as a decimal's digits."""
+        if not self._find:
+            return self.value(frame)
+        try:
+            value = self._find(frame)
+        except KeyError:
+            raise EvaluationError(_FAILED) from None
+        if frame.allowance is not None and self.paths[0][0] != "row":
+            self._afford(frame, {"v0": cost.measure(value)})
+        return value
+
+    def amount(self, frame: Frame) -> Decimal:
+        value = self.exact(frame)
+        if type(value) is str and self.shape.decimal:
+            self._read(value)
+        if type(value) is float:
+            amount = Decimal(repr(value) if self._find else f"{value:.15g}")
+        elif type(value) in (int, Decimal) or (type(value) is str and self.shape.decimal):
+            amount = Decimal(value)
+        else:
+            raise EvaluationError(f"{quote(value)} is not a number")
+        if not amount.is_finite() or amount < 0:
+            raise EvaluationError(f"the amount {clip(str(amount))} is negative or not finite")
+        return amount.copy_abs()
+
+    def explain(self, frame: Frame) -> str:
+        """The text with the values that it saw. The run's own texts were never screened, so they are left out."""
+        shown = []
+        for path in dict.fromkeys(self.paths):
+            if path[0] in ("args", "result", "resource") or path == ("run", "labels"):
+                try:
+                    shown.append(f"{'.'.join(path)} = {quote(_finder(path)(frame))}")
+                except KeyError:
+                    shown.append(f"{'.'.join(path)} is absent")
+        return clip(self.source) + (f" ({', '.join(shown[:8])})" if shown else "")
+
+    @cached_property
+    def _free_size(self) -> int:
+        """Inputs up to this length are within the budget whatever they hold, so they need no measuring."""
+        names = [*(name for name, _ in self._getters), *(f"fact {name}" for name in self._facts)]
+        for length in (2**16, 2**12, 2**10, 2**8):
+            if cost.bound(self._tree, dict.fromkeys(names, cost.ceiling(length)))[0] <= cost.BUDGET:
+                return length
+        return -1
+
+    def _bind(self, frame: Frame) -> dict[str, Any]:
+        data = {}
+        for name, get in self._getters:
+            try:  # noqa: SIM105 (suppress() costs as much as the evaluation)
+                data[name] = get(frame)
+            except KeyError:
+                pass  # unbound, so it is an error only if the expression gets as far as using it
+        return data
+
+    def _afford(self, frame: Frame, sizes: dict[str, cost.Size]) -> None:
+        work = cost.bound(self._tree, sizes)[0]
+        if frame.allowance is not None:
+            frame.allowance -= work + sum(size.weight for size in sizes.values())
+        if work > cost.BUDGET or (frame.allowance or 0) < 0:
+            raise TooCostly
+
+    def _run(self, frame: Frame) -> cel.Value:
+        data = self._bind(frame)
+        size, sizes = frame.size, None
+        for name in self._unmeasured:
+            value = data.get(name)
+            size += len(value) if type(value) is str else len(repr(value)) if type(value) is list else 0
+        if size > self._free_size or frame.allowance is not None:
+            sizes = {name: cost.measure(value) for name, value in data.items()}
+            self._afford(frame, sizes)
+        lookups = _Lookups(self, frame, data, sizes) if self._facts else None
+        token = lookups and FACTS.set(lookups)
+        try:
+            return self._eval(None, data)
+        except (RuntimeError, ValueError):
+            raise EvaluationError("its loops take more than 10,000 steps, or a value is not valid text") from None
+        finally:
+            if lookups and token:
+                FACTS.reset(token)
+                if lookups.failure:  # the engine swallows what a function raises, and `|| true` would hide it
+                    raise lookups.failure
+
+
+class _Lookups(Struct):
+    """The facts that one evaluation reads. A fact's size is known only now, so the cost is bounded again."""
+
+    expression: Expression
+    frame: Frame
+    data: dict[str, Any]
+    sizes: dict[str, cost.Size] | None
+    failure: Exception | None = None
+
+    def seen(self, name: str, key: str | int) -> bool:
+        return self._look_up(name, key, read=False) is not _MISSING
+
+    def fact(self, name: str, key: str | int) -> Any:
+        if (value := self._look_up(name, key, read=True)) is _MISSING:
+            raise EvaluationError(_FAILED)
+        return value
+
+    def _look_up(self, name: str, key: str | int, *, read: bool) -> Any:
+        if self.failure:
+            return _MISSING
+        try:
+            raw = self.frame.run.fact(name, str(key))
+            return _MISSING if raw is None else read and self._read(name, raw)
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def _read(self, name: str, raw: bytes) -> Any:
+        value = self.expression._facts[name](jiter.from_json(raw))
+        if self.sizes is None and len(raw) > self.expression._free_size:
+            self.sizes = {input_name: cost.measure(item) for input_name, item in self.data.items()}
+        if self.sizes is not None:
+            before = self.sizes.get(f"fact {name}", cost.SCALAR)
+            self.sizes[f"fact {name}"] = after = cost.largest(before, cost.measure(value))
+            if after != before or self.frame.allowance is not None:
+                self.expression._afford(self.frame, self.sizes)
+        return value
+
+
+_MISSING = object()

@@ -1,0 +1,167 @@
+"""The engine's syntax tree (the protobuf `cel.expr.ParsedExpr`) as small nodes, and those nodes as CEL again."""
+
+import json
+import re
+import struct
+from functools import lru_cache
+from typing import Any
+
+from cel_expr_python import cel
+from msgspec import Struct
+
+from callgate.policy.forms import Fault
+from callgate.policy.wording import clip
+
+MAX_LENGTH = 65_536
+
+_PARSER = cel.NewEnv()
+_LEVELS = (("_||_",), ("_&&_",), ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "@in"), ("_+_", "_-_"))
+_BINARY = {name: level for level, names in enumerate((*_LEVELS, ("_*_", "_/_", "_%_")), 1) for name in names}
+_UNARY, _MEMBER = 6, 7
+
+
+class Node(Struct, frozen=True):
+    """`kind` is const, ident, select, has, call, method, list, map (keys and values in turn) or loop.
+
+    A loop's `name` is its macro, its `value` its variable, and its `args` its range and bodies.
+    """
+
+    kind: str
+    name: str = ""
+    args: "tuple[Node, ...]" = ()
+    value: Any = None
+
+
+def complaint(error: Exception) -> str:
+    """The first line of the engine's message, without its position and status."""
+    first = str(error).partition("\n")[0]
+    return clip(re.sub(r"^.*?<input>:-?\d+:-?\d+: | \(in container ''\)| \[[A-Z_]+\]$", "", first))
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Node:
+    if len(text) > MAX_LENGTH:
+        raise Fault(f"an expression has at most {MAX_LENGTH} characters; keep long lists as facts")
+    try:
+        packed = _PARSER.compile(text, disable_check=True).serialize()
+    except RuntimeError as error:
+        raise Fault(f"not valid CEL: {complaint(error)}") from None
+    return _node(_fields(_fields(packed)[2][0])[2][0])
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        byte = data[position]
+        value |= (byte & 127) << shift
+        position, shift = position + 1, shift + 7
+        if byte < 128:
+            return value, position
+
+
+def _fields(data: bytes) -> dict[int, list[Any]]:
+    """A protobuf message, by field number."""
+    fields: dict[int, list[Any]] = {}
+    position = 0
+    while position < len(data):
+        tag, position = _varint(data, position)
+        value: Any
+        value, position = (8, position) if tag & 7 == 1 else _varint(data, position)
+        if tag & 7:
+            value, position = data[position : position + value], position + value
+        fields.setdefault(tag >> 3, []).append(value)
+    return fields
+
+
+def _constant(number: int, value: Any) -> Node:
+    match number:
+        case 2:
+            return Node("const", "bool", value=bool(value))
+        case 3:
+            return Node("const", "int", value=value - 2**64 if value >= 2**63 else value)
+        case 4:
+            return Node("const", "uint", value=value)
+        case 5:
+            return Node("const", "double", value=struct.unpack("<d", value)[0])
+        case 6:
+            return Node("const", "string", value=value.decode())
+        case 7:
+            return Node("const", "bytes", value=value)
+    return Node("const", "null")
+
+
+def _node(data: bytes) -> Node:
+    number, (body,) = max(_fields(data).items())
+    part = _fields(body)
+    match number:
+        case 3:
+            kind, (value,) = part.popitem()
+            return _constant(kind, value)
+        case 4:
+            return Node("ident", part[1][0].decode())
+        case 5:
+            return Node("has" if 3 in part else "select", part[2][0].decode(), (_node(part[1][0]),))
+        case 6:
+            operands = tuple(map(_node, part.get(1, []) + part.get(3, [])))
+            return Node("method" if 1 in part else "call", part[2][0].decode(), operands)
+        case 7:
+            return Node("list", args=tuple(map(_node, part.get(1, []))))
+        case 8 if 1 not in part:
+            entries = map(_fields, part.get(2, []))
+            return Node("map", args=tuple(_node(entry[side][0]) for entry in entries for side in (3, 4)))
+        case 9:
+            return _loop(part[1][0].decode(), _node(part[2][0]), _node(part[4][0]), _node(part[6][0]))
+    raise Fault("protobuf messages cannot be built in a policy")
+
+
+def _loop(variable: str, over: Node, start: Node, step: Node) -> Node:
+    """The parser expands macros; this finds the macro again from its first value and its step."""
+    bodies: tuple[Node, ...]
+    if start.name == "bool":
+        macro, bodies = "all" if start.value else "exists", step.args[1:]
+    elif start.name == "int":
+        macro, bodies = "exists_one", step.args[:1]
+    elif step.name == "_+_":
+        macro, bodies = "map", step.args[1].args
+    else:  # filter(x, p) is map(x, p, x)
+        macro, bodies = "map", (step.args[0], *step.args[1].args[1].args)
+    return Node("loop", macro, (over, *bodies), variable)
+
+
+def unparse(node: Node, floor: int = 0) -> str:
+    """CEL text, in brackets if it binds less tightly than `floor`."""
+    text, level = _spell(node)
+    return f"({text})" if level < floor else text
+
+
+def _spell(node: Node) -> tuple[str, int]:
+    kind, name, args = node.kind, node.name, node.args
+    if kind == "const":
+        if name == "bytes":
+            return 'b"' + "".join(f"\\x{byte:02x}" for byte in node.value) + '"', _MEMBER
+        text = json.dumps(node.value, ensure_ascii=False) + ("u" if name == "uint" else "")
+        return text, _UNARY if name in ("int", "double") else _MEMBER
+    if kind == "call" and name in _BINARY:
+        level = _BINARY[name]
+        return f"{unparse(args[0], level)} {name.strip('_@')} {unparse(args[1], level + 1)}", level
+    if name == "_?_:_":
+        return f"{unparse(args[0], 1)} ? {unparse(args[1], 1)} : {unparse(args[2])}", 0
+    if kind == "call" and name in ("!_", "-_"):
+        return name[0] + unparse(args[0], _MEMBER), _UNARY
+    if kind == "ident":
+        return name, _MEMBER
+    if kind == "map":
+        pairs = zip(args[::2], args[1::2], strict=True)
+        return "{" + ", ".join(f"{unparse(key, 1)}: {unparse(value)}" for key, value in pairs) + "}", _MEMBER
+    if kind == "list" or (kind == "call" and name != "_[_]"):
+        inside = ", ".join(map(unparse, args))
+        return f"[{inside}]" if kind == "list" else f"{name}({inside})", _MEMBER
+    first, rest = unparse(args[0], _MEMBER), ", ".join(map(unparse, args[1:]))
+    forms = {
+        "call": f"{first}[{rest}]",
+        "select": f"{first}.{name}",
+        "has": f"has({first}.{name})",
+        "method": f"{first}.{name}({rest})",
+        "loop": f"{first}.{name}({node.value}, {rest})",
+    }
+    return forms[kind], _MEMBER

@@ -1,0 +1,187 @@
+"""Compile a policy's tools, and its expressions with the variables that each may see."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from callgate.policy.cel.expression import Expression
+from callgate.policy.declared import guard_of
+from callgate.policy.facts import Record
+from callgate.policy.forms import Fault, Findings
+from callgate.policy.model import PolicyFile, RecordSection, ToolSection
+from callgate.policy.schemas import Schema
+from callgate.policy.shapes import ANY, DOUBLE, STRING, TIME, Shape, common
+from callgate.policy.shorthand import fields_schema, type_schema, within
+from callgate.policy.tools import Tool
+from callgate.policy.wording import unknown
+
+
+class Wanted(Struct, frozen=True):
+    """The kinds of value that an expression may have."""
+
+    kinds: tuple[str, ...]
+    noun: str
+
+
+CONDITION = Wanted(("bool",), "true or false (compare a value of unknown type, as in x == true)")
+NUMBER = Wanted(("int", "double", "any"), "a number")
+_KEY = Wanted(("string", "int", "list", "any"), "text, an integer or a list of them")
+_TEXT = Wanted(("string", "any"), "text")
+_LIST = Wanted(("list", "any"), "a list")
+
+
+def _one_of(noun: str, names: set[str]) -> Shape:
+    return Shape("string", noun=noun, names=frozenset(names))
+
+
+class Compiler:
+    """`tools` holds those whose schemas are sound. Problems go to `findings`."""
+
+    def __init__(self, file: PolicyFile, findings: Findings) -> None:
+        self._file = file
+        self._findings = findings
+        self.roles = {role for roles in file.principals.values() for role in roles or ()}
+        self._labels = {label for tool in file.tools.values() for label in tool.labels}
+        principal = _one_of("principal", {*file.principals})
+        run = dict.fromkeys(("id", "purpose", "request", "target"), STRING) | {
+            "principal": principal,
+            "actor": principal,
+            "on_behalf_of": _one_of("principal", {"", *file.principals}),
+            "labels": Shape("list", item=_one_of("label", self._labels)),
+            "roles": Shape("list", item=_one_of("role", self.roles)),
+        }
+        self._always = {"run": Shape("map", run), "now": TIME}
+        self._facts = dict.fromkeys(
+            [*file.facts, *(name for tool in file.tools.values() for name in tool.records)], ANY
+        )
+        self._without_args: dict[str, Expression] = {}
+        self.tools: dict[str, Tool] = {}
+        for name, section in file.tools.items():
+            with findings.at("tools", name):
+                self.tools[name] = _tool(name, section)
+        self._compile_records()
+        for name, tool in self.tools.items():
+            self._compile_tool(tool, file.tools[name])
+
+    def for_call(
+        self, tool: str, text: str | None, wanted: Wanted | None, key: str, *, shared: bool = False, cost: bool = False
+    ) -> Expression | None:
+        """An expression of a rule or a limit. Raises Fault. `shared`: it is compiled for other tools too."""
+        if text is None:
+            return None
+        section = self._file.tools[tool]
+        extra = {"resource": STRING} | ({"cost": DOUBLE} if cost else {})
+        try:
+            expression = self._without_args.get(text) or self._compile(self.tools[tool], text, None, **extra)
+            if not any(path[0] in ("args", "cost") for path in expression.paths):
+                self._without_args[text] = expression
+            for name in ("resource", "cost"):
+                if (name,) in expression.paths and getattr(section, name) is None:
+                    raise Fault(f"{tool} has no `{name}:`, so {name} has no value")
+            return _expect(expression, wanted)
+        except Fault as fault:
+            raise Fault(f"for {tool}: {fault}" if shared else str(fault), key) from None
+
+    def _compile(self, tool: Tool, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
+        return _expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), wanted)
+
+    def _compile_records(self) -> None:
+        """A fact set has a known type if only results write it."""
+        shapes: dict[str, list[Shape]] = {name: [ANY] for name in self._file.facts}
+        for tool in self.tools.values():
+            for name, section in self._file.tools[tool.name].records.items():
+                with self._findings.at("tools", tool.name, "records", name):
+                    tool.records.append(self._record(tool, name, section))
+                    shapes.setdefault(name, []).append(tool.records[-1].value.shape)
+        self._facts |= {name: common(each) for name, each in shapes.items()}
+
+    def _record(self, tool: Tool, name: str, section: RecordSection) -> Record:
+        if section.parse and tool.parse:
+            raise Fault("the tool already has `parse:`, which its records share", "parse")
+        seen = {"result": tool.returns.shape if tool.returns and not section.parse else ANY}
+
+        def part(key: str, wanted: Wanted | None) -> Expression:
+            with within(key):
+                return _keeping(tool, self._compile(tool, getattr(section, key), wanted, **seen))
+
+        each = None if section.each is None else part("each", _LIST)
+        if each:
+            seen["row"] = each.shape.item or ANY
+        key, value, when = (
+            part("key", _KEY),
+            part("value", None),
+            None if section.when is None else part("when", CONDITION),
+        )
+        return Record(name, key, value, each, when, section.scope == "scope", section.ttl, section.parse)
+
+    def _compile_tool(self, tool: Tool, section: ToolSection) -> None:
+        findings, here = self._findings, ("tools", tool.name)
+        findings.declared((*here, "clears"), "label", section.clears, self._labels)
+        findings.declared((*here, "executor"), "role", filter(None, [section.executor]), self.roles)
+        with findings.at(*here, "resource"):
+            tool.resource = None if section.resource is None else self._compile(tool, section.resource, _TEXT)
+        with findings.at(*here, "cost"):
+            tool.cost = None if section.cost is None else self._compile(tool, section.cost, NUMBER)
+        if section.target is not None:
+            with findings.at(*here, "target"):
+                result = tool.returns.shape if tool.returns else ANY
+                tool.target = _keeping(tool, self._compile(tool, section.target, CONDITION, result=result))
+        for name, text in section.spends.items():
+            with findings.at(*here, "spends", name):
+                if name not in self._facts:
+                    raise Fault(unknown("fact set", name, self._facts))
+                tool.spends.append((name, self._compile(tool, text, _KEY)))
+
+
+def _expect(expression: Expression, wanted: Wanted | None) -> Expression:
+    kind = expression.shape.kind
+    if wanted and kind not in wanted.kinds:
+        raise Fault(f"this must be {wanted.noun}, but its type is {kind}")
+    return expression
+
+
+def _keeping(tool: Tool, expression: Expression) -> Expression:
+    """Note the arguments that must be kept until the result comes."""
+    for root, *fields in expression.paths:
+        if root == "args" and tool.kept is not None:
+            tool.kept = tool.kept | {fields[0]} if fields else None
+    return expression
+
+
+def _schema(short: Any, full: dict[str, Any] | None, keys: tuple[str, str], *, closed: bool) -> Schema:
+    if short is not None and full is not None:
+        raise Fault(f"give {keys[0]} or {keys[1]}, not both", keys[1])
+    with within(keys[full is not None]):
+        if full is None:
+            full = fields_schema(short or {}) if closed or isinstance(short, dict) else type_schema(short)
+        return Schema(full, closed=closed)
+
+
+def _tool(name: str, section: ToolSection) -> Tool:
+    if "*" in name:
+        raise Fault("a tool's name cannot hold '*'; globs belong in rules")
+    arguments, returns = _schema(section.args, section.json_schema, ("args", "schema"), closed=True), None
+    if section.returns is not None or section.result_schema is not None:
+        returns = _schema(section.returns, section.result_schema, ("returns", "result_schema"), closed=False)
+        if guard_of(returns.shape, reads=True):
+            raise Fault("path, url, shell and sql are types of arguments; in a result write string", "returns")
+    if section.large_results and (returns or section.target or (section.bounds and section.bounds.size)):
+        raise Fault("a result over 8 MiB cannot be checked against returns, target or a size", "large_results")
+    return Tool(
+        name=name,
+        description=section.description,
+        effect=section.effect,
+        labels=tuple(section.labels),
+        clears=tuple(section.clears),
+        executor=section.executor,
+        timeout=section.timeout,
+        large_results=section.large_results,
+        reconcile=section.reconcile,
+        pin=section.pin,
+        schema=arguments.json,
+        arguments=arguments,
+        guard=guard_of(arguments.shape, reads=section.effect == "read"),
+        returns=returns,
+        parse=section.parse,
+        bounds=section.bounds,
+    )

@@ -1,0 +1,104 @@
+"""Declared types: strings that are paths, URLs, shell commands or SQL, and are parsed and checked as such."""
+
+import re
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+from msgspec import Struct
+
+from callgate.policy.checks.hosts import normalise
+from callgate.policy.forms import Fault
+from callgate.policy.shapes import Shape
+from callgate.policy.wording import quote, unknown
+
+KEYWORD = "x-callgate"
+SETTINGS = {
+    "path": ("roots",),
+    "url": ("hosts",),
+    "shell": ("programs",),
+    "sql": ("dialect", "read_only"),
+    "decimal": (),
+}
+_PORT = re.compile(r"(?<!:):([0-9]+|\*)$")
+_MODULES = {"path": "paths", "url": "urls", "shell": "shell", "sql": "sql"}
+
+
+def check_settings(declared: Any) -> None:
+    if not isinstance(declared, dict) or not isinstance(declared.get("type"), str):
+        raise Fault(f"{KEYWORD} is a mapping such as {{type: path, roots: [/srv/files]}}")
+    kind = declared["type"]
+    if kind not in SETTINGS:
+        raise Fault(unknown("declared type", kind, SETTINGS), "type")
+    for key in declared:
+        if key != "type" and key not in SETTINGS[kind]:
+            raise Fault(unknown(f"{kind} setting", key, SETTINGS[kind]), key)
+    if kind == "sql":
+        from sqlglot.dialects.dialect import Dialects
+
+        dialects = [dialect.value for dialect in Dialects]
+        if declared.get("dialect", "") not in dialects:
+            raise Fault(unknown("dialect", str(declared["dialect"]), dialects), "dialect")
+        if not isinstance(declared.get("read_only", True), bool):
+            raise Fault("read_only must be true or false", "read_only")
+    elif kind != "decimal":
+        (key,) = SETTINGS[kind]
+        items = declared.get(key)
+        if not isinstance(items, list) or not items or not all(isinstance(item, str) and item for item in items):
+            raise Fault(f"a {kind} needs {key}: a list of texts that is not empty (put true or 7 in quotes)", key)
+        for item in items if kind == "url" else ():
+            if "/" in item or "@" in item:
+                raise Fault(f"{quote(item)} is not a host; leave out the scheme and the path", key)
+
+
+class Guard(Struct, frozen=True):
+    """The declared types at and below one place in the arguments."""
+
+    check: Callable[[str], str | None] | None
+    kind: str
+    hosts: tuple[str, ...]  # those that are listed by name, not by a wildcard
+    fields: "dict[str, Guard | None]"
+    item: "Guard | None"
+
+    def arguments(self, args: Any) -> "Iterator[tuple[Guard, str, str, str]]":
+        """Each string that has a declared type: its guard, its text, its top-level argument and its place."""
+        for name in sorted(args):
+            if guard := self.fields.get(name, self.item):
+                yield from (
+                    (leaf, text, name, place) for leaf, text, place in guard._strings(args[name], f"args.{name}")
+                )
+
+    def without_urls(self, value: Any) -> Any:
+        if type(value) is list and self.item:
+            return [self.item.without_urls(item) for item in value]
+        if type(value) is dict:
+            guards = {key: self.fields.get(key, self.item) for key in value}
+            return {key: guard.without_urls(value[key]) if guard else value[key] for key, guard in guards.items()}
+        return "" if self.kind == "url" else value
+
+    def _strings(self, value: Any, place: str) -> "Iterator[tuple[Guard, str, str]]":
+        if type(value) is str and self.check:
+            yield self, value, place
+        elif type(value) is list and self.item:
+            for index, item in enumerate(value):
+                yield from self.item._strings(item, f"{place}[{index}]")
+        elif type(value) is dict:
+            for key in sorted(value):
+                if guard := self.fields.get(key, self.item):
+                    yield from guard._strings(value[key], f"{place}.{key}")
+
+
+def guard_of(shape: Shape, *, reads: bool) -> Guard | None:
+    if declared := shape.declared:
+        kind = declared["type"]
+        if kind == "sql":
+            settings = [declared.get("dialect", ""), declared.get("read_only", reads)]
+        else:
+            settings = [tuple(declared[SETTINGS[kind][0]])]
+        # Imported here so that a policy pays only for the parsers that it uses.
+        check = getattr(import_module(f"callgate.policy.checks.{_MODULES[kind]}"), f"check_{kind}")
+        hosts = tuple(normalise(_PORT.sub("", host)) for host in declared.get("hosts", ()) if host[0] != "*")
+        return Guard(lambda value: check(value, *settings), kind, hosts, {}, None)
+    fields = {name: guard_of(field, reads=reads) for name, field in shape.fields.items()}
+    item = guard_of(shape.item, reads=reads) if shape.item else None
+    return Guard(None, "", (), fields, item) if item or any(fields.values()) else None

@@ -1,0 +1,36 @@
+"""What a call is charged against a limit."""
+
+from decimal import Decimal
+from hashlib import sha256
+
+from msgspec import Struct
+
+from callgate.policy.cel.expression import Expression, Frame
+from callgate.policy.cel.syntax import parse, unparse
+from callgate.policy.cel.text import canonical
+from callgate.policy.model import LimitSection
+from callgate.policy.rulings import Charge, Limit
+
+_ONE = Decimal(1)
+
+
+def meter_of(section: LimitSection, tools: frozenset[str]) -> str:
+    """Spacing, quoting and the order of tools do not change it, so reformatting a policy resets nothing."""
+    measure = [text and unparse(parse(text)) for text in (section.per, section.sum, section.when)]
+    return ":".join(sha256(canonical(part)).hexdigest()[:16] for part in (measure, [sorted(tools), section.window]))
+
+
+class Meter(Struct, frozen=True):
+    """A limit, compiled for one of its tools."""
+
+    limit: Limit
+    per: Expression | None
+    sum: Expression | None
+    when: Expression | None
+
+    def charge(self, frame: Frame) -> Charge | None:
+        if self.when and not self.when.holds(frame):
+            return None
+        key = self.per.value(frame) if self.per else ""
+        amount = self.sum.amount(frame) if self.sum else _ONE
+        return Charge(self.limit, key if type(key) is str else canonical(key).decode(), amount)

@@ -1,0 +1,234 @@
+"""A loaded policy: it judges calls and reviews results, with no I/O and no clock."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
+
+import jiter
+import msgspec
+from msgspec import Struct
+
+from callgate.policy import resources, screening
+from callgate.policy.cel.expression import Frame
+from callgate.policy.checks import credentials
+from callgate.policy.checks.defaults import screen
+from callgate.policy.checks.hits import merge
+from callgate.policy.facts import keys_of, unwrap
+from callgate.policy.model import BoundsSection, ExceptionSection
+from callgate.policy.rules import Rule
+from callgate.policy.rulings import Charge, Context, Limit, Reason, Review, Ruling
+from callgate.policy.shapes import EvaluationError
+from callgate.policy.tools import Tool
+from callgate.policy.wording import quote
+from callgate.records.payload import BadPayload, Document, mask, parse
+
+_UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this tool")
+
+
+class Policy(Struct, kw_only=True, eq=False):
+    """Times are in microseconds. Make one with `load`."""
+
+    name: str
+    expires: int | None
+    principals: dict[str, frozenset[str]]
+    tools: dict[str, Tool]
+    limits: dict[str, Limit]  # by meter
+    fact_writers: dict[str, frozenset[str]]
+    idle: int
+    grant_ttl: int
+    resume_within: int
+    max_pending: int
+    aliases: dict[str, str]
+    exceptions: list[ExceptionSection]
+    protect: tuple[str, ...]
+    observed_tools: frozenset[str]
+    observed_until: int
+    contracts: object
+
+    def observed(self, tool: str, now: int) -> bool:
+        return now < self.observed_until and tool in self.observed_tools
+
+    def could_allow(self, roles: Iterable[str], tool: str) -> bool:
+        """Whether some call of the tool might be allowed, whatever the conditions say."""
+        rules = self._rules_for(frozenset(roles), tool)
+        denied = any(rule.kind == "deny" and rule.unconditional for rule in rules)
+        return not denied and any(rule.kind == "allow" for rule in rules)
+
+    def resources_for(self, roles: Iterable[str], tools: Iterable[str]) -> list[str] | None:
+        """The patterns of the allow rules, or None if one has none. A tool without a resource adds nothing."""
+        held = frozenset(roles)
+        named = [tool for tool in tools if tool in self.tools and self.tools[tool].resource]
+        allows = [rule for tool in named for rule in self._rules_for(held, tool) if rule.kind == "allow"]
+        if not named or not all(rule.resources for rule in allows):
+            return None
+        return sorted({pattern for rule in allows for pattern in rule.resources})
+
+    def canonical(self, resource: str) -> str:
+        """A resource or pattern with its aliases resolved. If they never end it is empty, which nothing covers."""
+        return resources.resolve(self.aliases, resource) or ""
+
+    def judge(self, tool: str, args: Document, run: Context) -> Ruling:
+        # 1. Credentials come first and end the matter, so that no later message can quote one.
+        spec = self.tools.get(tool)
+        hits = screen(args, self.protect)
+        if hits:
+            hits = screening.unexcepted(hits, self.exceptions, tool, result=False)
+            if caught := [hit for hit in hits if hit.check == "credential"]:
+                refusals = screening.reasons(caught, tool, spec.arguments.shape.fields if spec else ())
+                return Ruling(refusals if spec else [_UNKNOWN_TOOL, *refusals], [], masks=merge(caught))
+        # 2. Nothing is evaluated on arguments that do not have their declared types.
+        if spec is None:
+            return Ruling([_UNKNOWN_TOOL], [])
+        value = args.value
+        if not spec.arguments.is_valid(value):
+            return Ruling([Reason("schema", "", spec.arguments.fault(value, "args"))], [])
+        ruling = Ruling([], [])
+        if spec.guard:
+            hits = screening.check_declared(spec.guard, value, hits, ruling.refusals)
+        if hits:
+            ruling.refusals += screening.reasons(hits, tool, value)
+        if spec.kept is None:
+            ruling.kept = args.raw
+        elif spec.kept:
+            ruling.kept = msgspec.json.encode({name: value[name] for name in sorted(spec.kept) if name in value})
+        # 3. The rules, then what the gate must apply to its state.
+        frame = Frame(run, value, len(args.raw))
+        where = "resource or cost"
+        try:
+            if spec.resource or spec.cost:
+                self._derive(spec, frame)
+                ruling.resource = frame.resource or ""
+            _apply_rules(spec, frame, ruling)
+            for meter in spec.meters.values():
+                where = meter.limit.name
+                if charge := meter.charge(frame):
+                    ruling.charges.append(charge)
+            for name, expression in spec.spends:
+                where = f"spends {name}"
+                keys = keys_of(expression.value(frame))
+                if len(set(keys)) < len(keys):
+                    raise EvaluationError("one fact would be spent twice")
+                ruling.spends += [(name, key) for key in keys]
+        except EvaluationError as error:
+            ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
+        return ruling
+
+    def review(
+        self,
+        tool: str,
+        result: Document,
+        kept: bytes,
+        run: Context,
+        *,
+        failed: bool,
+        elapsed: int,
+        cost: Decimal | None,
+    ) -> Review:
+        review = Review([])
+        if hits := credentials.find(result):
+            review.masks = merge(screening.unexcepted(hits, self.exceptions, tool, result=True))
+        spec = self.tools.get(tool)
+        if failed:
+            return review
+        if spec is None:
+            review.refusals.append(_UNKNOWN_TOOL)
+            return review
+        if spec.bounds:
+            review.refusals += _beyond(spec.bounds, len(result.raw), elapsed, cost)
+        if not review.refusals and (spec.returns or spec.target or spec.records):
+            try:
+                # What is judged, quoted and remembered is what the model would see.
+                self._review_content(
+                    spec, parse(mask(result.raw, review.masks)) if review.masks else result, kept, run, review
+                )
+            except (EvaluationError, BadPayload) as error:
+                if spec.returns or spec.target:
+                    review.refusals.append(Reason("evaluation", "", f"the result cannot be checked: {error}"))
+        return review
+
+    def charges(self, tool: str, args: Document, run: Context, limits: Iterable[Limit]) -> list[Charge]:
+        """What a past call would have been charged under these of the policy's limits, where that can be told."""
+        spec = self.tools.get(tool)
+        if spec is None or type(args.value) is not dict:
+            return []
+        frame = Frame(run, args.value, len(args.raw))
+        with suppress(EvaluationError):
+            self._derive(spec, frame)
+        found = []
+        for limit in limits:
+            with suppress(EvaluationError):
+                if (meter := spec.meters.get(limit.meter)) and (charge := meter.charge(frame)):
+                    found.append(charge)
+        return found
+
+    def _rules_for(self, roles: frozenset[str], tool: str) -> list[Rule]:
+        return [rule for rule in self.tools[tool].rules.all if rule.binds(roles)] if tool in self.tools else []
+
+    def _derive(self, spec: Tool, frame: Frame) -> None:
+        if spec.resource:
+            written = spec.resource.value(frame)
+            name = self.canonical(written) if type(written) is str else ""
+            if not resources.is_resource(name):
+                raise EvaluationError(f"{quote(written)} is not a resource, which has {resources.FORM}")
+            frame.resource = name
+        if spec.cost:
+            frame.cost = spec.cost.amount(frame)
+
+    def _review_content(self, spec: Tool, result: Document, kept: bytes, run: Context, review: Review) -> None:
+        frame = Frame(run, jiter.from_json(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
+        if spec.parse:
+            frame.result = unwrap(result.value, spec.parse)
+            frame.size += len(msgspec.json.encode(frame.result))
+        if spec.returns and not spec.returns.is_valid(frame.result):
+            review.refusals.append(Reason("result-schema", "", spec.returns.fault(frame.result, "result")))
+        elif spec.target and not spec.target.holds(frame):
+            message = f"the result is about something else: {spec.target.explain(frame)}"
+            review.refusals.append(Reason("target", "", message))
+        else:
+            review.facts = [fact for record in spec.records for fact in record.learn(frame)]
+
+
+def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
+    denies, allows, approves = spec.rules.select(frame.run, ruling.resource)
+    try:
+        for rule in denies:
+            if rule.when is None or rule.when.holds(frame):
+                ruling.rules.append(rule.name)
+                why = f"denied when {rule.when.explain(frame)}" if rule.when else f"denied for {_caller(frame)}"
+                ruling.refusals.append(Reason("denied", rule.name, why))
+                return
+        for rule in allows:
+            if rule.when is None or rule.when.holds(frame):
+                ruling.rules.append(rule.name)
+                break
+        else:
+            tried = [
+                Reason("no-allow", r.name, f"allowed only when {r.when.explain(frame)}") for r in allows[:3] if r.when
+            ]
+            ruling.refusals += tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(frame)}")]
+            return
+        for rule in approves:
+            if rule.need and (rule.when is None or rule.when.holds(frame)):
+                ruling.rules.append(rule.name)
+                ruling.needs.append(rule.need)
+    except EvaluationError as error:
+        text = rule.when.explain(frame) if rule.when else ""
+        ruling.refusals.append(Reason("evaluation", rule.name, f"{text} cannot be evaluated: {error}"))
+
+
+def _caller(frame: Frame) -> str:
+    resource = f", resource {quote(frame.resource)}" if frame.resource else ""
+    return f"roles {quote(sorted(frame.run.roles))}, the run's purpose{resource}"
+
+
+def _beyond(bounds: BoundsSection, size: int, elapsed: int, cost: Decimal | None) -> list[Reason]:
+    measures = (
+        ("size", size, bounds.size, " bytes"),
+        ("time", elapsed, bounds.time, " µs"),
+        ("cost", cost, bounds.cost, ""),
+    )
+    return [
+        Reason("bounds", name, f"the result's {name} is {value}{unit}, and the bound is {bound}{unit}")
+        for name, value, bound, unit in measures
+        if value is not None and bound is not None and value > bound
+    ]

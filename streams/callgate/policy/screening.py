@@ -1,0 +1,76 @@
+"""What the built-in checks found, less the policy's exceptions, as reasons."""
+
+import json
+from collections.abc import Container, Sequence
+from typing import Any
+
+import msgspec
+
+from callgate.policy.checks.defaults import screen
+from callgate.policy.checks.hits import Hit
+from callgate.policy.declared import Guard
+from callgate.policy.forms import Fault
+from callgate.policy.model import ExceptionSection
+from callgate.policy.rulings import Reason
+from callgate.policy.wording import clip
+from callgate.records.payload import parse
+
+MAX_REASONS = 10
+
+_SUBJECT = {"credential": "digest", "private-url": "host", "own-files": "path"}
+
+
+def check_exception(section: ExceptionSection) -> None:
+    subject = _SUBJECT[section.check]
+    for key in _SUBJECT.values():
+        if key != subject and getattr(section, key):
+            raise Fault(f"the {section.check} check has no {key}; it has {subject}", key)
+    if section.result and (section.check != "credential" or section.argument):
+        raise Fault("`result: true` goes only with the credential check, and without an argument", "result")
+    if not (section.tool or section.kind or getattr(section, subject)):
+        raise Fault(f"this would turn the check off; name a tool, a kind or a {subject}")
+
+
+def unexcepted(hits: list[Hit], exceptions: Sequence[ExceptionSection], tool: str, *, result: bool) -> list[Hit]:
+    mine = [exception for exception in exceptions if exception.tool in ("", tool) and exception.result == result]
+    return [hit for hit in hits if not any(_matches(exception, hit) for exception in mine)] if mine else hits
+
+
+def _matches(exception: ExceptionSection, hit: Hit) -> bool:
+    return (
+        exception.check == hit.check
+        and exception.argument in ("", hit.argument)
+        and exception.kind in ("", hit.kind)
+        and getattr(exception, _SUBJECT[hit.check]) in ("", hit.subject)
+    )
+
+
+def reasons(hits: list[Hit], tool: str, declared: Container[str]) -> list[Reason]:
+    """An exception is offered only for a declared argument and a known subject, so that it is always narrow."""
+    found = []
+    for hit in hits[:MAX_REASONS]:
+        keys = {"tool": tool, "argument": hit.argument, _SUBJECT[hit.check]: hit.subject}
+        line = "".join(
+            f", {key}: {json.dumps(text, ensure_ascii=not text.isprintable())}" for key, text in keys.items()
+        )
+        paste = f"exceptions:\n  - {{check: {hit.check}{line}}}\n" if hit.subject and hit.argument in declared else ""
+        found.append(Reason(hit.check, "", f"{clip('args.' + hit.argument)} {clip(hit.message)}", paste))
+    return found
+
+
+def check_declared(guard: Guard, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
+    """Refuse the first string that breaks its declared type. Returns the hits that no listed host accounts for."""
+    listed = set()
+    for leaf, text, argument, place in guard.arguments(args):
+        if leaf.check and (message := leaf.check(text)):
+            refusals.append(Reason(leaf.kind, "", f"{clip(place)}: {message}"))
+            return hits
+        if hits:
+            listed |= {("private-url", argument, host) for host in leaf.hosts}
+    if any(_identity(hit) in listed for hit in hits):  # a plain string beside a URL does not share its exemption
+        listed -= set(map(_identity, screen(parse(msgspec.json.encode(guard.without_urls(args))), ())))
+    return [hit for hit in hits if _identity(hit) not in listed]
+
+
+def _identity(hit: Hit) -> tuple[str, str, str]:
+    return hit.check, hit.argument, hit.subject
