@@ -29,6 +29,7 @@ VALUES = {
         "!has(args.opt) && has(args.s) && has(args.o.a) && !has(args.o.x.y) && !('opt' in args)",
         "!has(args.opt) || args.opt == 'a'",
         "args.z == null",
+        "args.l.map(v, now).filter(t, t == now).size() == 3",
         "args.s == 'é\\'\"' && size(b'\\xff') == 1 && 1u < 2u",
         "args.l.filter(v, v > 1).map(v, v * 2) == [4, 6] && args.l.map(v, v > 2, v) == [3]",
         "args.l.exists_one(v, v == 2) && args.l.exists(args, args == 3) && args.l.all(v0, v0 < args.n + 2)",
@@ -76,6 +77,7 @@ def test_an_error_refuses_in_every_kind_of_rule(kind, when, change):
         "args.l.all(a, !args.s.contains(a))",
         "args.l.all(a, !mentions(run.request, a))",
         "args.s.replace('', args.s) != ''",
+        "args.l.map(a, now).size() > 0",
         "fact('known', 'a').all(a, a in fact('known', 'a')) || true",
     ],
 )
@@ -97,7 +99,7 @@ def test_one_pass_over_a_large_argument_is_affordable():
 
 
 def test_a_long_list_is_mapped_and_filtered_whole():
-    when = "args.l.filter(r, r.n % 2 == 0).map(r, [r.n, r.x, null, now])[2999] == [5998, 1.0, null, now]"
+    when = "args.l.filter(r, r.n % 2 == 0).map(r, [r.n, r.x, null])[2999] == [5998, 1.0, null]"
     rows = [{"n": n, "x": 1} for n in range(6000)]
     assert codes(policy(conditional("{l: [{n: integer, x: number}]}", when)), {"l": rows}) == []
 
@@ -158,7 +160,12 @@ def test_addresses_in_prose():
     ]
 
 
-@pytest.mark.parametrize("unit", ["a", "a.", "a@", "a'", "a-", "1.", "a+", ".", "a:"])
+@pytest.mark.parametrize("prose", ["_www.b.example_", "![](//a.example@b.example/x)", 'https://a.example"@b.example'])
+def test_markup_does_not_hide_a_host(prose):
+    assert text.hosts(prose)[-1].removeprefix("www.") == "b.example"
+
+
+@pytest.mark.parametrize("unit", ["a", "a.", "a@", "a'", "a-", "1.", "a+", ".", "a:", "//a"])
 def test_text_that_invites_backtracking_is_read_once(unit):
     assert text.urls(unit * 100_000) == text.emails(unit * 100_000) == []
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
 from typing import Any
@@ -16,10 +17,11 @@ def clip(text: str) -> str:
 def quote(value: Any) -> str:
     """A value as ASCII JSON, so that look-alike and control characters show."""
     text = ""
-    for piece in json.JSONEncoder(default=str).iterencode(value):
-        text += piece
-        if len(text) > MAX_QUOTE:
-            break
+    with suppress(TypeError):  # a CEL map may have keys of several types, which have no order
+        for piece in json.JSONEncoder(default=str, sort_keys=True).iterencode(value):
+            text += piece
+            if len(text) > MAX_QUOTE:
+                break
     return clip(text)
 
 

@@ -67,16 +67,10 @@ def bound(node: Node, sizes: Mapping[str, Size]) -> tuple[int, Size]:
     if kind == "ident":
         return STEP, sizes.get(name, SCALAR)
     if kind == "loop":
-        work, over = bound(node.args[0], sizes)
-        bodies = [bound(body, {**sizes, node.value: over.element}) for body in node.args[1:]]
-        steps = min(over.count, MAX_STEPS)
-        work += steps * (4 * STEP + sum(body[0] for body in bodies))
-        if name != "map":
-            return work, SCALAR
-        item = bodies[-1][1]
-        filters = node.args[-1] == Node("ident", node.value)
-        made = over if filters else Size(STEP + steps * item.weight, steps, item)
-        return work + 2 * _CALL_OUT + steps * _CALL_OUT + (over.weight + made.weight) * 2, made
+        return _loop(node, node.args[0], sizes, chunked=False)
+    if name == "_joined":  # see lowering.in_chunks
+        chunks, piece = node.args[0].args
+        return _loop(piece, chunks.args[0], sizes, chunked=True)
     parts = [bound(arg, sizes) for arg in node.args]
     work, operands = STEP + sum(part[0] for part in parts), [part[1] for part in parts]
     if kind in ("list", "map"):
@@ -88,6 +82,19 @@ def bound(node: Node, sizes: Mapping[str, Size]) -> tuple[int, Size]:
         return work + _CALL_OUT + operands[1].weight + fact.weight * _HELPER, fact
     own, size = _function(name, operands)
     return work + own, size
+
+
+def _loop(node: Node, source: Node, sizes: Mapping[str, Size], *, chunked: bool) -> tuple[int, Size]:
+    work, over = bound(source, sizes)
+    bodies = [bound(body, {**sizes, node.value: over.element}) for body in node.args[1:]]
+    steps = min(over.count, MAX_STEPS)
+    work += steps * (4 * STEP + sum(body[0] for body in bodies))
+    if node.name != "map":
+        return work, SCALAR
+    item = bodies[-1][1]
+    made = over if node.args[-1] == Node("ident", node.value) else Size(STEP + steps * item.weight, steps, item)
+    building = (steps + 2) * _CALL_OUT + (over.weight + made.weight) * 2 if chunked else steps * steps * 2 * STEP
+    return work + building, made
 
 
 def _function(name: str, operands: list[Size]) -> tuple[int, Size]:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from callgate.policy.cel import cost, syntax
 from callgate.policy.cel.engine import FACTS, compile_program, type_name
-from callgate.policy.cel.lowering import Input, Lowering, in_chunks
+from callgate.policy.cel.lowering import Input, Lowering
 from callgate.policy.cel.text import digest
 from callgate.policy.forms import EPOCH, Fault
 from callgate.policy.rulings import Context
@@ -101,8 +101,8 @@ class Expression:
         self._read = reader(self.shape)
         try:
             types = tuple(type_name(shape) for _, shape in inputs.values())
-            compile_program(syntax.unparse(self._tree), types)  # only to check types, which chunks would hide
-            program = compile_program(syntax.unparse(in_chunks(self._tree)), types)
+            compile_program(syntax.unparse(lowered.typed), types)
+            program = compile_program(syntax.unparse(self._tree), types)
             for probe in lowered.probes:
                 if (outcome := compile_program(syntax.unparse(probe)).eval()).type() == _ERROR:
                     raise Fault(
@@ -203,7 +203,7 @@ class Expression:
         try:
             return self._eval(None, data)
         except (RuntimeError, ValueError):
-            raise EvaluationError("its loops take more than 10,000 steps, or a value is not valid text") from None
+            raise EvaluationError("its loops reach 10,000 steps, or a value is not valid text") from None
         finally:
             if lookups and token:
                 FACTS.reset(token)

@@ -14,6 +14,7 @@ from callgate.policy.forms import Fault
 from callgate.policy.shapes import ANY, BOOL, DOUBLE, INT, NULL, STRING, STRINGS, TIME, Shape, common
 from callgate.policy.wording import unknown
 
+_MAX_PARTS = 2000
 _TYPE_NAMES = {"int", "uint", "double", "string", "bool", "bytes", "list", "map", "null_type", "type"}
 _CONSTANTS = {"bool": BOOL, "int": INT, "double": DOUBLE, "null": NULL}
 _COMPARISONS = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_"}
@@ -64,6 +65,10 @@ def _child(shape: Shape, field: str) -> Shape:
     raise Fault(unknown("field", field, shape.fields))
 
 
+def _parts(shape: Shape) -> int:
+    return 1 + sum(map(_parts, shape.fields.values())) + (_parts(shape.item) if shape.item else 0)
+
+
 def _check_comparable(left: Shape, right: Shape) -> None:
     kinds = {left.kind, right.kind}
     if len(kinds) == 2 and kinds != _NUMBERS and not kinds & {"any", "null"}:
@@ -85,7 +90,10 @@ class Lowering:
         self.inputs: dict[Input, tuple[str, Shape]] = {}
         self.facts: dict[str, Shape] = {}  # the sets that it looks into
         self.probes: list[Node] = []  # calls on constants, such as a pattern, which must not fail
-        self.tree, self.shape = self._lower(tree, {})
+        self._has_times = False
+        self.typed, self.shape = self._lower(tree, {})
+        # Chunks hide types from the engine's checker, and it cannot take a time back from a helper function.
+        self.tree = self.typed if self._has_times else in_chunks(self.typed)
 
     def _path(self, node: Node, bound: dict[str, Term]) -> tuple[tuple[str, ...], Shape] | None:
         if node.kind == "ident" and node.name in self._variables and node.name not in bound:
@@ -102,6 +110,7 @@ class Lowering:
 
     def _lower(self, node: Node, bound: dict[str, Term]) -> Term:
         kind, name = node.kind, node.name
+        self._has_times |= name in ("now", "timestamp", "duration") and kind in ("ident", "call")
         if found := self._path(node, bound):
             return self._input(found[0], "value", found[1])
         if kind == "const":
@@ -130,6 +139,8 @@ class Lowering:
         if kind == "list":
             return lowered, Shape("list", item=common(shapes))
         if kind == "map":
+            if sum(map(_parts, shapes)) > _MAX_PARTS:  # maps built in loops can double a shape at each step
+                return lowered, Shape("map", item=ANY)
             if all(key.name == "string" for key in node.args[::2]):
                 return lowered, Shape("map", {k.value: v for k, v in zip(node.args[::2], shapes[1::2], strict=True)})
             return lowered, Shape("map", item=common(shapes[1::2]))

@@ -18,7 +18,7 @@ _CAME_BEFORE = re.compile(rf"(?![$#](?![{_GLUE}]))[{_GLUE}]|[.!?'\u2019*]{{1,8}}
 
 _LABELS = r"[\w-]++(?:[.\u3002\uff0e\uff61][\w-]++)"
 _ADDRESSES = re.compile(
-    rf"""(?P<url>(?<![a-z0-9+.-])[0-9+.-]*+(?P<schemed>(?:[a-z][a-z0-9+.-]*+://|(?:https?|wss?|ftp):)[^\s<>"`]++))
+    rf"""(?P<url>(?<![a-z0-9+.-])[0-9+.-]*+(?P<schemed>(?:[a-z][a-z0-9+.-]*+://|(?:https?|wss?|ftp):|//[^\s/@]++@)[^\s<>"`]++))
     |(?P<email>(?<![\w.+%'-])[\w.+%'-]++@{_LABELS}++)
     |(?P<bare>(?<![\w-])(?P<name>{_LABELS}++)(?::[0-9]++)?(?:[/?#][^\s<>"`]*+)?)""",
     re.VERBOSE | re.IGNORECASE,
@@ -48,9 +48,9 @@ def urls(text: str) -> list[str]:
     """URLs as they are written, with bare forms such as www.example.com/a, in order and without repeats."""
     found: dict[str, None] = {}
     for match in _ADDRESSES.finditer(text):
-        if match["schemed"] or (match["bare"] and _IS_HOST.search(match["name"])):
+        if match["schemed"] or (match["bare"] and _IS_HOST.search(match["name"].rstrip("_-"))):
             for url in _INNER_URL.split(match["schemed"] or match["bare"]):
-                found[url.rstrip(".,:;!?')]}([|*\u2019\u201d")] = None
+                found[url.rstrip(".,:;!?')]}([|*_\u2019\u201d").lstrip("_")] = None
     return list(found)
 
 
