@@ -1,0 +1,37 @@
+import asyncio
+
+import pytest
+
+from callgate.log.broker import Broker
+from callgate.log.kafka import KafkaLog
+from callgate.log.sqlite import SqliteLog
+from callgate.log.topics import create_topics, delete_topics
+from tests.support.broker import new_prefix
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    log = SqliteLog(tmp_path / "log.db")
+    yield log
+    log.run(log.close())
+
+
+@pytest.fixture(scope="session")
+def deployment(broker):
+    """Topics that most tests share, so each starts from the partition's end."""
+    where = Broker(address=broker), new_prefix()
+    asyncio.run(create_topics(*where, partitions=2))
+    yield where
+    asyncio.run(delete_topics(*where))
+
+
+@pytest.fixture
+def kafka(deployment):
+    log = KafkaLog(*deployment)
+    yield log
+    log.run(log.close())
+
+
+@pytest.fixture(params=["sqlite", "kafka"])
+def log(request):
+    return request.getfixturevalue(request.param)
