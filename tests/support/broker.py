@@ -8,6 +8,7 @@ import sys
 import uuid
 
 import pytest
+from aiokafka.admin import AIOKafkaAdminClient
 from filelock import FileLock
 
 from tests.support.cluster import FULL_SPEED, QUICK_START, LocalCluster, can_run
@@ -15,6 +16,17 @@ from tests.support.cluster import FULL_SPEED, QUICK_START, LocalCluster, can_run
 
 def new_prefix():
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@contextlib.asynccontextmanager
+async def admin_client(broker):
+    """For tests that change or damage topics behind callgate's back."""
+    admin = AIOKafkaAdminClient(**broker.options())
+    try:
+        await admin.start()
+        yield admin
+    finally:
+        await admin.close()
 
 
 def unavailable(reason):

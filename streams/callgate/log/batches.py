@@ -18,7 +18,7 @@ MAX_BATCH = MAX_RECORD + 1024  # with Kafka's framing
 FRAME = struct.Struct(">qi")  # a batch's first offset, and its length after these two fields
 HEADER_BYTES = 61
 # Snappy is absent: its format cannot expand more than 22 times.
-EXPANDERS = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}  # type: ignore[attr-defined]
+EXPANDERS = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 
 
 def pack(messages: Sequence[Message], compacted: bool) -> Iterator[tuple[DefaultRecordBatchBuilder, int]]:

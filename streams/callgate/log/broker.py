@@ -96,6 +96,6 @@ class Broker(BaseSettings):
                 context.load_cert_chain(self.cert_file, self.key_file, password)
             except OSError as error:
                 raise UsageError(
-                    f"cannot load {self.cert_file} and its key: {error}; check {ENV}CERT_FILE, KEY_FILE and KEY_PASSWORD"
+                    f"cannot load {self.cert_file}: {error}; check {ENV}CERT_FILE, KEY_FILE and KEY_PASSWORD"
                 ) from error
         return context

@@ -79,7 +79,7 @@ async def create_topics(broker: Broker, prefix: str, partitions: int, replicas: 
         replicas = replicas or min(REPLICAS, len(nodes))
         if replicas > len(nodes):
             raise UsageError(f"{replicas} replicas need as many brokers, and Kafka has {len(nodes)}; ask for fewer")
-        wanted = [
+        wanted: list[tuple[object, ...]] = [
             (name, partitions, replicas, [], [(each.name, str(each.value)) for each in settings(topic, replicas)])
             for topic, name in names.items()
         ]
