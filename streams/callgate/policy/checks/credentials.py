@@ -76,11 +76,13 @@ def _member(name: str, text: str) -> tuple[int, str] | None:
 def _repeats(found: list[Secret], text: str) -> Iterator[Secret]:
     """A secret known by its context must not survive where it stands without that context."""
     kinds = {each.value: each.kind for each in reversed(found) if len(each.value) >= _SHORTEST_REPEAT}
-    for value, kind in islice(kinds.items(), _SEARCHED_ANYWHERE):
-        at = text.find(value)
+    left = text
+    for value in sorted(islice(kinds, _SEARCHED_ANYWHERE), key=len, reverse=True):
+        at = left.find(value)
         while at >= 0:
-            yield Secret(at, at + len(value), kind, value)
-            at = text.find(value, at + len(value))
+            yield Secret(at, at + len(value), kinds[value], value)
+            at = left.find(value, at + len(value))
+        left = left.replace(value, SEPARATOR * len(value))  # so that no place is reported twice
     if len(kinds) > _SEARCHED_ANYWHERE:  # a search for each would be quadratic, so the rest are matched as words
         for pattern in (r"""[^\x00-\x20"'`\\,;<>]{6,}""", r"[\w+/-]{6,}"):
             for word in compiled(pattern).finditer(text):

@@ -2,11 +2,11 @@
 
 import re
 
-from callgate.policy.checks.text import compiled
+from callgate.policy.checks.text import compiled, searcher
 
 SECRET_NAME = (
-    "pass(?:word|wd|phrase)|pwd|[_-]pass|secret|token|credentials?|authorization"
-    "|(?:api|access|secret|private|account|auth|signing|encryption|master|subscription|app|client)[_. -]?key"
+    "pass(?:word|wd|phrase)|pwd|[_-]pass|secrets?|token|credentials?|authorization"
+    "|(?:api|access|secret|private|account|auth|signing|encryption|master|subscription|app|client)[_. -]?keys?"
     "|secret_key_base"
 )
 _ENDS_IN_SECRET_NAME = f"(?i)(?:{SECRET_NAME})$"
@@ -18,18 +18,18 @@ _HARMLESS_NAME = (
     "|[cx]srf|authenticity|public|publishable|device|[be]os|pad)[_. -]?token$"
 )
 _PLACEHOLDER = (
-    r"(?i)^(?:\$[{(]|\$[a-z_]+$|(?-i:\$[A-Z_0-9]+$)|%[(s]|%\w+%$|#?\{|<|\[)|\$\{|\{\{|x{5}|\*{3}|\.{3}|…|•"
+    r"(?i)^(?:\$[{(]|\$[a-z_]+$|(?-i:\$[A-Z_0-9]+$)|%[(s]|%[a-z0-9_]+%$|#?\{|<|\[)|\$\{|\{\{|x{5}|\*{3}|\.{3}|…|•"
     r"|(?:^|[^a-z])(?:your|insert|replace|example|sample|dummy|fake)[_-]|[_-]here$|change[_-]?(?:me|it)"
     r"|placeholder|redacted|masked"
     r"|^(?:(?:my|your|the|db|user|api|access|auth)[_-]?)?(?:pass(?:word|wd)?|pwd?|token|key)$"
     r"|^(?:x+|\*+|none|null|true|false)$|^your"
 )
 _NOT_A_SECRET = (
-    r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|0x[0-9a-fA-F]{40}$|[\d:.TZ+-]+$"  # UUID, address, time
-    r"|[a-z][a-z0-9+]*://|arn:|(?:~|\.{0,2})(?:/[a-z0-9_.-]+){2}|[A-Za-z]:\\|[\w.+-]+@[\w-]+\.[a-z]{2}"  # where it is kept
+    r"^(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|0x[0-9a-fA-F]{40}$|[\d:.TZ+-]+$"  # id or time
+    r"|[a-z][a-z0-9+]*://|arn:|(?:~|\.{0,2})(?:/[a-z0-9_.-]+){2}|[A-Za-z]:\\|[a-z0-9_.+-]+@[a-z0-9-]+\.[a-z]{2}"  # a location
     r"|pk_(?:live|test)_|\$(?:2[aby]|argon2|[156y]\$)|sha\d+[:-]|ENC[\[(]"  # public, hashed or encrypted
-    r"|[A-Za-z_$][a-zA-Z_]*\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})*(?:[(\[].*[(\[)\]]|[(\[]\w*)$"  # a call
-    r"|[A-Za-z_]+\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})+!?$|[A-Z]+\d{0,3}(?:_[A-Z]*\d{0,3})+$"  # a name
+    r"|[A-Za-z_$][a-zA-Z_]*\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})*(?:[(\[].*[(\[)\]]|[(\[][A-Za-z0-9_.]*)$"  # a call
+    r"|[A-Za-z_]+\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})+!?$|[A-Z]+\d{0,3}(?:_[A-Z]*\d{0,3})+$)"  # a name
 )
 _PIECE = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _WORD = re.compile("(?i)(?=...)[^aeiouy0-9]{0,3}(?:[aeiouy]{1,3}[^aeiouy]{1,3})*+[aeiouy]{0,2}")
@@ -37,7 +37,7 @@ _LOOKED_AT = 128
 
 
 def is_placeholder(value: str) -> bool:
-    return compiled(_PLACEHOLDER).search(value[:_LOOKED_AT]) is not None
+    return searcher(_PLACEHOLDER)(value[:_LOOKED_AT])
 
 
 def looks_random(value: str, shortest: int = 16) -> bool:
@@ -45,7 +45,7 @@ def looks_random(value: str, shortest: int = 16) -> bool:
     value = value[:_LOOKED_AT]
     if len(value) < shortest or len(set(value)) < 7 or not compiled("[!-~]+").fullmatch(value):
         return False
-    if is_placeholder(value) or compiled(_NOT_A_SECRET).match(value):
+    if is_placeholder(value) or searcher(_NOT_A_SECRET)(value):
         return False
     if compiled("[0-9a-f]+|[0-9A-F]+").fullmatch(value):
         return True
@@ -60,13 +60,13 @@ def looks_random(value: str, shortest: int = 16) -> bool:
 def is_assigned_secret(name: str, value: str) -> bool:
     """Whether this value, given to this name, is a secret."""
     name = name[-40:]
-    if len(value) < 12 or not compiled(_ENDS_IN_SECRET_NAME).search(name) or compiled(_HARMLESS_NAME).search(name):
+    if len(value) < 12 or not searcher(_ENDS_IN_SECRET_NAME)(name) or searcher(_HARMLESS_NAME)(name):
         return False
-    if not compiled(_PASSWORD_NAME).search(name):
+    if not searcher(_PASSWORD_NAME)(name):
         return looks_random(value)
     chosen_by_a_person = (
         compiled(r"(?=.*[A-Za-z])(?=.*[0-9])(?=.*[!@#$%^&*])[!-~]+").fullmatch(value[:_LOOKED_AT])
         and not is_placeholder(value)
-        and not compiled(_NOT_A_SECRET).match(value[:_LOOKED_AT])
+        and not searcher(_NOT_A_SECRET)(value[:_LOOKED_AT])
     )
     return bool(chosen_by_a_person) or looks_random(value, 12)

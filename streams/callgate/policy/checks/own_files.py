@@ -8,13 +8,14 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from callgate.policy.checks.paths import components
-from callgate.policy.checks.text import INVISIBLE, compiled, searcher
+from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, searcher
 
 FOLDER = ".callgate"
 MOST_PATHS = 16
 
 _PATH_NAME = r"(?i)(?:path|file|filename|dir|directory|folder|cwd|src|source|dest|destination)s?$"
 _COMMAND_NAME = r"(?i)(?:command|cmd|script|shell|argv)s?$"
+_TEXT_NAME = r"(?i)(?:content|text|body|line|message|query|string|ignore|exclude)s?$"
 _COMMANDS = (
     r"(?i:cat|less|more|head|tail|ls|cd|cp|mv|rm|ln|tar|zip|dd|tee|sed|awk|grep|rg|find|chmod|chown|curl|scp|rsync|sudo"
     r"|base64|xxd|sqlite3|python3?|node|git|bash|sh|del|(?:get|set|remove|copy)-(?:content|item))(?:\s|$)"
@@ -33,13 +34,13 @@ def suspect(protect: tuple[str, ...]) -> str:
     folders = (
         f"/{re.escape(base[-2])}/[^/ ]*[*?\\[]" for base in _bases(protect) if len(base) > 2 and base[-2].isalnum()
     )
-    return rf"(?i:{'|'.join([*spelt, *folders])})|\.[Cc][A-Za-z]*[*?\[]|%[2-7][0-9A-Fa-f]|[{INVISIBLE}！-～]"
+    return rf"(?i:{'|'.join([*spelt, *folders])})|\.[Cc][A-Za-z]*[*?\[]|%[2-7][0-9A-Fa-f]|[{INVISIBLE}{FULL_WIDTH}]"
 
 
 def own_paths(value: str, name: str, protect: tuple[str, ...]) -> list[str]:
     """The normalised protected paths that the value names; at most one more than MOST_PATHS."""
     text = compiled(f"[{INVISIBLE}]+").sub("", unquote(unquote(value)))
-    text = compiled("[！-～]{1,64}").sub(lambda wide: normalize("NFKC", wide[0]), text)
+    text = compiled(f"[{FULL_WIDTH}]{{1,64}}").sub(lambda wide: normalize("NFKC", wide[0]), text)
     found: dict[str, None] = {}
     if _marked(protect)(text):
         for path in _named(text, name[-24:], protect):
@@ -61,11 +62,14 @@ def _bases(protect: tuple[str, ...]) -> list[list[str]]:
 
 def _named(text: str, name: str, protect: tuple[str, ...]) -> Iterator[str]:
     is_path, is_command = (bool(compiled(pattern).search(name)) for pattern in (_PATH_NAME, _COMMAND_NAME))
-    whole = text.strip() if is_path or is_command else text.strip(" ")
+    whole = text.strip()
+    ignore_line = compiled(r"(?:\*\*)?/?\.callgate(?:/\*{0,2})?").fullmatch(whole)
+    if ignore_line and not (is_path or is_command) and ("\n" in text or compiled(_TEXT_NAME).search(name)):
+        return
     path_like = is_path or " " not in whole or compiled(r"[/\\~]|\.{1,2}[/\\]|[A-Za-z]:[/\\]|file:").match(whole)
     if path_like and "\n" not in whole and (path := _protected(whole.partition("\0")[0], [], protect)):
         yield path
-        if not compiled(r"[\s;&|,]").search(whole):
+        if not compiled(r"[\s;&|,=]").search(whole):
             return
     yield from _in_commands(text, is_command or is_path, protect, depth=0)
 
@@ -78,13 +82,14 @@ def _in_commands(text: str, certain: bool, protect: tuple[str, ...], depth: int)
         if not (marked(line) or folder or line.startswith("cd ")) or not (certain or _is_command(line)):
             continue
         program = previous = ""
+        printers = () if searcher("[|`(]")(line) else ("echo", "printf")  # unless the output may feed a program
         for word in compiled(_WORD).findall(line):
             if word in ";&|(`":
                 program = ""
             elif word not in "<>":
                 plain = word.replace('"', "").replace("'", "")
-                only_printed = program in ("echo", "printf") and previous not in "<>" and "|" not in line[:4096]
-                if not only_printed and not previous.startswith(("--exclude", "--ignore")):
+                only_printed = program in printers and previous not in "<>"
+                if (folder or marked(word)) and not only_printed and not previous.startswith(("--exclude", "--ignore")):
                     for reading in dict.fromkeys([plain, plain.replace("\\", "")]):
                         bare = compiled(r"^(?:-[A-Za-z]|[@$])(?=[./~])").sub("", reading)
                         if (folder or marked(bare)) and (path := _protected(bare, folder, protect)):
@@ -99,7 +104,7 @@ def _in_commands(text: str, certain: bool, protect: tuple[str, ...], depth: int)
 
 def _is_command(line: str) -> bool:
     """Not a comment, a sentence or a line of an ignore file."""
-    if line.startswith(("#", "//", "- ", "* ")) or not searcher(r"[\s<>;|(]")(line):
+    if line.startswith(("#", "//", "- ", "* ")) or not searcher(r"[\s<>;|(]|^--")(line):
         return False
     english = searcher(_ENGLISH)(line)
     if compiled(_COMMANDS).match(line):

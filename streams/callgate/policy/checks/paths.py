@@ -7,7 +7,11 @@ from urllib.parse import unquote
 from callgate.policy.checks.secrets import quoted
 from callgate.policy.checks.text import compiled
 
-LONGEST_PATH = 32_768
+LONGEST_PATH = 4096
+
+_NOT_PLAIN = r"(?i)[a-z][a-z0-9+.-]+:[/\\]|file:|[a-z]:(?![/\\])|\$[a-z_]\w*(?:[/\\]|$)|\$[{(]|%\w+%[/\\]"
+# Windows drops trailing dots and spaces, and some servers drop what follows a semicolon.
+_PARENT_OR_DEVICE = r"(?i)(?:^|/)(?:\.\.[. ]+|\.\.;[^/]*|con|prn|nul|com[1-9]|lpt[1-9])(?:/|$)"
 
 
 def check_path(value: object, roots: Sequence[str]) -> str | None:
@@ -18,27 +22,22 @@ def check_path(value: object, roots: Sequence[str]) -> str | None:
         return f"the path is longer than {LONGEST_PATH} characters"
     bases = [components(_anchored(root.replace("\\", "/"))) for root in roots]
     decoded = unquote(unquote(value))
-    for reading in {value, value.strip(), decoded, decoded if decoded.isascii() else normalize("NFKC", decoded)}:
+    for reading in dict.fromkeys([value, value.strip(), decoded, normalize("NFKC", decoded)]):
         if compiled(r"[\x00-\x1f]").search(reading):
             return "the path holds a control character"
-        if compiled(
-            r"(?i)[a-z][a-z0-9+.-]+:[/\\]|file:|[a-z]:(?![/\\])|\$[{(a-z_]\w*[})]?(?:[/\\]|$)|\$[{(]|%\w+%[/\\]"
-        ).match(reading):
+        if compiled(_NOT_PLAIN).match(reading):
             return "the path starts with a scheme, a bare drive or a variable; write a plain path"
         windows = reading.replace("\\", "/")
-        if compiled(r"(?i)(?:^|/)(?:\.\.[. ]*[ ][. ]*|\.\.\.+|\.\.;[^/]*|con|prn|nul|com[1-9]|lpt[1-9])(?:/|$)").search(
-            windows
-        ):
+        if compiled(_PARENT_OR_DEVICE).search(windows):
             return "the path has a part that some platforms read as a parent folder or a device"
-        on_windows = bool(bases) and bases[0][:1] != ["/"] and any(base[:1] and base[0][1:] == ":" for base in bases)
-        for path in {windows} if on_windows else {windows, reading}:
+        for path in [windows] if roots and roots[0][1:2] == ":" else [windows, reading]:
             if not any(_is_under(_resolved(path, bases), base) for base in bases):
                 return f"the path {quoted(value, value)} is outside its roots; use one under {', '.join(roots)}"
     return None
 
 
 def components(path: str, start: Iterable[str] = ()) -> list[str]:
-    """The path's parts without `.` and `..`. An absolute path's first part is `/`; a relative one keeps leading `..`."""
+    """The parts, with `.` and `..` resolved. An absolute path starts with `/`; a relative one may with `..`."""
     parts = ["/"] if path.startswith("/") else list(start)
     for part in path.split("/"):
         if part != "..":

@@ -11,7 +11,7 @@ _LEAD = rf"""[\x00-\x20\xa0\u3000<"'{INVISIBLE}]"""
 SUSPECT = (
     rf"(?:^|\x00){_LEAD}*(?:[A-Za-z][A-Za-z0-9+.\t\n\r-]*(?::[^ \x00]|%3[Aa])|[/\\][\t\n\r]*[/\\]"
     rf"|(?:[^\x00-\x20/]*@)?(?:\[[0-9A-Fa-f]*:|[0-9][0-9A-Fa-fXx]*\.[0-9]+[.:/]|0[Xx]|[0-9]{{10}}"
-    rf"|[^\x00-\x20/]*(?:(?i-u:{NAME_ENDINGS})\.?(?:[:/?\x00]|$)|[①-⓿。．-ｚ])))"
+    rf"|[^\x00-\x20/]*(?:(?i-u:{NAME_ENDINGS})\.?(?:[:/?\x00]|$)|[\u2460-\u24ff\u3002\uff0e-\uff61\U0001d400-\U0001d7ff])))"
 )
 _ORDINARY = r"^https?://[a-z0-9.-]+\.[a-z]{2,}(?::[0-9]+)?(?:[/?#]|$)"
 _PRIVATE_NAME = rf"^https?://(?:[a-z0-9.-]*\.)?(?:{NAME_ENDINGS})(?:[:/?#]|$)"
@@ -78,7 +78,7 @@ def _after_scheme(text: str) -> Iterator[tuple[str, str]]:
     head = compiled(r"(?i)(?:(?!(?:https?|wss?|ftp|data|mailto):)[a-z][a-z0-9+.-]*+:)*+(?:(?:https?|wss?|ftp):)?")
     schemes = match[0] if (match := head.match(text)) else ""
     scheme = schemes[:-1].rpartition(":")[2].lower()
-    after = text[len(schemes) :]
+    after = text[len(schemes) :].removeprefix("@" if schemes.startswith("jdbc:") else "")
     rest = after.lstrip("/\\")
     slashes = len(after) - len(rest)
     network = not _NETWORK.isdisjoint(scheme.split("+", 3))
@@ -97,7 +97,7 @@ def _after_scheme(text: str) -> Iterator[tuple[str, str]]:
     places = [place for each in readings for place in (each.rpartition("@")[2], *each.split("@", 2)[1:2])]
     for place in dict.fromkeys(places):
         for one in place.split(",", _MOST_HOSTS) if scheme not in _WEB else [place]:  # database URLs list hosts
-            one = one.partition(";")[0]
+            one = compiled("[;!]").split(one, 1)[0]
             if one.startswith("["):
                 yield one, certainty
             elif compiled(r"(?=.*::)[0-9A-Fa-f:.]{2,45}").fullmatch(one[:46]):

@@ -187,10 +187,8 @@ def _check_operands(name: str, words: Sequence[Word]) -> None:
     ):
         raise Refused("the command changes a shell option that affects how it is read")
     elif name == "git":
-        for word in words:
-            if word is None or word.startswith(("-c", "--config-env", "--exec-path")):
-                raise Refused("git's own options can name programs to run; start with the subcommand")
-            if not word.startswith("-") and words[0] != "-C":
-                break
-            if word in ("commit", "switch", "checkout", "branch", "log", "diff", "status", "show", "add", "grep"):
-                break
+        at = 0
+        while at < len(words) and (word := _known(name, words[at : at + 1])[0]).startswith("-"):
+            if word.startswith(("-c", "--config-env", "--exec-path")):
+                raise Refused("git's option {} can name a program to run; start with the subcommand", word)
+            at += 2 if word in ("-C", "--git-dir", "--work-tree", "--namespace") else 1

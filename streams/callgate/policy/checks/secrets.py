@@ -2,12 +2,12 @@
 
 import binascii
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from callgate.policy.checks.formats import ANY_FORMAT, ANY_IN_BASE64, FORMATS
 from callgate.policy.checks.guessing import SECRET_NAME, is_assigned_secret, is_placeholder, looks_random
-from callgate.policy.checks.text import INVISIBLE, compiled, searcher
+from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, matches, searcher
 
 MASKED = "[masked]"
 
@@ -19,28 +19,31 @@ class Secret(NamedTuple):
     value: str  # decoded, so that every spelling of one secret has one digest
 
 
+_FORMATS = [(form, form.rough(), form.precise()) for form in FORMATS]
 _PEM = "-----BEGIN[ A-Z0-9]{0,24}PRIVATE KEY(?: BLOCK)?-----"
 _URL_PASSWORD = r"""://[^\x00-\x20/:"<>\\]{0,128}:([^\x00-\x20/"\\]{1,256})@[A-Za-z0-9\[$%{]"""
 _USER_OPTION = r"""(?:-u|--user)[ =]["']?[A-Za-z0-9_.@-]{1,64}:([^\x00-\x20"'/:]{6,})"""
 _SCHEME = r"(?i:bearer|basic|token|apikey|bot|negotiate|ntlm|ssws) {1,4}([A-Za-z0-9._~+/=:-]{8,})"
 _ASSIGN = r"""\\{0,3}["'`]?\]?[ \t]{0,16}(?::=|=>|[:=>])[ \t]{0,16}"""
-_ASSIGNED = (
-    rf"""(?i:({SECRET_NAME})(?:{_ASSIGN}| is | ))"""
-    r"""(?:b?\\{0,3}["'`]([^\x00-\x20"'`\\]{4,})|([^\x00-\x20"'`\\,;<>=][^\x00-\x20"'`\\,;<>]{3,}))"""
-)
+_NAMED = rf"(?i:({SECRET_NAME}))(?:{_ASSIGN}| is | )"
+_IN_QUOTES = r"""[^\x00-\x20"'`\\]"""
+_UNQUOTED = r"""[^\x00-\x20"'`\\,;<>]"""
+_ASSIGNED_ROUGHLY = rf"""{_NAMED}b?[\\"'`]*{_IN_QUOTES}{{12}}"""
+# A look-ahead, so that a harmless value cannot swallow the assignment after it.
+_ASSIGNED = rf"""(?={_NAMED}(?:b?\\{{0,3}}["'`]({_IN_QUOTES}{{12,256}})|(?!=)({_UNQUOTED}{{12,256}})))"""
 _CONNECTION = r"(?i:password|pwd)=([^\x00-\x20;&\"'\\,()]+)"
 _CONNECTION_BEFORE = (
     r"(?i)(?:\b(?:server|host|source|user|user id|username|uid|dbname|database|catalog|port)=[^\x00-\x1f;,()\"']*"
     r"(?:[;&][^\x00-\x1f()\"']*;|[;& ]) ?|://[^\x00-\x20]*[?&;])$"
 )
-_ESCAPE = rf"%(?:25)?[0-7][0-9A-Fa-f]|\\u00[0-7][0-9A-Fa-f]|\\[nrt/]|[{INVISIBLE}]+|[！-～]"
+_ESCAPE = rf"%(?:25)?[0-7][0-9A-Fa-f]|\\u00[0-7][0-9A-Fa-f]|\\[nrt/]|[{INVISIBLE}]+|[{FULL_WIDTH}]"
 
 _PLAIN = (
     rf"{ANY_FORMAT}|PRIVATE KEY|://[^\x00-\x20/]*@|(?:-u|--user)[ =][^\x00-\x20]*:|(?i-u:bearer|basic) +[!-~]{{8}}"
     rf"""|(?i-u:{SECRET_NAME})(?:[\\"'`\] \t]*(?:[:=>]|\x00|$)| (?:is )?[!-~]{{12}})"""
 )
 # Matches any text in which `scan` finds something, and any key that could name a secret.
-SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}！-～]"
+SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}{FULL_WIDTH}]"
 
 
 def scan(text: str) -> list[Secret]:
@@ -89,32 +92,26 @@ def _unescape(match: re.Match[str]) -> str:
     escape = match[0]
     if escape[0] in "%\\":
         return chr(int(escape[-2:], 16)) if len(escape) > 2 else "/" if escape[1] == "/" else "\n"
-    return chr(ord(escape) - 0xFEE0) if "！" <= escape[0] <= "～" else ""
+    return chr(ord(escape) - 0xFEE0) if FULL_WIDTH[0] <= escape[0] <= FULL_WIDTH[-1] else ""
 
 
 def _plain(text: str) -> Iterator[Secret]:
     if searcher(_PLAIN)(text):
         yield from _self_evident(text)
         yield from _by_context(text)
-
-
-def _matches(pattern: str, text: str, rough: str = "") -> Iterable[re.Match[str]]:
-    return compiled(pattern).finditer(text) if searcher(rough or pattern)(text) else ()
+        yield from _assigned(text)
 
 
 def _self_evident(text: str) -> Iterator[Secret]:
     if searcher(ANY_FORMAT)(text):
         for form, rough, precise in _FORMATS:
-            for match in _matches(precise, text, rough):
+            for match in matches(precise, text, rough):
                 if not _by_chance(form.kind, match):
                     yield Secret(*match.span(), form.kind, match[0])
     yield from _private_keys(text)
-    for match in _matches(_URL_PASSWORD, text, r"://[^\x00-\x20/]*@"):
-        if not is_placeholder(match[1]) and not compiled(r"[0-9]{1,5}(?:[,;?#)']|$)").match(match[1] + "@"):
+    for match in matches(_URL_PASSWORD, text, r"://[^\x00-\x20/]*@"):
+        if not is_placeholder(match[1]) and not compiled(r"[0-9]{1,5}[,;?#)']").match(match[1]):
             yield Secret(*match.span(1), "url-password", match[1])
-
-
-_FORMATS = [(form, form.rough(), form.precise()) for form in FORMATS]
 
 
 def _by_chance(kind: str, match: re.Match[str]) -> bool:
@@ -122,7 +119,7 @@ def _by_chance(kind: str, match: re.Match[str]) -> bool:
     body, start = match[1][:128], match.start()
     if compiled(r"(?i)(?:[a-z0-9]{1,12}-){0,3}(?:[x0_.-]*x{8}[x_.-]*$|your[_-])").match(body):
         return True
-    if compiled("(?:[a-z]{2,14}[_-]){2,}[a-z]{2,14}|(?:[A-Z]?[a-z]{2,14}){1}(?:[A-Z][a-z]{2,14}){4,}").fullmatch(body):
+    if compiled("(?:[a-z]{2,14}[_-]){2,}[a-z]{2,14}|[A-Z]?[a-z]{2,14}(?:[A-Z][a-z]{2,14}){4,}").fullmatch(body):
         return True
     if kind == "jwt" and not compiled(r"[^.]*\.(?:e[wy]|\.|[^.]*\.[^.]*\.)").match(match[1]):
         return True
@@ -131,7 +128,7 @@ def _by_chance(kind: str, match: re.Match[str]) -> bool:
 
 
 def _private_keys(text: str) -> Iterator[Secret]:
-    for header in _matches(_PEM, text):
+    for header in matches(_PEM, text):
         # Each attempt stops at the next row of dashes, so attempts never overlap.
         whole = compiled(r"(?:[^-]++|-(?!----))*+-----END[ A-Z0-9]{0,40}-----").match(text, header.end())
         key = whole or compiled(
@@ -145,39 +142,39 @@ def _private_keys(text: str) -> Iterator[Secret]:
 
 
 def _by_context(text: str) -> Iterator[Secret]:
-    def before(match: re.Match[str], size: int) -> str:
-        return text[max(0, match.start() - size) : match.start()]
-
-    for match in _matches(_SCHEME, text):
-        if is_authorization(match[0], named="authorization" in before(match, 24).lower()):
+    for match in matches(_SCHEME, text):
+        if is_authorization(match[0], named="authorization" in _before(match, 24).lower()):
             yield Secret(*match.span(1), "authorization", match[1])
-    for match in _matches(_USER_OPTION, text):
-        if "curl " in before(match, 200) and not is_placeholder(match[1]):
+    for match in matches(_USER_OPTION, text):
+        if "curl " in _before(match, 200) and not is_placeholder(match[1]):
             yield Secret(*match.span(1), "authorization", match[1])
-    in_connection: Callable[[str], bool] = searcher(_CONNECTION_BEFORE)
-    for match in _matches(_CONNECTION, text):
-        if in_connection(before(match, 160)) and not is_placeholder(match[1]):
+    for match in matches(_CONNECTION, text):
+        if searcher(_CONNECTION_BEFORE)(_before(match, 160)) and not is_placeholder(match[1]):
             yield Secret(*match.span(1), "connection-password", match[1])
-    if not searcher(_ASSIGNED)(text):
-        return
+
+
+def _assigned(text: str) -> Iterator[Secret]:
     position = 0
-    # The value is only looked ahead at, so that a harmless one cannot swallow the assignment after it.
-    names, assignment = compiled(f"(?i:{SECRET_NAME})"), compiled(_ASSIGNED.replace(",}", ",256}"))
-    for name in names.finditer(text):
-        if name.start() < position or not (found := assignment.match(text, name.start())):
+    for match in matches(_ASSIGNED, text, _ASSIGNED_ROUGHLY):
+        if match.start() < position:
             continue
-        group = found.lastindex or 0
-        start, value = found.start(group), found[group]
-        prefix, joint = before(found, 24), text[found.end(1) : start]
+        group = 2 if match[2] else 3
+        start, value, prefix = match.start(group), match[group], _before(match, 24)
         if group == 3:
             value = compiled(r"&[\w.-]+=|[.)}\]]{1,4}$").split(value, 1)[0]
-        if joint.rstrip("\"'`") == " " and not compiled(r"--[\w-]*$").search(prefix):
+        if text[match.end(1) : start].rstrip("\"'`") == " " and not compiled(r"--[\w-]*$").search(prefix):
             continue
-        if is_assigned_secret(prefix + found[1], value):
-            if len(value) >= 256 and (rest := compiled(r"""[^\x00-\x20"'`\\,;<>&]*""").match(text, start + 256)):
-                value = text[start : rest.end()]
+        if is_assigned_secret(prefix + match[1], value):
+            if len(value) == 256 and (whole := compiled(f"{_UNQUOTED}+").match(text, start + 256)):
+                value += whole[0]
             position = start + len(value)
-            yield Secret(start, position, "azure-key" if found[1] == "AccountKey" else "assigned-secret", value)
+            yield Secret(start, position, "azure-key" if match[1] == "AccountKey" else "assigned-secret", value)
+        elif len(value) == 256:
+            position = start + 128  # or a run of names would be judged many times over
+
+
+def _before(match: re.Match[str], size: int) -> str:
+    return match.string[max(0, match.start() - size) : match.start()]
 
 
 def is_authorization(header: str, named: bool) -> bool:

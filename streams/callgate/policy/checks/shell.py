@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from callgate.policy.checks.programs import MOST_NESTING, Programs, Refused, Word, check_variable, is_special
 from callgate.policy.checks.secrets import quoted
-from callgate.policy.checks.text import compiled
+from callgate.policy.checks.text import compiled, searcher
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 LONGEST_COMMAND = 32_768
 _DEEPEST_TREE = 120
 _MOST_HEREDOCS = 8
+_LONGEST_HEREDOC_LINE = 4096
+_MOST_PIPES = 512
 
 _GROUPS = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "redirected_statement"),
@@ -79,6 +81,10 @@ class _Script:
         heredocs = compiled(r"""(?<!<)<<(?!<)[-\s]*+('[^']*|"[^"]*|(?:\\.|\S)*)""").findall(self.text)
         if len(heredocs) > _MOST_HEREDOCS or sum(len(each.encode()) for each in heredocs) > 512:
             raise Refused(f"the command has more than {_MOST_HEREDOCS} heredocs, or too long a delimiter; split it")
+        if heredocs and max(map(len, self.text.split("\n"))) > _LONGEST_HEREDOC_LINE:  # it rereads the line at each $
+            raise Refused(f"the command has a heredoc and a line of more than {_LONGEST_HEREDOC_LINE} characters")
+        if self.text.count("|") > _MOST_PIPES:  # recovery from an error is quadratic in a pipeline's length
+            raise Refused(f"the command has more than {_MOST_PIPES} `|` characters; split it")
         root = Parser(_bash()).parse(self.source).root_node
         if root.has_error or not root.child_count:
             raise Refused("the command is empty or cannot be parsed as bash")
@@ -105,8 +111,10 @@ class _Script:
         for at, child in enumerate(children):
             self._gap(position, child.start_byte, lines and not child.type.endswith("_redirect"))
             if at and position == child.start_byte and child.is_named and children[at - 1].is_named:
-                touching = node.type == "concatenation" or self.source[position] in b"<>"
-                if not touching and node.type != "function_definition":
+                # Just before a redirection, bash reads a number or {name} as the descriptor.
+                descriptor = compiled(r"(?:(?:^|\s)[0-9]+|\})$").search(self._of(children[at - 1])[-24:])
+                redirects = self.source[position] in b"<>" and not descriptor
+                if not redirects and node.type not in ("concatenation", "function_definition"):
                     raise Refused(_UNSURE, self._of(child))
             position = child.end_byte
         self._gap(position, node.end_byte, lines)
@@ -273,10 +281,9 @@ class _Script:
             children = self._children(node)
             self._expect("", text[len("".join(map(self._of, children))) :])
             parts = [self._word(child) for child in children]
-            braces = "{" in text and compiled(r"\{[^,.]*+(?:,|\.\.)|,.*\}").search(
-                "".join(self._of(child) for child in children if child.type == "word")[:512]
-            )
-            return None if braces or None in parts or ("{" in text and len(text) > 512) else "".join(map(str, parts))
+            unquoted = "".join(self._of(child) for child in children if child.type == "word")
+            braces = searcher(r"\{.*(?:,|\.\.).*\}")(unquoted)
+            return None if braces or None in parts else "".join(map(str, parts))
         if kind in ("command_substitution", "process_substitution"):
             self._expect(r"""(?s)[$<>]\((?!\().*\)|`[^`\\'"#\n]*`""", text)
             for child in self._children(node, lines=True)[1:-1]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 from callgate.policy.checks.secrets import quoted
@@ -13,14 +15,14 @@ if TYPE_CHECKING:
     from sqlglot.tokens import Token
 
 LONGEST_SQL = 65_536
-_DEEPEST = 24
+_MOST_FRAMES = 600  # about 25 levels of brackets
 _STEPS_PER_TOKEN = 40
 _WITHOUT_A_DIALECT = ("postgres", "mysql", "tsql", "sqlite")
 
 # Text that every dialect cuts into the same strings, names and comments.
 _PORTABLE = (
     r"""(?:(?<![qQ'"])(?!'''[^']|\"\"\")(?:'(?:[^'\\]|''|\\[^'])*+'|"(?:[^"\\]|"")*+")|`[\w .-]*+`|\[[\w .,:+-]*+\]"""
-    r"""|\[(?:\s*+'[\w .-]*+'\s*+,?)++\]|--(?:[ \t][^\r\n]*+)?(?=\r?\n|\Z)|--[\w ]*+(?=\r?\n|\Z)|/\*(?:[^*]|\*(?!/))*+\*/"""
+    r"""|\[(?:\s*+'[\w .-]*+'\s*+,?)++\]|--(?:[ \t][^\r\n]*+|[\w .,:-]*+)(?=\r?\n|\Z)|/\*(?:[^*]|\*(?!/))*+\*/"""
     r"""|\$[0-9]++(?!\$)|-(?!-)|/(?![/*])|[^'"`\[#$\\/{-])*+"""
 )
 _COMMENTS = r"(?:[ \t\r\n]|{line}[^\r\n]*+(?=\r?\n|\Z)|/\*(?![Mm]?!)(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+"
@@ -74,7 +76,6 @@ def _check(sql: str, name: str, read_only: bool, maybe_tsql: bool) -> None:
     if not tokens or any(token.token_type.name == "SEMICOLON" for token in tokens):
         raise _Refused("the SQL must be exactly one statement")
     words = [sql[token.start : token.end + 1].upper() for token in tokens]
-    _check_depth(words)
     if read_only:
         _check_words(words, maybe_tsql)
         if words[0] == "SHOW" and all(
@@ -85,6 +86,7 @@ def _check(sql: str, name: str, read_only: bool, maybe_tsql: bool) -> None:
         tokens = [token for token in tokens if token.start >= explain.end()]
     parser = _parser(dialect.parser_class)(dialect=dialect)
     parser.steps = _STEPS_PER_TOKEN * len(tokens) + 2000
+    parser.frames = sum(1 for _ in walk_stack(sys._getframe())) + _MOST_FRAMES
     (tree,) = parser.parse(tokens, sql)
     if explain and isinstance(tree, exp.Column):  # DESCRIBE a_table
         return
@@ -105,15 +107,6 @@ def _check_comments(sql: str, tokens: list[Token], comments: list[Any], name: st
         if start > position and not skipped.fullmatch(sql, position, start):
             raise _Refused("the SQL has a comment that a database could run or end elsewhere; remove it")
         position = max(position, end)
-
-
-def _check_depth(words: list[str]) -> None:
-    """A fixed limit, so that the answer does not depend on how much of Python's stack the caller left."""
-    depth = 0
-    for word in words:
-        depth += (word in ("(", "[", "CASE")) - (word in (")", "]", "END") and depth > 0)
-        if depth > _DEEPEST:
-            raise _Refused(f"the SQL is nested more than {_DEEPEST} deep")
 
 
 def _check_words(words: list[str], maybe_tsql: bool) -> None:
@@ -145,6 +138,14 @@ def _check_reads(tree: Any, sql: str) -> None:
                 raise _Refused(f"the SQL calls {quoted(name, sql)}, which is not known to only read")
 
 
+def _is_deeper_than(frames: int) -> bool:
+    try:
+        sys._getframe(frames)
+    except ValueError:
+        return False
+    return True
+
+
 @cache
 def _tokenizer(base: Any) -> Any:
     """The stock tokenizer takes all that follows words such as EXPLAIN as one string."""
@@ -154,13 +155,16 @@ def _tokenizer(base: Any) -> Any:
 @cache
 def _parser(base: Any) -> Any:
     class Bounded(base):  # type: ignore[misc]
-        """The parser backtracks, exponentially on some input, so its steps are counted."""
+        """The parser backtracks, exponentially on some input, so its steps are counted.
 
-        steps = 0
+        So is its depth, or the answer would depend on how much of Python's stack the caller had left.
+        """
+
+        steps = frames = 0
 
         def _advance(self, times: int = 1) -> None:
             self.steps -= 1
-            if self.steps < 0:
+            if self.steps < 0 or _is_deeper_than(self.frames):
                 raise _Refused("the SQL is too intricate to check; simplify it")
             super()._advance(times)
 

@@ -9,8 +9,10 @@ _EFFECTS = (
 )
 # Built-in functions of common databases that only compute, and that the parser does not know in every dialect.
 _PURE = (
-    r"(?:jsonb?|array|regexp|st|to|make|date|time|str|string|bit|list|map|percentile|regr|ts|is|uuid|utc|inet6?)_\w+"
-    r"|to[A-Z]\w+|\w+_to_(?:json|jsonb|array|string|tsquery|time|sec|table)|\w+to_tsquery|\w+_length"
+    r"(?:jsonb?|array|regexp|st|date|time|str|string|bit|list|map|percentile|regr|uuid|utc|inet6?)_\w+"
+    r"|to_(?:char|date|number|timestamp|jsonb?|hex|days|seconds|base64|ts\w+|reg\w+)|ts_(?:rank|rank_cd|headline)"
+    r"|make_(?:date|time|timestamp|timestamptz|interval)"
+    r"|to[A-Z]\w+|row_to_json|sec_to_time|\w+to_tsquery|\w+_length"
     r"|pg_(?:typeof|size_pretty|\w+_size|get_\w+def|get_expr|backend_pid|is_in_recovery|table_is_visible)"
     r"|pragma_(?:table_x?info|table_list|index_list|index_info|foreign_key_list)|current_\w+|has_\w+_privilege"
     r"|now|age|date|time|datetime|julianday|strftime|unixepoch|timediff|getdate|getutcdate|sysdate|sysdatetime|curdate"

@@ -10,6 +10,9 @@ SEPARATOR = "\0"
 
 # The inside of a character class, in the syntax that Python and Rust share.
 INVISIBLE = "\u00ad\u034f\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef"
+FULL_WIDTH = "\uff01-\uff5e"
+
+_BLOCK = 1024
 
 
 @lru_cache(maxsize=256)
@@ -26,6 +29,19 @@ def compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
+def matches(pattern: str, text: str, rough: str = "") -> Iterator[re.Match[str]]:
+    """Matches of a pattern that stays within a line. `re` reads only the blocks in which Rust finds `rough`."""
+    occurs, start = searcher(rough or pattern), 0
+    if not occurs(text):
+        return
+    while start < len(text):
+        line_end = compiled("[\0\n]").search(text, start + _BLOCK)
+        end = line_end.end() if line_end else len(text)
+        if occurs(text[start:end]):
+            yield from compiled(pattern).finditer(text, start, end)
+        start = end
+
+
 def strings(value: Any) -> Iterator[tuple[str, str, str, dict[str, Any] | None]]:
     """Each key and string as (top-level name, member name, text, the object if it is a key), in written order."""
     stack: list[tuple[str | None, str, Any, dict[str, Any] | None]] = [
@@ -36,7 +52,9 @@ def strings(value: Any) -> Iterator[tuple[str, str, str, dict[str, Any] | None]]
         if type(item) is str:
             yield top or "", name, item, owner
         elif type(item) is list:
-            stack += [(top, name, each, None) for each in reversed(item) if type(each) in (str, list, dict)]
+            for at in reversed(range(len(item))):
+                option = item[at - 1] if at else None  # as in a command's arguments
+                stack.append((top, option if type(option) is str and option[:2] == "--" else name, item[at], None))
         elif type(item) is dict:
             label = item.get("name") or item.get("key") or item.get("Name") or item.get("Key")
             for key, each in reversed(item.items()):

@@ -1,0 +1,112 @@
+"""CPU time of each built-in check at 0.8 MiB and 8 MiB. Linear growth is a ratio near 10.
+
+Run `python benchmarks/checks.py [WORD]` to time the rows whose name has WORD in it.
+"""
+
+import json
+import sys
+from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from time import process_time
+
+from callgate.policy.checks.credentials import find
+from callgate.policy.checks.defaults import screen
+from callgate.policy.checks.paths import LONGEST_PATH, check_path
+from callgate.policy.checks.shell import LONGEST_COMMAND, check_shell
+from callgate.policy.checks.sql import LONGEST_SQL, check_sql
+from callgate.policy.checks.urls import check_url
+from callgate.records.payload import MAX_PAYLOAD, Document, parse
+
+PROTECT = ["/var/lib/gate"]
+LARGEST = MAX_PAYLOAD - 1024
+TOKEN = "ghp" + "_" + "a1B2c3" * 6
+ORDER = {"order": "A-17", "customer": "c-204", "amount": 120, "note": "The parcel arrived late and damaged. " * 6}
+Make = Callable[[int], object]
+
+
+def repeated(unit: str, head: str = "", tail: str = "") -> Make:
+    width = len(json.dumps(unit, ensure_ascii=False).encode()) - 2
+    return lambda size: head + unit * ((size - len(head + tail)) // width) + tail
+
+
+def document(value: object) -> Document:
+    return parse(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
+
+
+PAYLOADS: dict[str, Make] = {
+    "prose": repeated("The parcel arrived late, and the customer wants a refund. "),
+    "source code": repeated("def login(user, password):\n    token = session.get_token(user)\n    return f'%20d'\n"),
+    "base64 image": lambda size: b64encode(Random(0).randbytes(size * 3 // 4)).decode(),
+    "many records": lambda size: [{"id": f"{n:07}", "url": "https://example.com/a"} for n in range(size // 48)],
+    "one token at the end": repeated("Some ordinary words.\n", tail=TOKEN),
+    "distinct tokens": lambda size: " ".join(f"{TOKEN[:-7]}{n:07}" for n in range(size // 41)),
+    "token prefixes": repeated("eyJaaaaaaaaa-sk-AKIA", tail=" eyJaaaaaaaaa.bbbbbbbbb."),
+    "key headers": repeated("-----BEGIN PRIVATE" + " KEY-----"),
+    "assignments": repeated("password="),
+    "percent escapes": repeated("%41", tail=" " + TOKEN),
+    "URL with many @": repeated("a:b@", "http://"),
+    "nested schemes": repeated("jar:", tail="http://localhost"),
+    "international host": repeated("é", "http://"),
+    "private URLs": lambda size: [f"http://{167772160 + n}/" for n in range(size // 20)],
+    "path that climbs": repeated(".callgate/../"),
+    "command words": repeated("a 'b' ", "cat ", ".callgate/a"),
+}
+shell = partial(check_shell, programs=["echo", "ls"])
+sql = partial(check_sql, dialect=None, read_only=True)
+TYPED: dict[str, tuple[Callable[[object], object], int, Make]] = {
+    "url: long path": (partial(check_url, hosts=["example.com"]), LARGEST, repeated("a/", "https://example.com/")),
+    "url: long host": (partial(check_url, hosts=["example.com"]), LARGEST, repeated("é.", "https://")),
+    "path: climbing": (partial(check_path, roots=["/srv"]), LONGEST_PATH, repeated("a/../")),
+    "shell: commands": (shell, LONGEST_COMMAND, repeated("echo $(ls) | ls\n")),
+    "shell: unfinished pipeline": (shell, LONGEST_COMMAND, repeated("ls -l -a; ", tail="ls|" * 500)),
+    "shell: open brackets": (shell, LONGEST_COMMAND, repeated("$((a[${")),
+    "shell: stray tokens": (shell, LONGEST_COMMAND, repeated(") a=( }")),
+    "shell: heredoc": (shell, LONGEST_COMMAND, repeated("$a " * 1000 + "\n", "ls <<E\n", "E")),
+    "sql: long list": (sql, LONGEST_SQL, repeated("1, ", "SELECT a FROM t WHERE b IN (", "1)")),
+    "sql: joins": (sql, LONGEST_SQL, repeated(" JOIN t", "SELECT a FROM t")),
+    "sql: nesting": (sql, LONGEST_SQL, repeated("ARRAY[" * 20 + "1" + "]" * 20 + ",", "SELECT ", "1")),
+}
+
+
+def seconds(work: Callable[[], object], times: int = 1) -> float:
+    start = process_time()
+    for _ in range(times):
+        work()
+    return (process_time() - start) / times
+
+
+def row(name: str, check: Callable[..., object], make: Make, size: int) -> None:
+    if sys.argv[1:] and sys.argv[1] not in name:
+        return
+    check(make(size // 100))  # compiles patterns and imports parsers
+    small, large = (seconds(partial(check, make(each))) for each in (size // 10, size))
+    print(
+        f"{name:44} {size / 1024:6.0f} {small * 1e3:10.2f} {large * 1e3:10.2f} {large / max(small, 1e-6):6.1f}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    for name, extra in {
+        "plain": {},
+        "public URL": {"url": "https://example.com/a?b=1"},
+        "path": {"path": "/srv/a.py"},
+    }.items():
+        work = partial(screen, document(ORDER | extra), PROTECT)
+        print(f"screen, a clean 300-byte call, {name}: {min(seconds(work, 5000) for _ in range(5)) * 1e6:.1f} µs")
+    print(f"\n{'check: input':44} {'KiB':>6} {'tenth, ms':>10} {'whole, ms':>10} {'ratio':>6}")
+    for at, (name, make) in enumerate(PAYLOADS.items()):
+        payload = partial(lambda make, size: document(make(size)), make)
+        row(f"screen: {name}", partial(screen, protect=PROTECT), payload, LARGEST)
+        if at < 5:
+            row(f"credentials: {name}", find, payload, LARGEST)
+    for name, (check, limit, make) in TYPED.items():
+        row(name, check, make, limit)
+        if limit < LARGEST:
+            row(f"{name}, past the limit", check, make, LARGEST)
+
+
+if __name__ == "__main__":
+    main()
