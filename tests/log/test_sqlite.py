@@ -2,6 +2,7 @@ import contextlib
 import multiprocessing
 import os
 import random
+import re
 import resource
 import signal
 import sqlite3
@@ -185,18 +186,23 @@ def test_forgetting_the_last_record_does_not_free_its_offset(sqlite, topic):
 
 @pytest.mark.parametrize("topic", ["calls", "keys"])
 def test_scrubbing_leaves_no_deleted_byte_on_disk(sqlite, tmp_path, topic):
-    chance = random.Random(1)
-    names = [b"%d" % n for n in range(1500)]
+    # Enough rows of mixed sizes that SQLite moves some between pages, which leaves copies behind.
+    chance, other = random.Random(1), SqliteLog(sqlite.path)
+    names = [b"%d" % n for n in range(8000)]
     with sqlite.transaction():
         for name in names:
-            put(sqlite, name, b"<secret %s>" % name * chance.choice([2, 2, 5, 20, 50, 600]), topic)
-        chance.shuffle(names)
-        for name in names[100:]:
-            sqlite.forget(topic, 0, name)
+            put(sqlite, name, b"<s%s>" % name * chance.choice([8, 8, 20, 60, 200]), topic)
+        gone = chance.sample(names, len(names) * 2 // 3)
+        for name in gone:
+            if topic == "keys":
+                put(sqlite, name, b"", topic)
+            else:
+                sqlite.forget(topic, 0, name)
+    before = list(scan(other, topic, 0))
     sqlite.scrub()
-    sqlite.run(sqlite.end(topic, 0))
+    assert list(scan(other, topic, 0)) == before
     disk = b"".join(file.read_bytes() for file in tmp_path.iterdir())
-    assert [name for name in names if b"<secret %s>" % name in disk] == names[:100]
+    assert set(re.findall(rb"<s(\d+)>", disk)) == set(names) - set(gone)
 
 
 def test_pruning_drops_only_what_is_past_its_retention(sqlite, monkeypatch):

@@ -36,11 +36,13 @@ ROLES: dict[str, Rights] = {
         groups=True,
     ),
     "correlator": Rights(
-        read=("ledger", "calls", "checkpoints", "snapshots", "keys"), write=("calls", "snapshots", "keys"), groups=True
+        read=("ledger", "calls", "checkpoints", "snapshots", "keys"),
+        write=("calls", "checkpoints", "snapshots", "keys"),
+        groups=True,
     ),
     "assurance": Rights(
         read=("ledger", "artifacts", "checkpoints", "snapshots", "keys"),
-        write=("artifacts", "snapshots", "keys"),
+        write=("artifacts", "checkpoints", "snapshots", "keys"),
         groups=True,
     ),
 }

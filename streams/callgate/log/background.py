@@ -6,7 +6,7 @@ import os
 import selectors
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -20,6 +20,11 @@ _thread: threading.Thread | None = None
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Start a coroutine on the shared loop. Cancelling the future cancels it."""
     return asyncio.run_coroutine_threadsafe(work, _loop or _start())
+
+
+def call(callback: Callable[[], None]) -> None:
+    """Have the shared loop call a function soon."""
+    (_loop or _start()).call_soon_threadsafe(callback)
 
 
 def finish(work: Coroutine[Any, Any, T]) -> T:

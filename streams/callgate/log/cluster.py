@@ -67,6 +67,7 @@ class Cluster:
         self._idle: dict[Address, list[Connection]] = {}
         self._busy: set[Connection] = set()
         self._slots = asyncio.Semaphore(POOL)
+        self._suspect: Address | None = None  # the last node that failed to answer
         self._closed = False
 
     async def __aenter__(self) -> Self:
@@ -98,7 +99,7 @@ class Cluster:
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, 0.25)
         except TimeoutError:
-            pass
+            self._leaders.clear()  # a node that has frozen led other partitions too
         if self._closed:
             raise LogUnavailable("the log was closed while it was in use")
         raise LogUnavailable(
@@ -116,12 +117,15 @@ class Cluster:
         idle = self._idle.setdefault(address, [])
         while idle and not idle[-1].connected():
             idle.pop().close()
-        connection = idle.pop() if idle else await connect(address, self._security)
-        self._busy.add(connection)
+        connection = None
         try:
+            connection = idle.pop() if idle else await connect(address, self._security)
+            self._busy.add(connection)
             response = await connection.send(request)
         except BaseException:
-            connection.close()  # its answer may still come, and would hold up the next request
+            self._suspect = address
+            if connection:
+                connection.close()  # its answer may still come, and would hold up the next request
             raise
         finally:
             self._busy.discard(connection)
@@ -134,7 +138,7 @@ class Cluster:
     async def send_to_any(self, request: Any) -> Any:
         """For requests that are quick, and safe to repeat."""
         known = list(dict.fromkeys([*self._nodes.values(), *self._broker.hosts()]))
-        *others, last = random.sample(known, len(known))
+        *others, last = sorted(known, key=lambda address: (address == self._suspect, random.random()))
         for address in others:
             try:
                 async with asyncio.timeout(NODE_TIMEOUT):

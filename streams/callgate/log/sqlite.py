@@ -20,12 +20,12 @@ FORMAT = 1
 SPAN = 1 << 44  # offsets in a partition
 ROW_COST = 64  # counted for each record read, so that empty records are bounded too
 
+COLUMNS = "(position INTEGER PRIMARY KEY, time INTEGER, key BLOB, seal BLOB, value BLOB)"
+INDEXES = {topic: f"CREATE INDEX {topic}_by_key ON {topic} (key)" for topic in sorted(COMPACTED)}
 SCHEMA = (
-    *(
-        f"CREATE TABLE {topic} (position INTEGER PRIMARY KEY, time INTEGER, key BLOB, seal BLOB, value BLOB)"
-        for topic in TOPICS
-    ),
-    *(f"CREATE INDEX {topic}_by_key ON {topic} (key)" for topic in sorted(COMPACTED)),
+    *(f"CREATE TABLE {topic} {COLUMNS}" for topic in TOPICS),
+    *INDEXES.values(),
+    "CREATE TABLE unscrubbed (topic TEXT PRIMARY KEY) WITHOUT ROWID",
 )
 
 
@@ -79,8 +79,13 @@ class SqliteLog:
             key, value, seal = message
             position = execute(APPEND[topic], (first, first + SPAN, now, key, seal, value)).lastrowid or 0
             if topic in COMPACTED:
-                execute(DELETE_KEY[topic], (first, position, key))
+                self._delete(topic, DELETE_KEY, (first, position, key))
         return Ack(position - first, None)
+
+    def _delete(self, topic: Topic, statements: dict[Topic, str], values: Sequence[object]) -> bool:
+        if deleted := self._db.execute(statements[topic], values).rowcount > 0:
+            self._db.execute("INSERT OR IGNORE INTO unscrubbed VALUES (?)", (topic,))
+        return deleted
 
     async def read(self, topic: Topic, partition: int, offset: int, wait: float = 0) -> list[Record]:
         records = self._select(topic, partition * SPAN, offset)
@@ -126,7 +131,7 @@ class SqliteLog:
         first = partition * SPAN
         with self._db:
             end = first + run_now(self.end(topic, partition))
-            if self._db.execute(DELETE_KEY[topic], (first, end, key)).rowcount:
+            if self._delete(topic, DELETE_KEY, (first, end, key)):
                 self._db.execute(HOLD_OFFSET[topic], (end - 1,))
 
     def prune(self) -> None:
@@ -136,10 +141,31 @@ class SqliteLog:
                 first, cutoff = 2**63 - 1, int(time.time()) - days * 86400
                 while (last := self._db.execute(LAST_BEFORE[topic], (first,)).fetchone()[0]) is not None:
                     first = last - last % SPAN
-                    self._db.execute(EXPIRE[topic], (first, last, cutoff))
+                    self._delete(topic, EXPIRE, (first, last, cutoff))
 
     def scrub(self) -> None:
-        """Make deleted bytes leave the file and its write-ahead log. Call it outside a transaction."""
+        """Make deleted bytes leave the file and its write-ahead log. Call it outside a transaction.
+
+        It copies each topic that has lost a record since it was last scrubbed, and other writers wait meanwhile.
+        """
+        for topic in TOPICS:
+            with self._db:
+                if self._db.execute("DELETE FROM unscrubbed WHERE topic = ?", (topic,)).rowcount:
+                    self._rewrite(topic)
+        self._empty_wal()
+
+    def _rewrite(self, topic: Topic) -> None:
+        # secure_delete zeroes a row, but not the stale copies left in pages that the row was once moved out of.
+        execute = self._db.execute
+        execute(f"CREATE TABLE rewritten {COLUMNS}")
+        execute(f"INSERT OR FAIL INTO rewritten SELECT * FROM {topic}")
+        execute(f"DELETE FROM {topic}")  # DROP alone would keep every page in memory, to be able to undo itself
+        execute(f"DROP TABLE {topic}")
+        execute(f"ALTER TABLE rewritten RENAME TO {topic}")
+        if topic in INDEXES:
+            execute(INDEXES[topic])
+
+    def _empty_wal(self) -> None:
         self._db.acquire()
         try:
             for _ in pauses(PATIENCE):
