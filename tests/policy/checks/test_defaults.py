@@ -25,7 +25,8 @@ http://127.0.0.1 HTTP://127.0.0.1:80/ http://2130706433/ http://0x7f000001 http:
 http://127.0.0.1./ http://１２７.０.０.１/ http://127。0。0。1 http://%31%32%37.0.0.1/ http://①②⑦.0.0.1 http:127.0.0.1
 http:/127.0.0.1 http:///127.0.0.1 http:\\127.0.0.1\a http://example.com@127.0.0.1/ http://127.0.0.1\@example.com/
 http://example.com\@127.0.0.1/ http://127.0.0.1#@example.com http://a@127.0.0.1:80@example.com/ gopher://127.1:70/_x
-redis://0x7f000001:6379 dict://2130706433 view-source:http://127.0.0.1 jar:http://127.0.0.1!/ //127.0.0.1/a \\127.0.0.1\c
+redis://0x7f000001:6379 dict://2130706433 view-source:http://127.0.0.1 jar:http://127.0.0.1!/
+//127.0.0.1/a \\127.0.0.1\c
 jdbc:postgresql://127.0.0.1/db 127.0.0.1:8080/admin 127.0.0.1/admin 127.1:80/ 2130706433:80/a user@127.0.0.1:22
 http%3A%2F%2F127.0.0.1%2F mongodb://db.example.com,127.0.0.1/x git+ssh://127.0.0.1/a <http://127.0.0.1> 0177.0.0.1:80/
 user:@127.0.0.1:80/ jdbc:oracle:thin:@//127.0.0.1:1521/x http://127.0.0.1:99999/
@@ -40,6 +41,8 @@ user:@127.0.0.1:80/ jdbc:oracle:thin:@//127.0.0.1:1521/x http://127.0.0.1:99999/
         "ht\ntp://127.\t0.0.1/",
         "http://127.0.0.1\r\nHost: example.com",
         "http://127.0.0.1/a b",
+        "\u2003http://127.0.0.1\u00a0",
+        "http://a@127.0.0.1 @example.com/",
         "\u200bhttp://127.0\u00ad.0.1",
         "http://" + "0" * 5000 + "177.0.0.1/",
         "http://example.com &@127.0.0.1# @example.org/",
@@ -75,17 +78,22 @@ def test_kinds_of_host(kind, hosts):
 @pytest.mark.parametrize(
     "value",
     [
-        *r"""https://example.com/a?next=http://localhost:3000 https://localhost.example.com http://172.32.0.1 http://8.8.8.8
+        *r"""https://example.com/a?next=http://localhost:3000 https://localhost.example.com
+        http://172.32.0.1 http://8.8.8.8
         http://[2606:4700::1111]/ https://example.com/127.0.0.1 https://example.com#@localhost https://notlocalhost.com
-        https://medium.com/@dana.local 10.0.0.1 10.0.0.0/8 10.2.3 1.2.3.4 10:30 10:30:15 10/12/2024 0.5/2 10.5:1 127 0:0 ::1
+        https://medium.com/@dana.local 10.0.0.1 10.0.0.0/8 10.2.3 1.2.3.4 10:30 10:30:15 10/12/2024
+        0.5/2 10.5:1 127 0:0 ::1
         localhost 2024-05-15T10:00:00 order:12345 order://12345 s3://2024/a file:///etc/hosts mailto:dana@corp.internal
-        dana@corp.internal .env.local settings.local/a com.acme.internal/Main src/internal/a.go metadata/a.json tel:0123456789
-        internal/api local:5 std::vector urn:isbn:0451450523 //TODO data:text/plain,http://localhost C:\\Users\\0 192.168/16
+        dana@corp.internal .env.local settings.local/a com.acme.internal/Main src/internal/a.go
+        metadata/a.json tel:0123456789
+        internal/api local:5 std::vector urn:isbn:0451450523 //TODO
+        data:text/plain,http://localhost C:\\Users\\0 192.168/16
         2130706433 fe80::1 a:b:c:d 00:1a:2b:3c:4d:5e sqlite:///app.local""".split(),
         "The dev server runs on localhost:3000, see http://localhost:3000/docs.",
         "localhost:3000 is down",
         "http://localhost:3000 is down",
         "// 10 items",
+        "http://localhost:3000\n\nThis is the dev server.",
         "Note: 127.0.0.1 is loopback",
     ],
 )
@@ -104,8 +112,10 @@ def test_a_host_too_long_to_read_is_refused():
 @pytest.mark.parametrize(
     "value",
     [
-        *r""".callgate ./.callgate/keys a/../.callgate//keys .CallGate\keys ~/.callgate/a file:///srv/%2Ecallgate/a .callgate./a
-        /var/lib/gate /var//lib/x/../gate/keys file://h/var/lib/gate/a /VAR/lib/gate/a ../../../var/lib/gate/a ~/state/keys
+        *r""".callgate ./.callgate/keys a/../.callgate//keys .CallGate\keys ~/.callgate/a
+        file:///srv/%2Ecallgate/a .callgate./a
+        /var/lib/gate /var//lib/x/../gate/keys file://h/var/lib/gate/a /VAR/lib/gate/a
+        ../../../var/lib/gate/a ~/state/keys
         $HOME/state/a /proc/self/root/var/lib/gate/a C:\a\.callgate\b .callg*/keys/* --key=.callgate/a""".split(),
         ".callgate/keys/a\n",
         "cat $(echo .callgate/a)",

@@ -18,8 +18,10 @@ HOSTS = ["example.com", "*.example.org", "api.example.net:8443", "bücher.exampl
     [
         (
             ["/srv/app", "/tmp/"],
-            r". a a/../b /srv/app /srv//app/./a ../app/a /tmp/a a..b ..a 100%.txt a\b ~$draft.docx a~ é $id.tsx a/[...b]",
-            r"""/ .. a/../.. /srv/app2 /srv/APP ~ ~/a ~root/a ..\a a\..\.. C:\a C:a \\host\a %2e%2e/a ..%252fa file:///etc/a
+            r". a a/../b /srv/app /srv//app/./a ../app/a /tmp/a a..b ..a 100%.txt a\b ~$draft.docx "
+            r"a~ é $id.tsx a/[...b]",
+            r"""/ .. a/../.. /srv/app2 /srv/APP ~ ~/a ~root/a ..\a a\..\.. C:\a C:a \\host\a
+            %2e%2e/a ..%252fa file:///etc/a
             $HOME/a ${HOME} %TEMP%\a ．．/a a\b/../../c ..;/a a/NUL""",
         ),
         (["."], "a ./a a/.. a/b/../c", r"/a .. ../a a/../../a ~/a C:\a \a"),

@@ -28,6 +28,8 @@ ls 2>/dev/null >&2 2>&1
 ls > /dev/null 2>&1
 ls &>/dev/null
 wc -l < a.txt
+grep a$ b
+ls\⏎ -l
 cat <(ls) <<< "$HOME"
 FOO=bar LANG=C ls
 x=$(date); echo "${x:-none}" ${#x} ${x%.txt}
@@ -191,6 +193,7 @@ cat < $x
 coproc rm x
 echo 'a
 ls |
+x=a -rm<<'E'⏎a⏎E
 """
 
 

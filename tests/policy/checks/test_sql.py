@@ -58,6 +58,7 @@ SELECT load_file('x')
 SELECT query_to_xml('a', true, true, '')
 SELECT close_account(1)
 SELECT app.lower(1)
+SELECT * FROM app.lower(1)
 SELECT @a := 1
 SELECT 'a
 SELECT FROM WHERE
@@ -85,6 +86,7 @@ def test_anything_else_is_refused_to_a_read_tool(sql, caplog):
         ("mysql", "SELECT 1 # ; DROP TABLE t"),
         ("postgres", "SELECT $$; DROP TABLE t; $$"),
         ("postgres", "SELECT 1 --1; DROP TABLE t"),
+        ("postgres", "SELECT --1, sleep\n(9)"),
         ("tsql", "SELECT [a'] FROM t --'; DROP TABLE t]"),
         ("sqlite", "SELECT `a; DROP TABLE t`"),
     ],
@@ -111,6 +113,11 @@ def test_common_dialects_pass_without_being_named(sql):
 def test_sql_server_needs_no_semicolon_between_statements():
     assert check_sql("SELECT 1 SHUTDOWN", "tsql", True)
     assert check_sql("SELECT 1 SHUTDOWN", None, True)
+    assert check_sql("SELECT 0xSHUTDOWN", "tsql", True)
+
+
+def test_an_unknown_dialect_is_named():
+    assert "'postgresql'" in check_sql("SELECT 1", "postgresql", True)
 
 
 def test_a_write_tool_takes_one_statement():

@@ -7,7 +7,7 @@ from hashlib import sha256
 from itertools import accumulate, islice
 from typing import Any
 
-from callgate.policy.checks.guessing import is_assigned_secret
+from callgate.policy.checks.guessing import SHORTEST_SECRET, is_assigned_secret
 from callgate.policy.checks.hits import Hit
 from callgate.policy.checks.secrets import MASKED, SUSPECT, Secret, as_written, is_authorization, scan
 from callgate.policy.checks.text import SEPARATOR, compiled, searcher, strings
@@ -30,7 +30,7 @@ def find(doc: Document) -> list[Hit]:
     starts = [0, *accumulate(len(text) + 1 for text in texts)]
     found = scan(joined)
     for (_, name, text, _), start in zip(items, starts, strict=False):
-        if name and len(text) >= 12 and (member := _member(name, text)):
+        if name and len(text) >= SHORTEST_SECRET and (member := _member(name, text)):
             found.append(Secret(start + member[0], start + len(text), member[1], text[member[0] :]))
     if not found:
         return []

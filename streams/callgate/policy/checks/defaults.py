@@ -14,12 +14,12 @@ _Search = Callable[[str], bool]
 def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
     """Credentials, private URLs, and paths into a `.callgate` folder or under the absolute paths in `protect`."""
     protected = tuple(protect)
-    anything, only_urls_unless, own = _prefilters(protected)
+    anything, beyond_urls, own = _prefilters(protected)
     joined = SEPARATOR.join(doc.texts)
     if not anything(joined):
         return []
     urls = private_urls.suspects(doc.texts)
-    if only_urls_unless(joined):
+    if beyond_urls(joined):
         hits, paths = credentials.find(doc), set(filter(own, doc.texts))
     else:
         hits, paths = [], set()

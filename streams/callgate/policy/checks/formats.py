@@ -42,7 +42,7 @@ FORMATS = (
     Format("stripe-key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", _A + "{16,}"),
     Format("anthropic-key", "sk-ant-", _U + "{20,}"),
     Format("openai-key", "sk-proj- sk-svcacct- sk-admin- sk-or-v1-", _U + "{20,}"),
-    Format("openai-key", "sk-", _A + "{24,}"),
+    Format("openai-key", "sk-", _A + "{20,}"),
     Format("google-api-key", "AIza", _U + "{35,}"),
     Format("google-oauth", "ya29. GOCSPX-", "(?:[a-z]\\.)?" + _U + "{24,}"),
     Format("npm-token", "npm_", _A + "{36,}"),
@@ -50,6 +50,7 @@ FORMATS = (
     Format("huggingface-token", "hf_", _A + "{30,}"),
     Format("sendgrid-key", "SG.", _U + "{16,32}\\." + _U + "{32,}"),
     Format("twilio-key", "SK", _H + "{32}", exact=True),
+    Format("azure-key", "&sig=", "[A-Za-z0-9%+/]{43,64}(?:=|%3[Dd])"),
     Format("digitalocean-token", "dop_v1_ doo_v1_ dor_v1_", _H + "{64,}"),
     Format("shopify-token", "shpat_ shpss_ shpca_ shppa_", _H + "{32,}"),
     Format("databricks-token", "dapi", _H + "{32}", exact=True),
@@ -76,7 +77,7 @@ _MARKERS = [*(prefix[:8] for prefix in _PREFIXES if len(prefix) > 2), "PRIVATE K
 
 # Counted repetitions would multiply a prefilter's states, so this asks for little more than a prefix.
 ANY_FORMAT = "|".join(
-    [*(f"{re.escape(prefix)}[A-Za-z0-9_.-]{{6}}" for prefix in _PREFIXES if prefix != "SK"), f"SK{_H}{{8}}"]
+    [*(f"{re.escape(prefix)}[A-Za-z0-9_.%+/-]{{6}}" for prefix in _PREFIXES if prefix != "SK"), f"SK{_H}{{8}}"]
 )
 ANY_IN_BASE64 = "(?:{})[A-Za-z0-9+/_-]{{8}}".format(
     "|".join(sorted({re.sub("[+/]", "[+/_-]", part) for marker in _MARKERS for part in _in_base64(marker)}))

@@ -24,16 +24,25 @@ _PLACEHOLDER = (
     r"|^(?:(?:my|your|the|db|user|api|access|auth)[_-]?)?(?:pass(?:word|wd)?|pwd?|token|key)$"
     r"|^(?:x+|\*+|none|null|true|false)$|^your"
 )
-_NOT_A_SECRET = (
-    r"^(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|0x[0-9a-fA-F]{40}$|[\d:.TZ+-]+$"  # id or time
-    r"|[a-z][a-z0-9+]*://|arn:|(?:~|\.{0,2})(?:/[a-z0-9_.-]+){2}|[A-Za-z]:\\|[a-z0-9_.+-]+@[a-z0-9-]+\.[a-z]{2}"  # a location
-    r"|pk_(?:live|test)_|\$(?:2[aby]|argon2|[156y]\$)|sha\d+[:-]|ENC[\[(]"  # public, hashed or encrypted
-    r"|[A-Za-z_$][a-zA-Z_]*\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})*(?:[(\[].*[(\[)\]]|[(\[][A-Za-z0-9_.]*)$"  # a call
-    r"|[A-Za-z_]+\d{0,3}(?:(?:\??\.|->|::)[A-Za-z_]+\d{0,3})+!?$|[A-Z]+\d{0,3}(?:_[A-Z]*\d{0,3})+$)"  # a name
-)
+_IDENTIFIER = r"[A-Za-z_$]+\d{0,3}"
+_DOT = r"(?:\??\.|->|::)"
+_NOT_A_SECRET = "^(?:{})".format(
+    "|".join(
+        (
+            r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|0x[0-9a-fA-F]{40}$|[0-9:.TZ+-]+$",  # id or time
+            r"[a-z][a-z0-9+]*://|arn:|(?:~|\.{0,2})(?:/[a-z0-9_.-]+){2}|[A-Za-z]:\\",  # where it is kept
+            r"[a-z0-9_.+-]+@[a-z0-9-]+\.[a-z]{2}",
+            r"(?:[a-z0-9]{1,8}[-_./])*[a-z]{4,12}(?:[-_./][a-z0-9]{1,8}){2,}$",  # a resource's name
+            r"pk_(?:live|test)_|\$(?:2[aby]|argon2|[156y]\$)|sha[0-9]+[:-]|ENC[\[(]",  # public, hashed or encrypted
+            rf"{_IDENTIFIER}(?:{_DOT}{_IDENTIFIER})*[(\[](?:.*[(\[)\]]|[A-Za-z0-9_.]*)$",  # a call
+            rf"{_IDENTIFIER}(?:{_DOT}{_IDENTIFIER})+!?$|[A-Z]+\d{{0,3}}(?:_[A-Z]*\d{{0,3}})+$",  # a variable
+        )
+    )
+).replace(r"\d", "[0-9]")
 _PIECE = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _WORD = re.compile("(?i)(?=...)[^aeiouy0-9]{0,3}(?:[aeiouy]{1,3}[^aeiouy]{1,3})*+[aeiouy]{0,2}")
 _LOOKED_AT = 128
+SHORTEST_SECRET = 10
 
 
 def is_placeholder(value: str) -> bool:
@@ -60,7 +69,7 @@ def looks_random(value: str, shortest: int = 16) -> bool:
 def is_assigned_secret(name: str, value: str) -> bool:
     """Whether this value, given to this name, is a secret."""
     name = name[-40:]
-    if len(value) < 12 or not searcher(_ENDS_IN_SECRET_NAME)(name) or searcher(_HARMLESS_NAME)(name):
+    if len(value) < SHORTEST_SECRET or not searcher(_ENDS_IN_SECRET_NAME)(name) or searcher(_HARMLESS_NAME)(name):
         return False
     if not searcher(_PASSWORD_NAME)(name):
         return looks_random(value)

@@ -97,7 +97,7 @@ def _in_commands(text: str, certain: bool, protect: tuple[str, ...], depth: int)
                 if depth < 2 and word[0] in "'\"" and " " in word and marked(word):
                     yield from _in_commands(word[1:-1], previous in ("-c", "-lc", "eval"), protect, depth + 1)
                 if program == "cd" and protect:
-                    folder = _parts(plain, folder)[:32]
+                    folder = [part[:256] for part in _parts(plain, folder)[:32]]
                 program = program or plain
             previous = word
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from callgate.policy.checks.hosts import LONGEST_HOST, NAME_ENDINGS, kind_of, normalise
 from callgate.policy.checks.text import INVISIBLE, compiled, searcher
 
-_LEAD = rf"""[\x00-\x20\xa0\u3000<"'{INVISIBLE}]"""
+_LEAD = rf"""[\x00-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000<"'{INVISIBLE}]"""
 # Matches any text for which `private_hosts` finds something.
 SUSPECT = (
     rf"(?:^|\x00){_LEAD}*(?:[A-Za-z][A-Za-z0-9+.\t\n\r-]*(?::[^ \x00]|%3[Aa])|[/\\][\t\n\r]*[/\\]"
@@ -33,7 +33,7 @@ def suspects(texts: list[str]) -> list[str]:
 
 def private_hosts(value: str, name: str = "") -> dict[str, str]:
     """Each private host that some parser would find in the value, with its kind. `name` is the member's name."""
-    found = {}
+    found: dict[str, str] = {}
     for count, (written, certainty) in enumerate(_hosts(value, name)):
         host = normalise(written)
         if len(host) > LONGEST_HOST or count > _MOST_HOSTS:
@@ -54,17 +54,21 @@ def _is_meant_as_host(written: str, host: str, kind: str, certainty: str) -> boo
         return written.count(".") >= 3 or kind == "metadata" or host == "127.0.0.1" or not written.isascii()
     if "." not in host:
         return kind == "loopback" or (kind == "metadata" and certainty == "authority")
-    return not host.startswith(".") and (kind != "private" or certainty != "path") and not host.endswith(".metadata")
+    if host.startswith((".", "com.", "org.", "net.", "io.")) or host.endswith(".metadata"):  # a file or a package
+        return False
+    return kind != "private" or certainty != "path" or host.endswith(".internal")
 
 
 def _hosts(value: str, name: str) -> Iterator[tuple[str, str]]:
     """Each host as written, and how surely it is one: in a "url", an "authority", or before a "port" or "path"."""
-    text = compiled(f"^{_LEAD}+").sub("", value, 1).rstrip("".join(map(chr, range(33))) + ">\"'")
+    text = compiled(f"^{_LEAD}+").sub("", value, 1).rstrip().rstrip("".join(map(chr, range(33))) + ">\"'")
     if compiled("(?i)[a-z]{2,10}%3a").match(text):
         text = unquote(text)
     flat = text.replace("\t", "").replace("\n", "").replace("\r", "")
-    # Browsers drop line breaks; other clients stop at them.
-    for reading in dict.fromkeys([flat, compiled(r"[\t\n\r]").split(text, 1)[0]]):
+    # Browsers drop line breaks; other clients stop at them, or send what follows as a header.
+    first, *more = compiled(r"[\t\n\r]+").split(text, 1)
+    prose = more and " " in more[0] and not compiled(r"[\w-]+:|[A-Z]{3,} ").match(more[0])
+    for reading in dict.fromkeys([flat] if prose else [flat, first]):
         yield from _after_scheme(reading)
     bare = compiled(r"(?:[^/?#@\s]*+@)?(\[[^\]]*+\]|[^/?#@:\s]++)(:[0-9]{1,5})?([/?#]\S*+)?").fullmatch(text)
     if bare and name and compiled(_URL_NAME).search(name[-16:]):
@@ -97,7 +101,7 @@ def _after_scheme(text: str) -> Iterator[tuple[str, str]]:
     places = [place for each in readings for place in (each.rpartition("@")[2], *each.split("@", 2)[1:2])]
     for place in dict.fromkeys(places):
         for one in place.split(",", _MOST_HOSTS) if scheme not in _WEB else [place]:  # database URLs list hosts
-            one = compiled("[;!]").split(one, 1)[0]
+            one = compiled("[;!]").split(one, 1)[0].strip()
             if one.startswith("["):
                 yield one, certainty
             elif compiled(r"(?=.*::)[0-9A-Fa-f:.]{2,45}").fullmatch(one[:46]):

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from callgate.policy.checks.formats import ANY_FORMAT, ANY_IN_BASE64, FORMATS
-from callgate.policy.checks.guessing import SECRET_NAME, is_assigned_secret, is_placeholder, looks_random
+from callgate.policy.checks.guessing import (
+    SECRET_NAME,
+    SHORTEST_SECRET,
+    is_assigned_secret,
+    is_placeholder,
+    looks_random,
+)
 from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, matches, searcher
 
 MASKED = "[masked]"
@@ -28,9 +34,10 @@ _ASSIGN = r"""\\{0,3}["'`]?\]?[ \t]{0,16}(?::=|=>|[:=>])[ \t]{0,16}"""
 _NAMED = rf"(?i:({SECRET_NAME}))(?:{_ASSIGN}| is | )"
 _IN_QUOTES = r"""[^\x00-\x20"'`\\]"""
 _UNQUOTED = r"""[^\x00-\x20"'`\\,;<>]"""
-_ASSIGNED_ROUGHLY = rf"""{_NAMED}b?[\\"'`]*{_IN_QUOTES}{{12}}"""
+_SIZE = f"{{{SHORTEST_SECRET},256}}"
+_ASSIGNED_ROUGHLY = rf"""{_NAMED}b?[\\"'`]*{_IN_QUOTES}{{{SHORTEST_SECRET}}}"""
 # A look-ahead, so that a harmless value cannot swallow the assignment after it.
-_ASSIGNED = rf"""(?={_NAMED}(?:b?\\{{0,3}}["'`]({_IN_QUOTES}{{12,256}})|(?!=)({_UNQUOTED}{{12,256}})))"""
+_ASSIGNED = rf"""(?={_NAMED}(?:b?\\{{0,3}}["'`]({_IN_QUOTES}{_SIZE})|(?!=)({_UNQUOTED}{_SIZE})))"""
 _CONNECTION = r"(?i:password|pwd)=([^\x00-\x20;&\"'\\,()]+)"
 _CONNECTION_BEFORE = (
     r"(?i)(?:\b(?:server|host|source|user|user id|username|uid|dbname|database|catalog|port)=[^\x00-\x1f;,()\"']*"
@@ -40,7 +47,7 @@ _ESCAPE = rf"%(?:25)?[0-7][0-9A-Fa-f]|\\u00[0-7][0-9A-Fa-f]|\\[nrt/]|[{INVISIBLE
 
 _PLAIN = (
     rf"{ANY_FORMAT}|PRIVATE KEY|://[^\x00-\x20/]*@|(?:-u|--user)[ =][^\x00-\x20]*:|(?i-u:bearer|basic) +[!-~]{{8}}"
-    rf"""|(?i-u:{SECRET_NAME})(?:[\\"'`\] \t]*(?:[:=>]|\x00|$)| (?:is )?[!-~]{{12}})"""
+    rf"""|(?i-u:{SECRET_NAME})(?:[\\"'`\] \t]*(?:[:=>]|\x00|$)| (?:is )?[!-~]{{{SHORTEST_SECRET}}})"""
 )
 # Matches any text in which `scan` finds something, and any key that could name a secret.
 SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}{FULL_WIDTH}]"

@@ -103,13 +103,17 @@ class _Script:
             raise Refused(_UNSURE, text)
 
     def _gap(self, start: int, end: int, lines: bool) -> None:
-        self._expect(r"(?:[ \t\n](?:\\\n)*+)*+" if lines else r"(?:[ \t](?:\\\n)*+)*+", self._between(start, end))
+        """A continued line joins words, so it separates nothing without a blank beside it."""
+        blank = r"[ \t\n]" if lines else r"[ \t]"
+        self._expect(rf"(?:(?:\\\n)*+{blank}(?:\\\n)*+)*+", self._between(start, end))
 
     def _children(self, node: Node, lines: bool = False) -> list[Node]:
         """The children, once it is certain that the parser skipped nothing between them."""
         children, position = node.children, node.start_byte
         for at, child in enumerate(children):
             self._gap(position, child.start_byte, lines and not child.type.endswith("_redirect"))
+            if not child.is_named and self._of(child).lstrip(" \t\n") != child.type:  # it swallowed what came before
+                raise Refused(_UNSURE, self._of(child))
             if at and position == child.start_byte and child.is_named and children[at - 1].is_named:
                 # Just before a redirection, bash reads a number or {name} as the descriptor.
                 descriptor = compiled(r"(?:(?:^|\s)[0-9]+|\})$").search(self._of(children[at - 1])[-24:])
@@ -226,6 +230,7 @@ class _Script:
         kinds = [child.type for child in children]
         if kinds[-2:] != ["heredoc_body", "heredoc_end"] or kinds[0] not in ("<<", "<<-"):
             raise Refused(_UNSURE, self._of(node))
+        self._expect("<<-?", self._between(node.start_byte, children[0].end_byte))
         opener, *rest, body, end = children[1:]
         self._expect(r"""\w+|'[\w -]+'|"[\w -]+"|\\\w+""", written := self._of(opener))
         self._expect(r"[ \t]*", self._between(children[0].end_byte, opener.start_byte))
@@ -270,6 +275,8 @@ class _Script:
             self._expect(r"""(?!#)(?:[^ \t\n;&|<>()$`'"\\]|\\[^\n])++""", text)
             patterned = compiled(r"[*?\[]").search(compiled(r"\\.").sub("", text))
             return None if patterned else compiled(r"\\(.)").sub(r"\1", text)
+        if kind == "$" and self.source[node.end_byte : node.end_byte + 1] in b" \t\n":
+            return "$" if text == "$" else None
         if kind == "raw_string":
             self._expect("'[^']*'", text)
             return text[1:-1]

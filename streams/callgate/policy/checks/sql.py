@@ -12,7 +12,7 @@ from callgate.policy.checks.sql_functions import has_effects, is_pure
 from callgate.policy.checks.text import compiled
 
 if TYPE_CHECKING:
-    from sqlglot.tokens import Token
+    from sqlglot.tokenizer_core import Token
 
 LONGEST_SQL = 65_536
 _MOST_FRAMES = 600  # about 25 levels of brackets
@@ -21,8 +21,9 @@ _WITHOUT_A_DIALECT = ("postgres", "mysql", "tsql", "sqlite")
 
 # Text that every dialect cuts into the same strings, names and comments.
 _PORTABLE = (
+    r"(?:\s*+--[\w .,:-]*+(?=\r?\n))*+"  # MySQL wants a space after --, but no statement can start with it
     r"""(?:(?<![qQ'"])(?!'''[^']|\"\"\")(?:'(?:[^'\\]|''|\\[^'])*+'|"(?:[^"\\]|"")*+")|`[\w .-]*+`|\[[\w .,:+-]*+\]"""
-    r"""|\[(?:\s*+'[\w .-]*+'\s*+,?)++\]|--(?:[ \t][^\r\n]*+|[\w .,:-]*+)(?=\r?\n|\Z)|/\*(?:[^*]|\*(?!/))*+\*/"""
+    r"""|\[(?:\s*+'[\w .-]*+'\s*+,?)++\]|--(?:[ \t][^\r\n]*+)?(?=\r?\n|\Z)|/\*(?:[^*]|\*(?!/))*+\*/"""
     r"""|\$[0-9]++(?!\$)|-(?!-)|/(?![/*])|[^'"`\[#$\\/{-])*+"""
 )
 _COMMENTS = r"(?:[ \t\r\n]|{line}[^\r\n]*+(?=\r?\n|\Z)|/\*(?![Mm]?!)(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+"
@@ -54,6 +55,8 @@ def check_sql(value: object, dialect: str | None, read_only: bool) -> str | None
         return "the SQL holds a control character"
     if not dialect and not compiled(_PORTABLE).fullmatch(value):
         return "databases would read this SQL's quotes or comments differently; declare the argument's dialect"
+    if dialect and not is_dialect(dialect):
+        return f"{dialect!a} is not a known SQL dialect; use one such as postgres, mysql, sqlite or tsql"
     for name in [dialect] if dialect else _WITHOUT_A_DIALECT:
         try:
             _check(value, name, read_only, maybe_tsql=dialect in (None, "", "tsql", "fabric"))
@@ -63,6 +66,12 @@ def check_sql(value: object, dialect: str | None, read_only: bool) -> str | None
             continue
         return None
     return _UNPARSED
+
+
+def is_dialect(name: str) -> bool:
+    from sqlglot import Dialects
+
+    return any(name == each.value for each in Dialects)
 
 
 def _check(sql: str, name: str, read_only: bool, maybe_tsql: bool) -> None:
@@ -115,6 +124,8 @@ def _check_words(words: list[str], maybe_tsql: bool) -> None:
         harmless = before in (".", "SHOW") or (after == "(" and word in ("INSERT", "TRUNCATE"))
         if (writes.fullmatch(word) and not harmless) or word == ":=":
             raise _Refused(f"the SQL is not a read: it has {word}; quote that if it is a name")
+        if maybe_tsql and compiled(r"(?:\$[0-9.]*|0X[0-9A-F]*)[G-Z]").match(word):  # a number, and then a keyword
+            raise _Refused(_UNPARSED)
         if word == "NEXTVAL":
             raise _Refused("the SQL is not a read: it advances a sequence")
 
@@ -134,6 +145,7 @@ def _check_reads(tree: Any, sql: str) -> None:
             name = node.name if unknown else node.sql_name()
             parent = node.parent
             schema = parent.this.name if isinstance(parent, exp.Dot) and parent.expression is node else ""
+            schema = parent.db if isinstance(parent, exp.Table) else schema
             if has_effects(name) or (unknown and not is_pure(name)) or schema.lower() not in ("", "pg_catalog", "safe"):
                 raise _Refused(f"the SQL calls {quoted(name, sql)}, which is not known to only read")
 
