@@ -239,6 +239,13 @@ def test_writing_can_be_allowed_but_not_the_network():
     assert check_shell("cat a > /dev/t'c'p/example.com/80", ["cat", ">"])
 
 
+def test_text_that_would_crash_the_grammar_never_reaches_it():
+    for point in range(0x10000, 0x110000, 0x1000):
+        assert check_shell(f"echo {{{chr(point)}}} '日本' \"$x→\" 😀", ["echo"]) is None
+    for count in range(17, 170, 8):
+        assert "`<<`" in check_shell("cat " + "<<a" * count, ["cat"])
+
+
 def test_a_long_chain_passes():
     assert check_shell(" && ".join(["ls"] * 60), ["ls"]) is None
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from callgate.policy.checks.programs import MOST_NESTING, Programs, Refused, Word, check_variable, is_special
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 LONGEST_COMMAND = 32_768
 _DEEPEST_TREE = 120
-_MOST_HEREDOCS = 8
+_MOST_HEREDOCS = 16
 _LONGEST_HEREDOC_LINE = 4096
 _MOST_PIPES = 512
 
@@ -33,6 +34,10 @@ _OPERAND = r"""(?:[\w./:+@=-]+|"(?:[\w ./:+@=-]|\$\w|\$\{\w+\})*"|'[\w ./:+@=-]*
 _TEST = rf"(?:! )?(?:-[defLnrswxz] {_OPERAND}|{_OPERAND} (?:==?|!=) {_OPERAND})"
 _NUMBER_TEST = rf"(?:! )?{_OPERAND} -(?:eq|ne|[lg][te]) {_OPERAND}"  # only `[[` evaluates these as arithmetic
 _INERT = r"(?:[^$`\\]|\\[^\n]|\$(?![({\[\\]))*+"  # text in double quotes or a heredoc that runs nothing
+_HEREDOC = r"""(?s)<(?=<[-\s]*+('(?:\\.|[^'])*+|"(?:\\.|[^"])*+|(?:\\.|\S)*+))"""
+# The grammar's scanner indexes a C table with each code point, and crashes on large ones. To bash, bytes past ASCII
+# are plain parts of a word, as % is, so the parser sees that in their place.
+_ONLY_ASCII = bytes(range(128)) + b"%" * 128
 _UNSURE = "bash could read the command differently near {}; write it more plainly"
 
 
@@ -78,14 +83,14 @@ class _Script:
         if compiled(r"[\x00-\x08\x0b-\x1f\x7f]").search(self.text):
             raise Refused("the command holds a control character, such as a carriage return; remove it")
         # The grammar's scanner keeps open heredocs in a small fixed buffer.
-        heredocs = compiled(r"""(?<!<)<<(?!<)[-\s]*+('[^']*|"[^"]*|(?:\\.|\S)*)""").findall(self.text)
+        heredocs = [match[1] for match in islice(compiled(_HEREDOC).finditer(self.text), _MOST_HEREDOCS + 1)]
         if len(heredocs) > _MOST_HEREDOCS or sum(len(each.encode()) for each in heredocs) > 512:
-            raise Refused(f"the command has more than {_MOST_HEREDOCS} heredocs, or too long a delimiter; split it")
+            raise Refused(f"the command has more than {_MOST_HEREDOCS} `<<`, or too long a delimiter; split it")
         if heredocs and max(map(len, self.text.split("\n"))) > _LONGEST_HEREDOC_LINE:  # it rereads the line at each $
             raise Refused(f"the command has a heredoc and a line of more than {_LONGEST_HEREDOC_LINE} characters")
         if self.text.count("|") > _MOST_PIPES:  # recovery from an error is quadratic in a pipeline's length
             raise Refused(f"the command has more than {_MOST_PIPES} `|` characters; split it")
-        root = Parser(_bash()).parse(self.source).root_node
+        root = Parser(_bash()).parse(self.source.translate(_ONLY_ASCII)).root_node
         if root.has_error or not root.child_count:
             raise Refused("the command is empty or cannot be parsed as bash")
         self._gap(0, root.start_byte, lines=True)
