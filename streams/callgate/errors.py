@@ -57,6 +57,14 @@ class UsageError(CallgateError):
     """The developer or operator must change something; the message says what."""
 
 
+class Refused(UsageError):
+    """The gate refused an operator's or approver's event. `code` is the reason's, where the ledger can be read."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
 @dataclass(frozen=True)
 class Problem:
     """One fault in a file."""

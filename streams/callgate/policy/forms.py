@@ -14,11 +14,9 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from callgate.errors import PolicyError, Problem
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import Path, YamlFile
+from callgate.records.times import DAY, EPOCH, SECOND
 
 MAX_PROBLEMS = 100
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _TIME_UNITS = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
 _SIZE_UNITS = {"B": 1, "KB": 1000, "MB": 1000**2, "KiB": 1024, "MiB": 1024**2}
@@ -56,7 +54,7 @@ def _name(value: Any) -> Any:
     return value
 
 
-def _duration(value: Any) -> int:
+def duration(value: Any) -> int:
     if not isinstance(value, str) or not re.fullmatch(f"(?:{_DURATION})+", value):
         raise Fault(f"{quote(value)} is not a duration: give a number and a unit (ms, s, m, h, d, w), such as 15m")
     total = int(sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in re.findall(_DURATION, value)))
@@ -92,7 +90,7 @@ def _amount(value: Any) -> Decimal:
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | int)]
 Names = Annotated[list[Name], Field(min_length=1)]
-Duration = Annotated[int, PlainValidator(_duration), WithJsonSchema({"type": "string", "pattern": f"^({_DURATION})+$"})]
+Duration = Annotated[int, PlainValidator(duration), WithJsonSchema({"type": "string", "pattern": f"^({_DURATION})+$"})]
 Size = Annotated[int, PlainValidator(_size), WithJsonSchema({"type": ["integer", "string"], "pattern": f"^{_SIZE}$"})]
 Moment = Annotated[int, PlainValidator(_moment), WithJsonSchema({"type": "string"})]
 Amount = Annotated[Decimal, PlainValidator(_amount), WithJsonSchema({"type": ["number", "string"], "minimum": 0})]

@@ -7,7 +7,7 @@ from callgate.errors import PolicyError, Problem
 from callgate.policy import resources
 from callgate.policy.cel.syntax import Node, parse
 from callgate.policy.compiler import CONDITION, NUMBER, Compiler
-from callgate.policy.forms import DAY, Fault, Findings
+from callgate.policy.forms import Fault, Findings
 from callgate.policy.limits import Meter, meter_of
 from callgate.policy.model import LimitSection, PolicyFile, RuleSection
 from callgate.policy.policy import Policy
@@ -16,6 +16,7 @@ from callgate.policy.rulings import Limit, Need, Source
 from callgate.policy.screening import check_exception
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import YamlFile
+from callgate.records.times import DAY
 
 MAX_WITHIN = 14 * DAY
 MAX_FILINGS = 200_000

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from callgate.policy.forms import DAY, SECOND, Amount, Anything, Duration, Moment, Name, Names, Section, Size, Text
+from callgate.policy.forms import Amount, Anything, Duration, Moment, Name, Names, Section, Size, Text
+from callgate.records.times import DAY, SECOND
 
 Cel = Annotated[Text, Field(description="A CEL expression.")]
 ToolNames = Annotated[Names, Field(description="Tool names; * stands for any characters.")]
@@ -137,8 +138,8 @@ class PolicyFile(Section):
     limits: list[LimitSection] = []
     exceptions: list[ExceptionSection] = []
     observe: ObserveSection | None = None
-    runs: RunsSection = Field({}, validate_default=True)  # type: ignore[assignment]
-    approvals: ApprovalsSection = Field({}, validate_default=True)  # type: ignore[assignment]
+    runs: RunsSection = Field({}, validate_default=True)
+    approvals: ApprovalsSection = Field({}, validate_default=True)
     grant_ttl: Duration = 60 * SECOND
     contracts: Anything = None
 

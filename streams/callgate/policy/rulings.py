@@ -1,7 +1,7 @@
 """What the gate tells a policy, and what a policy answers. Times and durations are in microseconds."""
 
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 

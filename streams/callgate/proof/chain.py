@@ -42,7 +42,15 @@ def propose(trust: Trust, head: Head, body: BlockBody, next_offset: int) -> tupl
     """The block that would extend the head, and the head if it comes to count."""
     after = head.after(body, next_offset)
     block = Block(
-        trust.deployment, FORMAT, SEMANTICS, head.partition, head.index, head.root, after.root, next_offset, encode(body)
+        trust.deployment,
+        FORMAT,
+        SEMANTICS,
+        head.partition,
+        head.index,
+        head.root,
+        after.root,
+        next_offset,
+        encode(body),
     )
     return encode(block), after
 

@@ -18,9 +18,11 @@ class Trust:
         self.partitions = record.partitions
         self._certified: dict[bytes, Certificate] = {}
 
-    def certify(self, root: SecretKey, role: Role, name: str, scope: str = "") -> Signer:
-        """A new key that the root vouches for."""
-        secret = SecretKey()
+    def certify(
+        self, root: SecretKey, role: Role, name: str, scope: str = "", secret: SecretKey | None = None
+    ) -> Signer:
+        """A key, new unless one is given, that the root vouches for."""
+        secret = secret or SecretKey()
         body = encode(Certificate(self.deployment, secret.public, role, name, scope))
         return Signer(secret, body + root.sign(seals.signed_message("certificate", body)))
 

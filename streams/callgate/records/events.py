@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Struct
 
 KeyKind = Literal["agent", "approver", "executor", "source"]
-ResultStatus = Literal["succeeded", "failed", "not_started"]
+ResultStatus = Literal["succeeded", "failed", "not_started", "unknown"]
 Settlement = Literal["succeeded", "failed"]
 
 Oversize = Annotated[int, "0, or the size of a payload that was too large to send."]

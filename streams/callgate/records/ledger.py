@@ -137,16 +137,15 @@ class Checkpoint(Struct):
 
 
 class Snapshot(Struct):
-    """One part of a processor's state. It only saves time: one that cannot be used is passed over."""
+    """Names a processor's saved state. That only saves time: one that cannot be used is passed over."""
 
     deployment: bytes
     partition: int
     processor: str
     layout: Annotated[bytes, "A digest of the state's shape."]
     size: Annotated[int, "How many entries the state has taken in."]
-    part: int
-    parts: int
-    data: Annotated[bytes, "Encrypted, in the form of a block's private parts."]
+    digest: Annotated[bytes, "SHA-256 of the state."]
+    parts: Annotated[list[int], "The offsets on `snapshots` of its parts, each encrypted like a private part."]
 
 
 class Posting(Struct, gc=False):

@@ -15,10 +15,11 @@ from callgate.policy.cel import cost, syntax
 from callgate.policy.cel.engine import FACTS, compile_program, type_name
 from callgate.policy.cel.lowering import Input, Lowering
 from callgate.policy.cel.text import digest
-from callgate.policy.forms import EPOCH, Fault
+from callgate.policy.forms import Fault
 from callgate.policy.rulings import Context
 from callgate.policy.shapes import EvaluationError, Shape, reader
 from callgate.policy.wording import clip, quote
+from callgate.records.times import EPOCH
 
 _ERROR = cel.Type.ERROR
 _MEASURED = ("args", "result", "row")  # `Frame.size` accounts for these

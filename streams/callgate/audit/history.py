@@ -1,0 +1,131 @@
+"""Looking up what happened: the index says where, and the ledger says what."""
+
+import threading
+from collections.abc import Iterable
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from callgate.audit.index import CallRow, EntryRow, Index, RunRow
+from callgate.client.connection import Connection
+from callgate.errors import LedgerDamaged, UsageError
+from callgate.log.search import at
+from callgate.policy.rulings import Source
+from callgate.processors.correlator import Correlation, Joining, correlate
+from callgate.processors.fold import ARTIFACTS
+from callgate.proof.seals import BadSeal
+from callgate.records.artifacts import AssuranceArtifact
+from callgate.records.calls import Call
+from callgate.records.codec import decode
+from callgate.records.events import PolicyChange
+from callgate.records.ledger import Block, BlockBody, Posting
+from callgate.worker.keyring import Keyring
+from callgate.worker.outlet import unseal
+from callgate.worker.reader import posting_of
+
+
+class PolicyVersion(Struct):
+    scope: str  # empty: the deployment's default
+    version: int
+    digest: bytes
+    time: int
+    admin: str
+    source: Source | None
+
+
+class History:
+    """Credentials that are for one scope find nothing of any other."""
+
+    def __init__(self, connection: Connection, folder: Path) -> None:
+        self.connection = connection
+        self.index = Index(connection, folder)
+        self._keyrings: dict[int, Keyring] = {}
+        self._lock = threading.Lock()
+
+    def within(self, scope: str = "") -> tuple[str, str]:
+        """A condition on `scope`, and the value for its one placeholder."""
+        own = self.connection.credentials.scope
+        if own and scope not in ("", own):
+            raise UsageError(f"these credentials are for the scope {own}, not {scope}")
+        return ("scope = ?", own or scope) if own or scope else ("? = ''", "")
+
+    def find_run(self, run: str, scope: str = "") -> RunRow:
+        condition, value = self.within(scope)
+        found = self.index.select(RunRow, f"id = ? AND {condition}", run, value)
+        if len(found) > 1:
+            raise UsageError(f"several scopes have a run {run}: add --scope")
+        if not found:
+            raise UsageError(f"there is no run {run}: `callgate runs` lists them")
+        return found[0]
+
+    def find_call(self, call: str, scope: str = "", run: str = "") -> CallRow:
+        condition, value = self.within(scope)
+        found = self.index.select(CallRow, f"id = ? AND ? IN ('', run) AND {condition} LIMIT 2", call, run, value)
+        if len(found) > 1:
+            raise UsageError(f"several runs have a call {call}: add --run, and --scope if need be")
+        if not found:
+            raise UsageError(f"there is no call {call}: `callgate runs RUN` lists a run's calls")
+        return found[0]
+
+    def postings(self, partition: int, sequences: Iterable[int]) -> list[Posting]:
+        """These entries, with their values unless those were erased."""
+        log, found = self.connection.log, []
+        with self._lock:
+            keyring = self._keyrings.get(partition) or self._keyrings.setdefault(partition, Keyring(log, partition))
+            log.run(keyring.honour_deletions())
+            first, body = 0, BlockBody([], [], [])
+            for sequence in sequences:
+                if not first <= sequence < first + len(body.entries):
+                    first, body = self._block(partition, sequence)
+                stored = body.private[sequence - first]
+                private = log.run(keyring.decrypt(stored)) if stored else None
+                found.append(posting_of(body.entries[sequence - first], private))
+        return found
+
+    def postings_of(self, call: CallRow) -> list[Posting]:
+        """Every entry that names the call, refused events too."""
+        where = "call = ? AND call != '' AND scope = ? AND run = ? AND sequence >= ? ORDER BY sequence"
+        rows = self.index.select(EntryRow, where, call.id, call.scope, call.run, call.sequence)
+        return self.postings(call.partition, [row.sequence for row in rows])
+
+    def joined(self, row: CallRow, postings: list[Posting]) -> Call:
+        """The call as the correlator makes it from those entries."""
+        run = root = self.find_run(row.run, row.scope)
+        while root.parent:
+            root = self.find_run(root.parent, row.scope)
+        state = Correlation(runs={(row.scope, row.run): Joining(run.principal, root.on_behalf_of, root.purpose)})
+        place = self.connection.place(row.partition)
+        return [call for posting in postings if (call := correlate(place, state, posting))][-1]
+
+    def artifact(self, run: RunRow) -> AssuranceArtifact | None:
+        log = self.connection.log
+        record = log.run(at(log, "artifacts", run.partition, run.artifact)) if run.artifact >= 0 else None
+        artifact = unseal(self.connection.place(run.partition), ARTIFACTS, record) if record else None
+        return artifact if isinstance(artifact, AssuranceArtifact) else None
+
+    def policies(self, scope: str) -> list[PolicyVersion]:
+        """The scope's own policies and the default ones, oldest first."""
+        partition = self.connection.partitions(scope)[0]
+        where = "scope IN ('', ?) AND run = '' AND kind = 'PolicyChange' AND decision = 'ALLOW' AND +partition = ?"
+        rows = self.index.select(EntryRow, where, scope, partition)
+        versions = []
+        for posting in self.postings(partition, sorted(row.sequence for row in rows)):
+            entry, event, payload = posting.entry, posting.event, posting.private.payload if posting.private else b""
+            assert isinstance(event, PolicyChange)
+            source = json.decode(payload, type=Source) if payload else None
+            digest = sha256(payload).digest()
+            versions.append(PolicyVersion(event.scope, event.replaces + 1, digest, entry.time, entry.principal, source))
+        return versions
+
+    def _block(self, partition: int, sequence: int) -> tuple[int, BlockBody]:
+        query = "SELECT first, offset FROM blocks WHERE partition = ? AND first <= ? ORDER BY first DESC LIMIT 1"
+        [(first, offset)] = self.index.query(query, partition, sequence)
+        log = self.connection.log
+        record = log.run(at(log, "ledger", partition, offset))
+        try:
+            if record and self.connection.trust.from_gate("block", record.value, record.seal):
+                return first, decode(decode(record.value, Block).body, BlockBody)
+        except BadSeal:
+            pass
+        raise LedgerDamaged(f"the block that holds entry {sequence} has changed or is gone: run `callgate replay`")

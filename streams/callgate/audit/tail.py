@@ -1,0 +1,79 @@
+"""The last records of a topic, as plain values."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from callgate.audit.views import plain, plain_posting
+from callgate.client.connection import Connection
+from callgate.errors import UsageError
+from callgate.log.protocol import Record, Topic, scan
+from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS
+from callgate.proof.seals import BadSeal
+from callgate.records.codec import Unreadable, decode
+from callgate.records.events import Submission
+from callgate.records.ledger import Block, BlockBody, Checkpoint
+from callgate.worker.keyring import Keyring
+from callgate.worker.outlet import unseal
+from callgate.worker.reader import CHECKPOINT_KEY, posting_of, read_cause
+
+_STREAMS = {stream.topic: stream for stream in (VERDICTS, CALLS, ARTIFACTS)}
+
+
+def tail(connection: Connection, topic: Topic, scope: str, count: int, follow: bool) -> Iterator[dict[str, Any]]:
+    """It shows what is in the topic, repeats and blocks that lost too. `replay` is what judges the ledger."""
+    log = connection.log
+    connection.transport.refresh()
+    offsets = {each: max(log.run(log.end(topic, each)) - count, 0) for each in connection.partitions(scope)}
+    keyrings = {partition: Keyring(log, partition) for partition in offsets}
+    while True:
+        for partition, keyring in keyrings.items():
+            if topic in ("ledger", "calls"):
+                _learn_erasures(connection, keyring, needed=topic == "ledger")
+            for record in scan(log, topic, partition, offsets[partition]):
+                offsets[partition] = record.offset + 1
+                for of, shown in _read(connection, topic, partition, record, keyring):
+                    if not scope or of in ("", scope):
+                        yield {"partition": partition, "offset": record.offset, **shown}
+        if not follow:
+            return
+        time.sleep(0.1)
+        connection.transport.refresh()
+
+
+def _learn_erasures(connection: Connection, keyring: Keyring, needed: bool) -> None:
+    try:
+        connection.log.run(keyring.honour_deletions())
+    except UsageError:  # an approver may read `calls` but not `keys`
+        if needed:
+            raise
+
+
+def _read(
+    connection: Connection, topic: Topic, partition: int, record: Record, keyring: Keyring
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each item of a record, with its scope."""
+    trust = connection.trust
+    try:
+        if topic == "events":
+            # A payload here has not been masked yet, so it is left out.
+            event = read_cause(decode(record.value, Submission).event)
+            yield getattr(event, "scope", ""), {"kind": type(event).__name__, **plain(event)}
+        elif topic == "checkpoints":
+            if record.key == CHECKPOINT_KEY and trust.from_gate("checkpoint", record.value, record.seal):
+                yield "", plain(decode(record.value, Checkpoint))
+        elif topic == "ledger":
+            if record.value != trust.genesis and trust.from_gate("block", record.value, record.seal):
+                body = decode(decode(record.value, Block).body, BlockBody)
+                for leaf, stored in zip(body.entries, body.private, strict=True):
+                    posting = posting_of(leaf, connection.log.run(keyring.decrypt(stored)) if stored else None)
+                    yield posting.scope, plain_posting(posting)
+        elif output := unseal(connection.place(partition), _STREAMS[topic], record):  # type: ignore[index]
+            shown = {"kind": type(output).__name__, **plain(output)}
+            if topic == "calls" and keyring.was_erased(record.key):
+                shown |= {"args": None, "result": None, "resource": "", "reasons": [], "votes": [], "erased": True}
+            yield output.scope, shown
+        else:
+            raise BadSeal("no gate sealed it")
+    except (BadSeal, Unreadable) as fault:
+        yield "", {"ignored": str(fault)}

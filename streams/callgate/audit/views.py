@@ -1,0 +1,39 @@
+"""Records as plain JSON values, for people and for `--json`."""
+
+from contextlib import suppress
+from typing import Any
+
+import jiter
+from msgspec import to_builtins
+
+from callgate.records.ledger import Posting
+
+_JSON_FIELDS = frozenset({"args", "result", "payload", "values"})
+
+
+def plain(record: Any) -> Any:
+    """Payloads are parsed, and other bytes become hex."""
+    return _convert(to_builtins(record, builtin_types=(bytes,)), "")
+
+
+def plain_posting(posting: Posting) -> dict[str, Any]:
+    entry = plain(posting.entry)
+    del entry["seal"]
+    entry["event"] = {"kind": type(posting.event).__name__, **plain(posting.event)}
+    if private := posting.private:
+        entry |= plain({"payload": private.payload, "reasons": private.reasons})
+    return {**entry, "erased": posting.erased}
+
+
+def _convert(value: Any, field: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _convert(item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_convert(item, field) for item in value]
+    if not isinstance(value, bytes):
+        return value
+    if field not in _JSON_FIELDS:
+        return value.hex()
+    with suppress(ValueError):
+        return jiter.from_json(value, allow_inf_nan=False)
+    return value.decode(errors="replace") or None

@@ -1,0 +1,5 @@
+"""`callgate assure`."""
+
+import typer
+
+app = typer.Typer()

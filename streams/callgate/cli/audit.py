@@ -1,0 +1,5 @@
+"""Auditing: `replay`, `checkpoint`, `export`, `verify`, `receipt` and `erase`."""
+
+import typer
+
+app = typer.Typer()

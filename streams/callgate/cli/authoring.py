@@ -1,0 +1,5 @@
+"""`callgate policy test` and `callgate policy propose`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`callgate authorize`."""
+
+import typer
+
+app = typer.Typer()

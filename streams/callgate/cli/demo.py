@@ -1,0 +1,5 @@
+"""`callgate demo`."""
+
+import typer
+
+app = typer.Typer()

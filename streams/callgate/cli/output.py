@@ -1,0 +1,42 @@
+"""Printing. Text from agents and tools must not be able to move the cursor, hide itself or forge a line."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def visible(text: object) -> str:
+    """One line, with every control, invisible or direction character written out."""
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(*parts: object) -> None:
+    print(*map(visible, parts), flush=True)
+
+
+def say_lines(text: str) -> None:
+    """For text whose line breaks are our own."""
+    print("\n".join(map(visible, text.split("\n"))), flush=True)
+
+
+def complain(text: str) -> None:
+    print("\n".join(map(visible, text.split("\n"))), file=sys.stderr)
+
+
+def say_json(value: Any, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2), flush=True)
+
+
+def compact(value: Any, width: int | None = None) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if width is None or len(text) <= width else f"{text[:width]}… ({len(text)} characters)"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Never wrapped or cut, so that an id can be copied whole."""
+    lines = [list(headings), *([visible(cell) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(headings))]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

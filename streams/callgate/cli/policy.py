@@ -1,0 +1,56 @@
+"""`callgate policy`: checking and applying."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from callgate.cli.options import Credentials, Json, opened
+from callgate.cli.output import say, say_json
+from callgate.errors import PolicyError
+
+app = typer.Typer(help="Work on a policy.", no_args_is_help=True)
+
+File = Annotated[Path, typer.Argument(help="The policy, in YAML.")]
+
+
+@app.command()
+def check(file: File, as_json: Json = False) -> None:
+    """Load a policy and type-check every condition, without applying it."""
+    from callgate.client.policy_file import read_policy
+    from callgate.policy.load import load
+
+    try:
+        policy = load(read_policy(file))
+    except PolicyError as error:
+        if not as_json:
+            raise
+        say_json({"ok": False, "problems": [vars(problem) for problem in error.problems]})
+        raise typer.Exit(2) from None
+    counts = {"principals": len(policy.principals), "tools": len(policy.tools), "limits": len(policy.limits)}
+    if as_json:
+        say_json({"ok": True, "name": policy.name, **counts})
+    else:
+        say(f"{file} loads: {policy.name} ({', '.join(f'{what}: {count}' for what, count in counts.items())})")
+
+
+@app.command()
+def apply(
+    file: File,
+    scope: Annotated[str, typer.Option(help="Default: every scope that has no policy of its own.")] = "",
+    credentials: Credentials = None,
+    as_json: Json = False,
+) -> None:
+    """Put a policy in force. One that does not load leaves the old one."""
+    from callgate.client.policy_file import read_policy
+    from callgate.policy.load import load
+
+    source = read_policy(file)
+    name = load(source).name
+    with opened(credentials, create=True) as gate:
+        scope = scope or gate.connection.credentials.scope
+        changed = gate.admin.apply(source, scope)
+    if as_json:
+        say_json({"name": name, "scope": scope, "changed": changed})
+    else:
+        say(f"{name} is {'now' if changed else 'already'} the {f'policy of {scope}' if scope else 'default policy'}.")

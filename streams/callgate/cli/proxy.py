@@ -1,0 +1,5 @@
+"""`callgate proxy` and `callgate hook`."""
+
+import typer
+
+app = typer.Typer()

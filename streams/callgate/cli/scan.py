@@ -1,0 +1,5 @@
+"""`callgate scan`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`callgate serve`."""
+
+import typer
+
+app = typer.Typer()

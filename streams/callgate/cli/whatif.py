@@ -1,0 +1,5 @@
+"""`callgate policy whatif`."""
+
+import typer
+
+app = typer.Typer()

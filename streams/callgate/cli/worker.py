@@ -1,0 +1,5 @@
+"""`callgate worker` and `callgate doctor`."""
+
+import typer
+
+app = typer.Typer()

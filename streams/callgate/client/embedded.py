@@ -1,0 +1,189 @@
+"""The embedded transport: this process acts as the gate, under the SQLite file's write lock."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from callgate.client.transport import Letter, fail, seal_letters, settle
+from callgate.errors import CallgateError, LogUnavailable
+from callgate.log.protocol import Record, run_now
+from callgate.log.search import between
+from callgate.log.sqlite import SqliteLog
+from callgate.processors.assurance.processor import ASSURANCE
+from callgate.processors.correlator import CORRELATOR
+from callgate.processors.fold import Output, Place
+from callgate.processors.gate.state import State
+from callgate.proof.seals import Signer
+from callgate.records.codec import encode
+from callgate.records.events import Submission
+from callgate.records.verdicts import Answer, Grant, Verdict
+from callgate.worker.follower import Follower
+from callgate.worker.writer import GateWriter
+
+_POLL = 0.02
+_IDLE = 1.0
+_PRUNE_SECONDS = 3600
+
+
+class Embedded:
+    def __init__(self, log: SqliteLog, place: Place, signer: Signer, clock: Callable[[], int]) -> None:
+        self._log, self._place, self._signer, self._clock = log, place, signer, clock
+        self._reset()
+
+    def _reset(self) -> None:
+        """A forked child has its parent's locks and none of its threads."""
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._queue: deque[Letter] = deque()
+        self._unrecorded: list[Letter] = []
+        self._watches: dict[Future[None], Answer] = {}
+        self._writer: GateWriter | None = None
+        self._followers: list[Follower[Any]] = []
+        self._wake, self._helper_lock = threading.Event(), threading.Lock()
+        self._helper: threading.Thread | None = None
+        self._prune_after = 0.0
+
+    def now(self) -> int:
+        """The ledger's time where the clock has gone back, or everything would be refused as stale."""
+        writer = self._writer
+        return max(self._clock(), writer.state.time if writer else 0)
+
+    def post(self, letter: Letter) -> None:
+        self._enqueue(letter)
+        self._call_helper()
+
+    def ask(self, letter: Letter, timeout: float) -> Answer:
+        """Whoever gets the lock commits for everyone who is waiting."""
+        self._enqueue(letter)
+        if self._lock.acquire(timeout=timeout):
+            try:
+                if not letter.answer.done():
+                    self._flush()
+            finally:
+                self._lock.release()
+        return letter.answer.result(0)
+
+    def watch(self, answer: Answer) -> Future[None]:
+        future: Future[None] = Future()
+        self._watches[future] = answer
+        self._call_helper()
+        return future
+
+    def state(self) -> State:
+        with self._lock:
+            return self._step([])[0].state
+
+    def refresh(self) -> None:
+        with self._lock:
+            self._step([])
+        while self._advance_followers():
+            pass
+        if time.monotonic() >= self._prune_after:
+            self._prune_after = time.monotonic() + _PRUNE_SECONDS
+            self._log.prune()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._queue or self._unrecorded:
+                self._flush()
+            self._writer, self._followers = None, []
+
+    def _enqueue(self, letter: Letter) -> None:
+        if self._pid != os.getpid():
+            self._reset()
+        self._queue.append(letter)
+
+    def _flush(self) -> None:
+        letters, self._unrecorded = self._unrecorded, []
+        letters += filter(lambda letter: letter.is_wanted, (self._queue.popleft() for _ in range(len(self._queue))))
+        if not letters:
+            return
+        try:
+            _, answers = self._step(letters)
+        except BaseException as error:
+            self._unrecorded = [letter for letter in letters if letter.is_evidence]
+            for letter in letters:
+                fail(letter.answer, error if isinstance(error, Exception) else LogUnavailable("interrupted"))
+            if not isinstance(error, Exception):
+                raise
+        else:
+            by_event = {answer.event: answer for answer in answers if isinstance(answer, Verdict | Grant)}
+            for letter in letters:
+                if answer := by_event.get(letter.event.id):
+                    settle(letter.answer, answer)
+
+    def _step(self, letters: list[Letter]) -> tuple[GateWriter, list[Output]]:
+        """One transaction holds the events, their block and their verdicts."""
+        writer, self._writer = self._writer, None  # it is kept only if its state is still the file's
+        if writer is None:
+            writer = GateWriter(self._log, self._place, self._signer)
+            run_now(writer.start())
+        with self._log.transaction():
+            answers = run_now(self._decide(writer, letters))
+        self._writer = writer
+        return writer, answers
+
+    async def _decide(self, writer: GateWriter, letters: list[Letter]) -> list[Output]:
+        await writer.catch_up()
+        now = max(self._clock(), writer.state.time)
+        seal_letters(letters, self._place.trust.deployment, now)
+        # The events are decided before anybody could read them, so their payloads need never be stored in the clear.
+        stored = [(each.event.scope.encode(), encode(Submission(each.body, b"", b"")), each.seal) for each in letters]
+        first = (await self._log.append("events", 0, stored)).offset + 1 - len(letters)
+        records = await between(self._log, "events", 0, writer.next_offset, first)
+        records += (Record(first + index, b"", each.value(), each.seal) for index, each in enumerate(letters))
+        return await writer.step(records, now)
+
+    def _advance_followers(self) -> bool:
+        """A stretch at a time, so that a long way to catch up does not keep other callers from the file."""
+        with self._lock:
+            writer = self._writer or self._step([])[0]
+            followers, self._followers, self._writer = self._followers, [], None
+            if not followers:
+                followers = [Follower(self._log, self._place, CORRELATOR, self._signer)]
+                followers.append(Follower(self._log, self._place, ASSURANCE, self._signer))
+                for follower in followers:
+                    run_now(follower.start())
+            with self._log.transaction():
+                for follower in (writer, *followers):
+                    run_now(follower.advance())
+                if writer.checkpointed != writer.reader.head.size:
+                    run_now(writer.checkpoint())
+                end = run_now(self._log.end("ledger", 0))
+            self._followers, self._writer = followers, writer
+            return any(follower.reader.position.offset < end for follower in followers)
+
+    def _call_helper(self) -> None:
+        with self._helper_lock:
+            self._wake.set()
+            if self._helper is None:
+                self._helper = threading.Thread(target=self._help, name="callgate-embedded", daemon=True)
+                self._helper.start()
+
+    def _help(self) -> None:
+        """Commits for callers who must not block, and looks out for those who wait on a call."""
+        while True:
+            woken = self._wake.wait(_POLL if self._watches else _IDLE)
+            with self._helper_lock:
+                if not (woken or self._watches or self._wake.is_set()):
+                    self._helper = None
+                    return
+                self._wake.clear()
+            with self._lock:
+                self._flush()
+                if self._watches:
+                    with suppress(CallgateError):  # the watchers' own time-outs bound how long this may fail
+                        self._look(self._step([])[0].state)
+
+    def _look(self, state: State) -> None:
+        for future, answer in list(self._watches.items()):
+            run = state.scopes[answer.scope].runs.get(answer.run) if answer.scope in state.scopes else None
+            if run is None or run.calls[answer.call].state != answer.state:
+                settle(future, None)
+            if future.done():
+                del self._watches[future]

@@ -1,0 +1,49 @@
+"""A grant: the guard's leave to run one tool, once, on arguments that are already fixed."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, Never, NoReturn, ParamSpec, TypeVar, final
+from weakref import WeakKeyDictionary
+
+from callgate.client.modes import Mode
+from callgate.errors import NotPermitted
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Execute = Callable[[Mode], Awaitable[Any]]
+
+
+@final
+class Grant(Generic[P, R]):
+    """Get one from `tool.request(...)` and spend it with `tool.execute(grant)`.
+
+    The object holds nothing. Its authority is its identity, so an imitation or a copy has none.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, _: Never, /) -> None:
+        raise TypeError("only the guard makes a Grant")
+
+    def __init_subclass__(cls) -> NoReturn:
+        raise TypeError("Grant cannot be subclassed")
+
+    def __reduce_ex__(self, _: object) -> NoReturn:
+        raise TypeError("a Grant cannot be copied or pickled")
+
+
+_issued: WeakKeyDictionary[Grant[..., Any], tuple[object, Execute]] = WeakKeyDictionary()
+
+
+def issue(tool: object, execute: Execute) -> Grant[..., Any]:
+    grant: Grant[..., Any] = object.__new__(Grant)
+    _issued[grant] = tool, execute
+    return grant
+
+
+def redeem(tool: object, grant: object) -> Execute:
+    """The guard's own ticket makes it single-use; this only ties it to its tool."""
+    owner, execute = _issued.get(grant, (None, None)) if type(grant) is Grant else (None, None)
+    if execute is None or owner is not tool:
+        raise NotPermitted
+    return execute

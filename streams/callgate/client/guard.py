@@ -1,0 +1,244 @@
+"""The guard: the one route to a tool. The SDK, the proxy, executors and every adapter come through here."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
+
+import jiter
+from pydantic_core import to_json
+
+from callgate.client.connection import Connection
+from callgate.client.modes import Mode
+from callgate.errors import (
+    ApprovalPending,
+    CallError,
+    MayHaveRun,
+    NotPermitted,
+    OutcomeUnknown,
+    ResultWithheld,
+    Unavailable,
+    UsageError,
+)
+from callgate.processors.gate.case import is_name
+from callgate.proof.seals import Signer
+from callgate.records.events import Execution, Intent, Result, ResultStatus
+from callgate.records.payload import MAX_PAYLOAD, mask
+from callgate.records.verdicts import Answer, Grant, Verdict
+
+# From the bytes that were decided to the tool's start. Preparing must have no effect.
+Prepare = Callable[[bytes], Callable[[], Awaitable[Any]]]
+
+
+@dataclass
+class ActiveCall:
+    """The call that a tool is running for."""
+
+    run: str
+    id: str
+    cost: Decimal | int | float | None = None  # a tool may set what it really cost
+
+    @property
+    def key(self) -> str:
+        """An idempotency key for the target system: unique even where the caller chose the id."""
+        return f"{self.run}/{self.id}"
+
+
+_active: ContextVar[ActiveCall] = ContextVar("callgate_call")
+
+
+def current_call() -> ActiveCall:
+    """Inside a guarded tool, the call that it is running for."""
+    try:
+        return _active.get()
+    except LookupError:
+        raise UsageError("current_call() works only inside a guarded tool") from None
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A claim that the gate granted. It runs a tool only while the guard that made it holds its nonce."""
+
+    call: str
+    nonce: bytes
+    args: bytes
+    start_by: float
+
+
+@dataclass(frozen=True)
+class Masked:
+    """A result from which credentials were taken out, as plain JSON values."""
+
+    value: Any
+    raw: bytes
+
+
+class Guard:
+    """Guards the calls of one run, as one principal."""
+
+    def __init__(self, connection: Connection, signer: Signer, scope: str, run: str) -> None:
+        self._connection, self._signer, self._scope, self._run = connection, signer, scope, run
+        self._unspent: dict[bytes, Ticket] = {}
+
+    async def ask(self, mode: Mode, tool: str, args: bytes, call: str, wait: float = 0) -> Verdict:
+        """Ask without claiming. The answer is a notice, on which nothing may run here."""
+        answer, _ = await self._until_answered(mode, Intent, tool, args, call, wait, claims=False)
+        if isinstance(answer, Verdict) and answer.state == "granted":
+            return answer
+        raise self._error(answer, call, args)
+
+    async def admit(
+        self, mode: Mode, tool: str, args: bytes, call: str, wait: float = 0, kind: type[Intent | Execution] = Intent
+    ) -> Ticket:
+        """Ask and claim in one round trip or, with `kind=Execution`, claim what somebody else asked for."""
+        answer, ticket = await self._until_answered(mode, kind, tool, args, call, wait, claims=True)
+        if ticket is None:
+            raise self._error(answer, call, args)
+        self._unspent[ticket.nonce] = ticket
+        return ticket
+
+    def start(self, ticket: Ticket) -> None:
+        """Spend the ticket. The tool must start at once, and `report` must follow."""
+        if self._unspent.pop(ticket.nonce, None) is not ticket:
+            raise NotPermitted(self._run, ticket.call)
+        if time.monotonic() > ticket.start_by:
+            self._give_up(ticket.call, ticket.nonce)
+            raise Unavailable(self._run, ticket.call)
+
+    async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
+        """Run the tool on the bytes that were decided. Returns its own result, or a Masked one."""
+        try:
+            body = prepare(ticket.args)
+        except Exception as error:
+            if self._unspent.pop(ticket.nonce, None):
+                self._give_up(ticket.call, ticket.nonce)
+            raise NotPermitted(self._run, ticket.call) from error
+        self.start(ticket)
+        active, began = ActiveCall(self._run, ticket.call), time.monotonic()
+        token, failure = _active.set(active), None
+        try:
+            result = await body()
+            if isinstance(result, Iterator):  # it must be read to be checked, and can be read only once
+                result = list(result)
+        except BaseException as error:
+            failure = error
+        finally:
+            _active.reset(token)
+        elapsed = time.monotonic() - began
+
+        if failure is None:
+            masked = await self.report(mode, ticket, "succeeded", _to_json(result), elapsed, active.cost)
+            return result if masked is None else Masked(jiter.from_json(masked), masked)
+        if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
+            # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
+            self._post(Result(run=self._run, call=ticket.call, nonce=ticket.nonce, status="unknown"))
+            raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
+        described = _to_json({"error": type(failure).__name__, "message": str(failure).encode(errors="replace")})
+        masked = await self.report(mode, ticket, "failed", described, elapsed, active.cost)
+        if masked is None and not isinstance(failure, CallError):
+            raise failure
+        # Its text holds a credential, or it is a nested call's refusal and would read as this call's.
+        raise ResultWithheld(self._run, ticket.call)
+
+    async def report(
+        self,
+        mode: Mode,
+        ticket: Ticket,
+        status: ResultStatus,
+        payload: bytes,
+        elapsed: float,
+        cost: Decimal | int | float | None = None,
+    ) -> bytes | None:
+        """Record what came of a started call. Returns what to show instead of the payload, if that must differ."""
+        event = Result(scope=self._scope, run=self._run, call=ticket.call, nonce=ticket.nonce, status=status)
+        event.elapsed = int(elapsed * 1e6)
+        if cost is not None:
+            event.cost = format(Decimal(str(cost)), "f") if isinstance(cost, Decimal | int | float) else "?"
+        if len(payload) > MAX_PAYLOAD:
+            event.oversize, payload = len(payload), b'{"sha256":"%s"}' % sha256(payload).hexdigest().encode()
+        try:
+            answer = await self._connection.ask(mode, self._signer, event, payload)
+        except Exception as error:
+            raise OutcomeUnknown(self._run, ticket.call) from error
+        if not isinstance(answer, Verdict) or answer.decision != "ALLOW":
+            known = answer.state in ("withheld", "succeeded", "failed")
+            raise (ResultWithheld if known else OutcomeUnknown)(self._run, ticket.call)
+        return mask(payload, list(zip(answer.mask[::2], answer.mask[1::2], strict=True))) if answer.mask else None
+
+    async def _until_answered(
+        self, mode: Mode, kind: type[Intent | Execution], tool: str, args: bytes, call: str, wait: float, claims: bool
+    ) -> tuple[Answer, Ticket | None]:
+        if not is_name(call):
+            raise UsageError("a call id has 1 to 256 printable characters")
+        if not is_name(tool):  # a model may invent any name, and the refusal should still be on record
+            tool = ascii(tool)[:200]
+        patience = time.monotonic() + wait
+        while True:
+            nonce = os.urandom(16) if claims else b""
+            event = kind(scope=self._scope, run=self._run, call=call, tool=tool, nonce=nonce)
+            if isinstance(event, Intent) and len(args) > MAX_PAYLOAD:
+                event.oversize = len(args)
+            sent = time.monotonic()
+            try:
+                answer = await self._connection.ask(
+                    mode, self._signer, event, args if len(args) <= MAX_PAYLOAD else b""
+                )
+            except BaseException as error:
+                if claims:
+                    self._give_up(call, nonce)
+                if isinstance(error, Exception):
+                    raise Unavailable(self._run, call) from error
+                raise
+            if isinstance(answer, Grant) and claims:
+                if (answer.nonce, answer.tool, answer.digest) != (nonce, tool, event.digest):
+                    raise NotPermitted(self._run, call)
+                return answer, Ticket(answer.call, nonce, args, sent + answer.duration / 1e6)
+            if answer.state != "held" or (left := patience - time.monotonic()) <= 0:
+                return answer, None
+            call = answer.call
+            try:
+                await mode.wait(self._connection.transport.watch(answer), min(left, 86400))
+            except TimeoutError:
+                if time.monotonic() >= patience:
+                    return answer, None
+
+    def _give_up(self, call: str, nonce: bytes) -> None:
+        """A send that timed out can still land. This cancels its claim whichever of the two arrives first."""
+        self._post(Result(run=self._run, call=call, nonce=nonce, status="not_started"))
+
+    def _post(self, event: Result) -> None:
+        event.scope = self._scope
+        letter = self._connection.letter(self._signer, event)
+        letter.answer.cancel()
+        self._connection.transport.post(letter)
+
+    def _error(self, answer: Answer, call: str, args: bytes) -> Exception:
+        ids = self._run, answer.call or call
+        match answer.state:
+            case "held":
+                return ApprovalPending(*ids)
+            case "running" | "unknown":
+                return OutcomeUnknown(*ids)
+            case "succeeded" | "failed" | "withheld":
+                return ResultWithheld(*ids)
+            case "granted":
+                return UsageError("the policy gives this tool an executor, so it cannot run here: use run.submit")
+        error = NotPermitted(*ids)
+        if len(args) > MAX_PAYLOAD:
+            error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")
+        error.add_note(f"An operator can see why with: callgate explain {ids[1]}")
+        return error
+
+
+def _to_json(value: Any) -> bytes:
+    """What has no JSON form is checked as the text that a model would see. Empty, and so withheld, if that fails."""
+    for bytes_mode in ("utf8", "base64"):
+        try:
+            return to_json(value, fallback=str, inf_nan_mode="strings", bytes_mode=bytes_mode)
+        except Exception:  # the result's own __str__ may raise anything
+            continue
+    return b""

@@ -1,0 +1,48 @@
+"""The two ways to wait. The client's logic is written once, as coroutines that are given one of these.
+
+Under BLOCKING a coroutine never suspends, so `run_now` finishes it without an event loop.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from callgate.client.transport import Letter, Transport
+from callgate.records.verdicts import Answer
+
+T = TypeVar("T")
+
+
+class Mode:
+    async def ask(self, transport: Transport, letter: Letter, timeout: float) -> Answer:
+        try:
+            return transport.ask(letter, timeout)
+        finally:
+            letter.answer.cancel()
+
+    async def wait(self, future: Future[T], timeout: float) -> T:
+        try:
+            return future.result(timeout)
+        finally:
+            future.cancel()
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return work()
+
+
+class _Awaiting(Mode):
+    async def ask(self, transport: Transport, letter: Letter, timeout: float) -> Answer:
+        transport.post(letter)
+        return await self.wait(letter.answer, timeout)
+
+    async def wait(self, future: Future[T], timeout: float) -> T:
+        async with asyncio.timeout(timeout):
+            return await asyncio.wrap_future(future)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+
+BLOCKING = Mode()
+AWAITING = _Awaiting()

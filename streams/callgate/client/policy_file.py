@@ -1,0 +1,19 @@
+"""Reading a policy from disk, into all that travels with it."""
+
+from pathlib import Path
+
+from callgate.errors import UsageError
+from callgate.policy.rulings import Source
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_policy(path: str | Path) -> Source:
+    return Source(read_text(Path(path)), Path(path).name)

@@ -1,0 +1,1 @@
+"""Assurance: an artifact for each finished run, computed from the ledger alone."""

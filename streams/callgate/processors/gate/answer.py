@@ -1,0 +1,29 @@
+"""An entry's verdict. It depends on the entry alone, so any gate can publish one that is missing."""
+
+from callgate.processors.fold import VERDICTS, Fold, Place
+from callgate.processors.gate.evolve import evolve
+from callgate.processors.gate.state import FRESHNESS, State
+from callgate.proof.seals import key_of
+from callgate.records.events import Event, Execution, Intent, Result
+from callgate.records.ledger import Posting
+from callgate.records.verdicts import Answer, Grant, Verdict
+
+
+def _step(place: Place, state: State, posting: Posting) -> Answer:
+    evolve(state, posting)
+    return answer(place.trust.deployment, place.partition, posting)
+
+
+GATE = Fold("gate", State, _step, VERDICTS)
+
+
+def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
+    entry, event = posting.entry, posting.event
+    # A repeat names no event: it must not be taken for the answer to the one that counted.
+    event_id = event.id if isinstance(event, Event) and entry.code != "repeat" else ""
+    head = (deployment, partition, entry.sequence, entry.time, event_id, key_of(entry.seal), posting.scope, posting.run)
+    if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, Intent | Execution):
+        return Grant(*head, entry.call, event.tool, event.digest, event.nonce, FRESHNESS)
+    masked = entry.change("masked") if isinstance(event, Result) else None
+    mask = [int(position) for position in masked.value.split()] if masked else []
+    return Verdict(*head, entry.call, entry.decision, entry.state, entry.deadline, mask)

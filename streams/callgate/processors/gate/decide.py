@@ -1,0 +1,158 @@
+"""From a record on `events`, or a deadline, to its ledger entry. Nothing here changes what the gate remembers."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Struct
+
+from callgate.policy.checks import credentials, hits
+from callgate.policy.rulings import Erased
+from callgate.processors.fold import Place
+from callgate.processors.gate import approvals, calls, control, door, results, runs
+from callgate.processors.gate.case import Case, Outcome, Refusal
+from callgate.processors.gate.state import Scope, State
+from callgate.proof import seals
+from callgate.records import events
+from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission, Unusable
+from callgate.records.ledger import Change, Entry, Posting, Private, Reason
+from callgate.records.payload import BadPayload, Document, mask, parse
+
+# An entry that the log would not take would stop its partition.
+MAX_PRIVATE = 17 * 1024 * 1024
+MAX_CHANGES = results.MAX_FACTS + 1000
+MAX_REASONS = 20
+
+_DECIDERS: dict[type[Event], Callable[[Case, Any], Outcome]] = {
+    events.Intent: calls.decide_call,
+    events.Execution: calls.decide_call,
+    events.Approval: approvals.decide_approval,
+    events.Cancel: approvals.decide_cancel,
+    events.Result: results.decide_result,
+    events.Resolution: results.decide_resolution,
+    events.Effect: results.decide_effect,
+    events.RunStart: runs.decide_start,
+    events.RunEnd: runs.decide_end,
+    events.Delegation: runs.decide_delegation,
+    events.Revocation: runs.decide_revocation,
+    events.Erasure: runs.decide_erasure,
+    events.PolicyChange: control.decide_policy,
+    events.Freeze: control.decide_freeze,
+    events.KeyChange: control.decide_key,
+    events.Fact: control.decide_fact,
+}
+
+
+class Decided(Struct, gc=False):
+    posting: Posting
+    private: bytes  # encoded, and still to be encrypted
+
+
+def decide_record(place: Place, state: State, offset: int, value: bytes, seal: bytes, now: int) -> Decided:
+    """Whatever the record holds, it gets an entry and the stream goes on."""
+    try:
+        submission = decode(value, Submission)
+        return decide(place, state, offset, submission, seal, now)
+    except Unreadable:
+        code = "unreadable"
+    except seals.BadSeal:
+        code = "forged" if seal else "unsigned"
+    return _own(state, Unusable(sha256(value).digest(), len(value)), Outcome("BLOCK"), now, offset, code)
+
+
+def decide(
+    place: Place, state: State, offset: int, submission: Submission, seal: bytes, now: int, replaying: bool = False
+) -> Decided:
+    """Raises Unreadable or BadSeal for what is not a signed event and, in a replay, Erased."""
+    if len(submission.event) > door.MAX_EVENT:
+        raise Unreadable("the event is too large")
+    seals.verify("event", submission.event, seal)
+    event = door.read_event(submission.event)
+    principal, policy, private, encoded = "", b"", None, b""
+    try:
+        who = door.identify(place, state, event, seal)
+        principal = who.principal
+        door.check(state, event, seal, submission, now)
+    except Refusal as refusal:
+        outcome = Outcome("BLOCK", reasons=[refusal.reason])
+    else:
+        scope = state.scopes.get(event.scope) or Scope()
+        policy = state.governing(scope).policy_digest
+        case = Case(state, scope, who, now, *_read(submission.payload))
+        outcome = _consider(case, event, replaying)
+        if submission.payload or outcome.reasons:
+            private = _private(case, submission, outcome)
+            encoded = encode(private)
+            if len(encoded) > MAX_PRIVATE or len(outcome.changes) > MAX_CHANGES:
+                outcome = Outcome("BLOCK", reasons=[Reason("too-large", "", "its entry would not fit in a block")])
+                private = _private(case, submission, outcome)
+                encoded = encode(private)
+    entry = Entry(
+        state.size,
+        now,
+        offset,
+        submission.event,
+        seal,
+        principal,
+        policy,
+        outcome.decision,
+        outcome.reasons[0].code if outcome.reasons else "",
+        outcome.rules,
+        outcome.call,
+        outcome.state,
+        outcome.deadline,
+        outcome.changes,
+        sha256(encoded).digest() if encoded else b"",
+    )
+    return Decided(Posting(entry, event, private), encoded)
+
+
+def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Decided:
+    if not isinstance(cause, Deadline):
+        return _own(state, cause, Outcome("BLOCK" if isinstance(cause, Gap) else "ALLOW"), now, offset, "")
+    outcome = runs.decide_deadline(state.scopes[cause.scope], cause, now)
+    return _own(state, cause, outcome, now, offset, outcome.reasons[0].code if outcome.reasons else "")
+
+
+def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: str) -> Decided:
+    decided = (out.decision, code, out.rules, out.call, out.state, out.deadline, out.changes)
+    return Decided(
+        Posting(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause, None), b""
+    )
+
+
+def _read(payload: bytes) -> tuple[Document | None, str]:
+    try:
+        return parse(payload) if payload else None, ""
+    except BadPayload as fault:
+        return None, str(fault)
+
+
+def _consider(case: Case, event: Event, replaying: bool) -> Outcome:
+    try:
+        return _DECIDERS[type(event)](case, event)
+    except Refusal as refusal:
+        return Outcome("BLOCK", reasons=[refusal.reason])
+    except Erased:
+        if replaying:
+            raise
+        return Outcome("BLOCK", reasons=[Reason("values-lost", "", "a data key that this run needs is gone")])
+    except Exception as fault:
+        # A fault of ours refuses one event. Raising would stop the partition at it, after every restart too.
+        return Outcome("BLOCK", reasons=[Reason("internal-error", "", type(fault).__name__)])
+
+
+def _private(case: Case, submission: Submission, outcome: Outcome) -> Private:
+    """What is kept of the payload. Adds a `masked` change to the outcome where that is not all of it."""
+    salt, payload, masks = submission.salt, submission.payload, outcome.masks
+    if masks is None and case.document:
+        masks = hits.merge(credentials.find(case.document))
+    if masks or case.fault:
+        masks = masks if masks and len(masks) <= results.MAX_MASKS else []
+        # What cannot be parsed cannot be searched for credentials, so none of it is kept. With the salt,
+        # the event's digest would confirm guesses at what was taken out.
+        salt, payload = sha256(salt).digest(), mask(payload, masks) if masks else b""
+        outcome.changes.append(Change("masked", value=" ".join(f"{start} {end}" for start, end in masks)))
+    resource = "" if masks else outcome.resource[:1024]
+    return Private(salt, payload, outcome.reasons[:MAX_REASONS], outcome.content, resource, outcome.values)

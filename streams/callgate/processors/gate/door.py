@@ -1,0 +1,83 @@
+"""What every event must pass before it means anything: who sent it, to where, when, and only once."""
+
+import re
+
+from callgate.processors.fold import Place
+from callgate.processors.gate.case import Refusal
+from callgate.processors.gate.codes import explain_code
+from callgate.processors.gate.state import FRESHNESS, Holder, State, event_mark
+from callgate.proof import seals
+from callgate.proof.trust import Trust
+from callgate.records.codec import Decoder
+from callgate.records.events import SIGNED, Control, Event, Result, Submission, payload_digest
+from callgate.records.times import SECOND
+
+MAX_EVENT = 16 * 1024
+SCOPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}")
+
+read_event = Decoder(*SIGNED)
+_ADMIN = frozenset({"admin"})
+
+
+def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
+    """Whose the seal is, for an event that belongs here. The seal itself has been verified."""
+    # 1. A signature for another deployment or partition must mean nothing here.
+    if event.deployment != place.trust.deployment:
+        raise _refusal("other-deployment")
+    scope = state.scopes.get(event.scope)
+    if event.scope or not isinstance(event, Control):
+        if not event.scope or (scope is None and not SCOPE_NAME.fullmatch(event.scope)):
+            raise _refusal("bad-scope")
+        belongs = place.route(event.scope)
+    else:
+        belongs = event.partition
+    if belongs != place.partition:
+        raise _refusal("wrong-partition")
+
+    # 2. Kafka does not say who produced a record, so identity comes from the seal alone.
+    key, everywhere = seals.key_of(seal), state.scopes[""]
+    if key in everywhere.revoked:
+        raise _refusal("revoked-key")
+    revoked_here = scope is not None and key in scope.revoked
+    if seals.certificate_of(seal):
+        return _admin(place.trust, event, seal, revoked_here)
+    if revoked_here:
+        raise _refusal("revoked-key")
+    holder = (scope.keys.get(key) if scope else None) or everywhere.keys.get(key)
+    if holder is None:
+        raise _refusal("unknown-key")
+    return holder
+
+
+def check(state: State, event: Event, seal: bytes, submission: Submission, now: int) -> None:
+    """That an identified event is fresh, new and whole."""
+    # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
+    if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
+        raise _refusal("stale")
+    if event_mark(seals.key_of(seal), event.id) in state.seen.get(event.time // SECOND, ()):
+        raise _refusal("repeat")
+    # 4. The seal covers the payload only through its digest.
+    salted = len(submission.salt) == 32 or not submission.payload
+    if not salted or payload_digest(submission.salt, submission.payload) != event.digest:
+        raise _refusal("wrong-payload")
+
+
+# An event that is refused with one of these has not counted, and its payload is not kept.
+UNCOUNTED = frozenset({"stale", "repeat", "wrong-payload"})
+
+
+def _refusal(code: str) -> Refusal:
+    return Refusal(code, explain_code(code).message)
+
+
+def _admin(trust: Trust, event: Event, seal: bytes, revoked_here: bool) -> Holder:
+    try:
+        certificate = trust.certificate(seal)
+    except seals.BadSeal:
+        raise _refusal("unknown-key") from None
+    if certificate.role != "admin" or certificate.scope not in ("", event.scope):
+        raise _refusal("unknown-key")
+    # A scope's admin cannot lock out an admin of the whole deployment.
+    if revoked_here and certificate.scope:
+        raise _refusal("revoked-key")
+    return Holder(certificate.name, _ADMIN, certificate.name)

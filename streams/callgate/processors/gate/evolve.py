@@ -1,0 +1,175 @@
+"""Applying an entry to the gate's state. This needs no policy and makes no choice, so recovery only evolves."""
+
+from decimal import Decimal
+from hashlib import sha256
+
+from msgspec import json
+
+from callgate.errors import LedgerDamaged
+from callgate.policy.rulings import Source
+from callgate.processors.gate import evolve_calls, memory, timers
+from callgate.processors.gate.door import UNCOUNTED
+from callgate.processors.gate.evolve_calls import reschedule
+from callgate.processors.gate.meter import Meter
+from callgate.processors.gate.runs import Start
+from callgate.processors.gate.state import FRESHNESS, Holder, Run, Scope, Standing, State, edition, event_mark
+from callgate.processors.lifecycle import WAITING
+from callgate.proof.seals import key_of
+from callgate.records import events
+from callgate.records.ledger import Entry, Posting
+from callgate.records.times import HOUR, SECOND
+
+
+def evolve(state: State, posting: Posting) -> None:
+    entry, event = posting.entry, posting.event
+    if entry.sequence != state.size or entry.time < state.time:
+        raise LedgerDamaged(f"entry {state.size} is out of order")
+    if entry.time // SECOND != state.time // SECOND:
+        memory.forget_stale_events(state, entry.time)
+        if entry.time // HOUR != state.time // HOUR:
+            memory.sweep(state, entry.time)
+    state.size, state.time = state.size + 1, entry.time
+
+    if isinstance(event, events.Event):
+        if not entry.principal or entry.code in UNCOUNTED:
+            return
+        if event.time >= entry.time - FRESHNESS:
+            state.seen.setdefault(event.time // SECOND, set()).add(event_mark(key_of(entry.seal), event.id))
+    if entry.state != "none":
+        evolve_calls.evolve_call(state, posting)
+    elif entry.decision == "ALLOW":
+        name = posting.scope
+        _apply(state, state.scopes.get(name) or state.scopes.setdefault(name, Scope()), posting)
+
+
+def _apply(state: State, scope: Scope, posting: Posting) -> None:
+    entry, event = posting.entry, posting.event
+    match event:
+        case events.RunStart() if event.run in scope.runs:
+            evolve_calls.touch(state, event.scope, scope.chain(scope.runs[event.run]), entry.time)
+        case events.RunStart():
+            _start(state, scope, event, posting)
+        case events.RunEnd() | events.Deadline():
+            _wind_down(state, scope, event.scope, scope.runs[event.run], entry)
+        case events.Result():
+            scope.runs[event.run].void.add(event.nonce)
+            memory.weigh(state, scope.runs[event.run], memory.ITEM)
+        case events.Fact():
+            root = scope.chain(scope.runs[event.run])[-1] if event.run else None
+            memory.learn(state, scope, root, _holder(state, scope, entry).account, posting, rearm=True)
+        case events.Delegation():
+            standing = Standing(event.tools, event.resources, entry.time + event.ttl)
+            scope.delegations.setdefault(entry.principal, {})[event.delegate] = standing
+        case events.Revocation():
+            _revoke(state, scope, event, entry.time)
+        case events.Erasure():
+            memory.drop_facts_of(state, scope, event.run)
+            if event.run in scope.runs:
+                _wind_down(state, scope, event.scope, scope.runs[event.run], entry)
+        case events.PolicyChange():
+            _set_policy(state, scope, posting)
+        case events.Opening():
+            _open_limit(state, scope, event)
+        case events.Freeze():
+            scope.freezes += 1
+            (scope.frozen.add if event.frozen else scope.frozen.discard)((event.principal, event.tool))
+        case events.KeyChange():
+            _change_key(state, scope, event)
+
+
+def _holder(state: State, scope: Scope, entry: Entry) -> Holder:
+    key = key_of(entry.seal)
+    return scope.keys.get(key) or state.scopes[""].keys[key]
+
+
+def _start(state: State, scope: Scope, event: events.RunStart, posting: Posting) -> None:
+    entry, private = posting.entry, posting.private
+    account = _holder(state, scope, entry).account
+    run = Run(event.run, event.delegate or entry.principal, account, entry.deadline - entry.time, entry.deadline)
+    run.purpose, run.on_behalf_of, run.read_only = event.purpose, event.on_behalf_of, event.read_only
+    run.parent, run.tools, run.resources = event.parent, event.tools, event.resources
+    run.expires = entry.time + event.ttl if event.ttl else 0
+    run.blind = posting.erased
+    if private and private.payload:
+        start = json.decode(private.payload, type=Start)
+        run.request, run.target = start.request, start.target
+    scope.runs[run.id] = run
+    if run.parent:
+        scope.runs[run.parent].children.add(run.id)
+    chain = scope.chain(run)
+    chain[-1].members.add(run.actor)
+    memory.weigh(state, run, memory.RUN + len(entry.event) + len(run.request) + len(run.target))
+    timers.arm(state, run.deadline, event.scope, run.id)
+    evolve_calls.touch(state, event.scope, chain, entry.time)
+
+
+def _wind_down(state: State, scope: Scope, name: str, run: Run, entry: Entry) -> None:
+    if entry.deadline:
+        reschedule(state, name, run, entry.deadline)
+    if entry.change("ending"):
+        run.ending = True
+    if entry.change("end"):
+        run.ended = True
+        for child in map(scope.runs.__getitem__, run.children):
+            if not child.ended:
+                reschedule(state, name, child, entry.time)
+    if entry.change("forget"):
+        chain = scope.chain(run)
+        for call_id in run.unsettled:
+            scope.held[chain[-1].actor] = scope.held.get(chain[-1].actor, 0) - (run.calls[call_id].state == "held")
+        memory.forget_run(state, scope, run, entry.time)
+        evolve_calls.touch(state, name, chain[1:], entry.time)
+
+
+def _revoke(state: State, scope: Scope, event: events.Revocation, now: int) -> None:
+    """What waits in the revoked runs falls due at once, so that each call's end gets an entry of its own."""
+    if event.run:
+        revoked = [scope.runs[event.run]]
+    else:
+        del scope.delegations[event.user][event.delegate]
+        revoked = [run for run in scope.runs.values() if (run.on_behalf_of, run.actor) == (event.user, event.delegate)]
+    for top in revoked:
+        top.revoked = True
+        for run in scope.family(top):
+            for call_id in run.unsettled:
+                if run.calls[call_id].state in WAITING:
+                    run.calls[call_id].deadline = now
+                    timers.arm(state, now, event.scope, run.id, call_id)
+
+
+def _set_policy(state: State, scope: Scope, posting: Posting) -> None:
+    entry, private = posting.entry, posting.private
+    scope.policy = private.payload if private else b""
+    scope.policy_digest = sha256(scope.policy).digest()
+    scope.policies.append(edition(json.decode(scope.policy, type=Source)) if private else b"")
+    vars(scope).pop("loaded", None)
+    state.secret = state.secret or (private.salt if private else b"")
+    scope.limits = {change.name: change.value == "ready" for change in entry.changes if change.op == "meter"}
+    for each in [scope] if posting.scope else state.scopes.values():
+        if state.governing(each) is scope:
+            each.meters = {name: meter for name, meter in each.meters.items() if scope.limits.get(name)}
+
+
+def _open_limit(state: State, holder: Scope, event: events.Opening) -> None:
+    for balance in event.balances:
+        meters = state.scopes.setdefault(balance.scope, Scope()).meters
+        meter = meters.get(event.meter) or meters.setdefault(event.meter, Meter())
+        # A gate that stopped half-way through an opening starts it again.
+        if balance.sequence not in meter.charges:
+            meter.charge(balance.sequence, balance.until, balance.key, Decimal(balance.amount))
+    holder.limits[event.meter] = event.last
+
+
+def _change_key(state: State, scope: Scope, event: events.KeyChange) -> None:
+    if not event.revoked:
+        if event.key not in scope.keys:
+            account = f"{event.scope}/{event.principal}"
+            scope.keys[event.key] = Holder(event.principal, frozenset(event.kinds), account, event.custodian)
+            scope.key_counts[event.principal] = scope.key_counts.get(event.principal, 0) + 1
+        return
+    scope.revoked.add(event.key)
+    for each in [scope] if event.scope else state.scopes.values():
+        if holder := each.keys.pop(event.key, None):
+            each.key_counts[holder.principal] -= 1
+            if not each.key_counts[holder.principal]:
+                del each.key_counts[holder.principal]

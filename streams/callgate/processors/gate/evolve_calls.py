@@ -1,0 +1,142 @@
+"""Applying an entry that concerns a call."""
+
+from decimal import Decimal
+
+from callgate.errors import LedgerDamaged
+from callgate.processors.gate import memory, timers
+from callgate.processors.gate.meter import Meter
+from callgate.processors.gate.rights import find_fact
+from callgate.processors.gate.runs import is_executing
+from callgate.processors.gate.state import CallMemory, Run, Scope, State
+from callgate.processors.lifecycle import MOVES, UNSETTLED
+from callgate.records.calls import Requirement
+from callgate.records.events import Approval, Effect, Execution, Intent
+from callgate.records.ledger import Entry, Posting
+
+# An identical request joins a call in one of these states, instead of becoming a new one.
+_JOINED = frozenset({"held", "approved", "rejected", "unknown"})
+
+
+def evolve_call(state: State, posting: Posting) -> None:
+    entry, event, name = posting.entry, posting.event, posting.scope
+    scope = state.scopes[name]
+    run = scope.runs[posting.run]
+    chain = scope.chain(run)
+    call = run.calls.get(entry.call)
+    if call is None:
+        assert isinstance(event, Intent)
+        call = run.calls[entry.call] = CallMemory(event.tool, posting.private.content if posting.private else b"")
+        memory.weigh(state, run, memory.CALL + len(entry.call))
+    if entry.private and posting.private is None:
+        chain[-1].blind = True
+
+    if entry.decision == "ALLOW":
+        if isinstance(event, Approval) and event.approve:
+            call.approvers += (entry.principal,)
+        elif isinstance(event, Effect):
+            call.effected = True
+    if entry.state != call.state:
+        _move(state, scope, chain, call, posting)
+    if entry.deadline and (not call.deadline or entry.deadline < call.deadline):
+        timers.arm(state, entry.deadline, name, run.id, entry.call)
+    call.deadline = entry.deadline
+    touch(state, name, chain, entry.time)
+
+
+def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, posting: Posting) -> None:
+    entry, event, run, root = posting.entry, posting.event, chain[0], chain[-1]
+    before, after = call.state, entry.state
+    if after not in MOVES.get(before, ()):
+        raise LedgerDamaged(f"entry {entry.sequence} moves a call from {before} to {after}")
+    call.state = after
+    (run.unsettled.add if after in UNSETTLED else run.unsettled.discard)(entry.call)
+    if "held" in (before, after):
+        scope.held[root.actor] = scope.held.get(root.actor, 0) + (1 if after == "held" else -1)
+    if after in _JOINED:
+        run.twins[call.content] = entry.call
+    elif before in _JOINED and run.twins.get(call.content) == entry.call:
+        del run.twins[call.content]
+
+    # What a call reserved comes back only if its tool cannot have run. A claim reserves afresh.
+    if before == "granted" or after == "not_started":
+        _release(scope, root, call, entry.time)
+    if after == "not_started":
+        run.void.add(call.nonce)
+        memory.weigh(state, run, memory.ITEM)
+    if after == "held":
+        call.hold, call.needs = entry.sequence, tuple(needs_of(entry))
+    if isinstance(event, Intent | Execution):
+        if event.call != entry.call:
+            run.aliases[event.call] = entry.call
+            memory.weigh(state, run, memory.ITEM + len(event.call))
+        if after in ("granted", "running"):
+            call.reserved, state.last_allowed[call.tool] = entry.sequence, entry.time
+        if after == "running":
+            call.nonce, call.executor = event.nonce, entry.principal
+    kept = posting.private.values[0] if after == "running" and posting.private and posting.private.values else b""
+    if (kept or call.kept) and after != "unknown":
+        memory.weigh(state, run, len(kept) - len(call.kept))
+        call.kept = kept
+    if entry.changes:
+        _change(state, scope, chain, call, posting)
+
+
+def needs_of(entry: Entry) -> list[Requirement]:
+    return [Requirement(c.key, c.name, int(c.value), c.until) for c in entry.changes if c.op == "need"]
+
+
+def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, posting: Posting) -> None:
+    entry, run, root = posting.entry, chain[0], chain[-1]
+    spent = []
+    for change in entry.changes:
+        match change.op:
+            case "charge":
+                meter = scope.meters.get(change.name) or scope.meters.setdefault(change.name, Meter())
+                meter.charge(entry.sequence, change.until, change.key, Decimal(change.value))
+            case "recost" if change.name in scope.meters:
+                scope.meters[change.name].recost(call.reserved, Decimal(change.value))
+            case "spend" if fact := find_fact(scope, root, change.name, change.key, entry.time):
+                fact.spent = True
+                spent.append((change.name, change.key))
+            case "label":
+                root.labels[change.name] = entry.sequence
+            case "clear":
+                root.labels.pop(change.name, None)
+            case "resource":
+                call.resource = change.key
+            case "stamp" if change.name not in scope.stamps.setdefault(change.key, []):
+                scope.stamps[change.key].append(change.name)
+                memory.spend_budget(state, run.account, memory.ITEM)
+            case "reconcile":
+                run.linger = max(run.linger, entry.deadline + change.until)
+    if spent:
+        call.spent = tuple(spent)
+    if entry.state == "succeeded":
+        memory.learn(state, scope, root, run.account, posting, rearm=False)
+
+
+def _release(scope: Scope, root: Run, call: CallMemory, now: int) -> None:
+    for meter in scope.meters.values():
+        meter.release(call.reserved)
+    for name, key in call.spent:
+        if fact := find_fact(scope, root, name, key, now):
+            fact.spent = False
+    call.reserved, call.spent = -1, ()
+
+
+def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
+    """Something happened in a run: it and its ancestors are not idle, or have less to wait for."""
+    for depth, run in enumerate(chain):
+        if run.ended:
+            if not run.unsettled and not run.children:
+                reschedule(state, scope, run, max(now, run.linger))
+        elif (run.ending and not is_executing(run)) or (run.parent and any(up.ended for up in chain[depth:])):
+            reschedule(state, scope, run, now)
+        else:
+            run.deadline = max(run.deadline, now + run.idle)
+
+
+def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:
+    earlier, run.deadline = deadline < run.deadline, deadline
+    if earlier:
+        timers.arm(state, deadline, scope, run.id)

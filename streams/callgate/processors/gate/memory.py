@@ -1,0 +1,99 @@
+"""Keeping the gate's state bounded: who pays for what it holds, and when it lets go."""
+
+from callgate.processors.gate.state import FRESHNESS, NAME_TAKEN, FactMemory, Run, Scope, State, date_of, name_mark
+from callgate.records.ledger import Posting
+from callgate.records.times import SECOND
+
+# Rough sizes in bytes. They are part of the rules: a replay must reach the same budget.
+RUN, CALL, ITEM = 2000, 500, 200
+
+
+def spend_budget(state: State, account: str, amount: int) -> None:
+    total = state.usage[account] = state.usage.get(account, 0) + amount
+    if not total:
+        del state.usage[account]
+
+
+def weigh(state: State, run: Run, amount: int) -> None:
+    """Count memory that goes when the run does."""
+    run.weight += amount
+    spend_budget(state, run.account, amount)
+
+
+def learn(state: State, scope: Scope, root: Run | None, account: str, posting: Posting, rearm: bool) -> None:
+    """Looking a spent fact up again does not bring it back. Only a trusted principal's new word does."""
+    entry = posting.entry
+    changes = (change for change in entry.changes if change.op == "fact")
+    for index, change in enumerate(changes):
+        facts = (root.facts if root and change.value == "run" else scope.facts).setdefault(change.name, {})
+        value = posting.private.values[index] if posting.private else None
+        fact = FactMemory(value, change.until, posting.run, account)
+        if old := facts.get(change.key):
+            fact.spent = old.spent and old.is_current(entry.time) and not rearm
+            _count(state, old, -1)
+        facts[change.key] = fact
+        _count(state, fact, 1)
+
+
+def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
+    del scope.runs[run.id]
+    if run.parent:
+        scope.runs[run.parent].children.remove(run.id)
+    for facts in run.facts.values():
+        for fact in facts.values():
+            _count(state, fact, -1)
+    spend_budget(state, run.account, -run.weight)
+    date = date_of(run.id)
+    if date is None:
+        _free_name(state, scope, name_mark(run.id))
+        scope.taken[name_mark(run.id)] = now + NAME_TAKEN, run.account
+        spend_budget(state, run.account, ITEM)
+    else:
+        state.recent_runs.setdefault(date // SECOND, set()).add(name_mark(run.id))
+
+
+def drop_facts_of(state: State, scope: Scope, run_id: str) -> None:
+    """A spent fact stays, without its value, so that it stays spent."""
+    for sets in (scope.facts, *(run.facts for run in scope.runs.values())):
+        for facts in sets.values():
+            for key, fact in [item for item in facts.items() if item[1].run == run_id]:
+                _count(state, fact, -1)
+                if fact.spent:
+                    fact.value = None
+                    _count(state, fact, 1)
+                else:
+                    del facts[key]
+
+
+def forget_stale_events(state: State, now: int) -> None:
+    """The door refuses these by their time alone from now on."""
+    for second in [second for second in state.seen if (second + 1) * SECOND <= now - FRESHNESS]:
+        del state.seen[second]
+    for second in [second for second in state.recent_runs if (second + 1) * SECOND <= now - 2 * FRESHNESS]:
+        del state.recent_runs[second]
+
+
+def sweep(state: State, now: int) -> None:
+    """Drop what has expired. It happens at fixed ledger times, so every replay sees the same budgets."""
+    for name, scope in list(state.scopes.items()):
+        for facts in scope.facts.values():
+            for key in [key for key, fact in facts.items() if not fact.is_current(now)]:
+                _count(state, facts.pop(key), -1)
+        for mark in [mark for mark, (until, _) in scope.taken.items() if until <= now]:
+            _free_name(state, scope, mark)
+        for meter in scope.meters.values():
+            meter.slide(now)
+        scope.facts = {key: facts for key, facts in scope.facts.items() if facts}
+        scope.meters = {key: meter for key, meter in scope.meters.items() if meter.charges}
+        scope.held = {principal: count for principal, count in scope.held.items() if count}
+        if name and scope == Scope():
+            del state.scopes[name]
+
+
+def _free_name(state: State, scope: Scope, mark: bytes) -> None:
+    if taken := scope.taken.pop(mark, None):
+        spend_budget(state, taken[1], -ITEM)
+
+
+def _count(state: State, fact: FactMemory, sign: int) -> None:
+    spend_budget(state, fact.account, sign * (ITEM + len(fact.value or b"")))

@@ -1,0 +1,126 @@
+"""What came of a call: its executor's result, an operator's word, or the target's own report."""
+
+import re
+from decimal import Decimal
+
+from callgate.policy.rulings import Learned
+from callgate.policy.tools import Tool
+from callgate.processors.gate import rights
+from callgate.processors.gate.case import Case, Outcome, Refusal, standing
+from callgate.processors.gate.state import CallMemory, Run
+from callgate.processors.lifecycle import STARTED
+from callgate.records.events import Effect, Resolution, Result
+from callgate.records.ledger import Change, Reason
+
+MAX_MASKS = 10_000
+MAX_FACTS = 20_000
+MAX_FACT_BYTES = 8 * 1024 * 1024
+
+_COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
+
+
+def decide_result(case: Case, event: Result) -> Outcome:
+    case.need_key("agent", "executor")
+    run = case.run(event.run)
+    chain = case.scope.chain(run)
+    call_id = run.aliases.get(event.call, event.call)
+    call = run.calls.get(call_id)
+    if call is None or not call.nonce or (call.nonce, call.executor) != (event.nonce, case.who.principal):
+        if event.status != "not_started" or len(event.nonce) > 32:
+            raise Refusal("no-execution", "the signer has no claim on this call with this nonce")
+        # The claim was refused, or has not arrived. In that case it must never be granted.
+        if "executor" not in case.who.kinds:
+            case.need_actor(chain)
+        case.need_room(run.account)
+        return Outcome()
+    if call.state not in ("running", "unknown"):
+        return standing(call_id, call, "already-answered", f"the call is already {call.state}")
+    if event.status in ("not_started", "unknown"):
+        return Outcome("ALLOW", call_id, event.status)
+
+    # The tool has run. Whatever is wrong from here on withholds its result, and never leaves it running.
+    outcome = Outcome("BLOCK", call_id, "withheld")
+    try:
+        _review(case, event, chain, call, outcome)
+    except Refusal as refusal:
+        outcome.reasons = [refusal.reason]
+    return outcome
+
+
+def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: Outcome) -> None:
+    policy = case.policy()
+    tool = policy.tools.get(call.tool)
+    if tool is None:
+        raise Refusal("unknown-tool", f"the policy no longer has {call.tool}")
+    if event.cost and not _COST.fullmatch(event.cost):
+        raise Refusal("bad-cost", "a cost is a plain decimal number that is not negative")
+    if event.cost:
+        meters = [limit.meter for limit in policy.limits.values() if limit.by_cost and tool.name in limit.tools]
+        # With no such limit the cost is still recorded, for one that is added later.
+        out.changes = [Change("recost", meter, value=event.cost) for meter in meters or [""]]
+    # Another run may have stored labelled data in the resource while this call was reading it.
+    out.changes += [Change("label", label) for label in (*tool.labels, *case.scope.stamps.get(call.resource, ()))]
+    if case.document is None:
+        raise Refusal("bad-payload", case.fault or "the result has no payload; nothing at all is null")
+
+    failed = event.status == "failed"
+    if event.oversize and not tool.large_results:
+        raise Refusal("result-too-large", f"the result has {event.oversize} bytes, and the limit is 8 MiB")
+    if not event.oversize:
+        view = rights.view(case, chain)
+        cost = Decimal(event.cost) if event.cost else None
+        review = policy.review(
+            tool.name, case.document, call.kept, view, failed=failed, elapsed=event.elapsed, cost=cost
+        )
+        out.masks, out.reasons = review.masks, review.refusals
+        if len(review.masks) > MAX_MASKS:
+            raise Refusal("credential", f"the result holds more than {MAX_MASKS} credentials")
+        if review.refusals and not policy.observed(tool.name, case.now):
+            return
+        if review.refusals:
+            out.changes.append(Change("observed", value="BLOCK"))
+        elif review.facts:
+            _learn(case, chain[0], review.facts, out)
+    out.decision, out.state = "ALLOW", "failed" if failed else "succeeded"
+    if tool.clears and not failed:
+        out.changes += _declassified(tool, chain[-1], call)
+
+
+def _learn(case: Case, run: Run, facts: list[Learned], out: Outcome) -> None:
+    if len(facts) > MAX_FACTS or sum(len(fact.value) for fact in facts) > MAX_FACT_BYTES:
+        raise Refusal("too-many-facts", f"one result may give {MAX_FACTS} facts and 8 MiB of values")
+    case.need_room(run.account)
+    for fact in facts:
+        reach, until = "scope" if fact.shared else "run", case.now + fact.ttl if fact.ttl else 0
+        out.changes.append(Change("fact", fact.name, case.state.conceal(fact.key), reach, until))
+        out.values.append(fact.value)
+
+
+def _declassified(tool: Tool, root: Run, call: CallMemory) -> list[Change]:
+    """The approver spoke only for what the run had read when it was held."""
+    cleared = [label for label in tool.clears if root.labels.get(label, call.hold) < call.hold]
+    return [Change("clear", label) for label in cleared] if call.approvers else []
+
+
+def decide_resolution(case: Case, event: Resolution) -> Outcome:
+    case.need_key("admin")
+    call_id, call = case.call(case.run(event.run), event.call)
+    if call.state != "unknown":
+        return standing(call_id, call, "already-answered", f"the call is {call.state}, not unknown")
+    return Outcome("ALLOW", call_id, event.outcome, reasons=[Reason("resolved", "", "an operator settled it")])
+
+
+def decide_effect(case: Case, event: Effect) -> Outcome:
+    case.need_key("source")
+    run = case.scope.runs.get(event.run)
+    if run and case.who.principal in case.scope.chain(run)[-1].members:
+        raise Refusal("own-effect", "a run's own principals cannot vouch for its effects")
+    call_id = run.aliases.get(event.call, event.call) if run else ""
+    call = run.calls.get(call_id) if run else None
+    if call is None or call.tool != event.tool or call.state not in STARTED:
+        raise Refusal("effect-without-grant", "no call that the gate still knows was granted for this effect")
+    if call.effected:
+        return standing(call_id, call, "effect-twice", "the call already has an effect on record")
+    if call.state == "unknown":
+        return Outcome("ALLOW", call_id, "succeeded", reasons=[Reason("reconciled", "", "the target reported it")])
+    return Outcome("ALLOW", call_id, call.state, call.deadline)

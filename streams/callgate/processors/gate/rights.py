@@ -1,0 +1,126 @@
+"""What a run may do, apart from the policy's rules: its delegations, revocations and freezes."""
+
+from callgate.policy.resources import covers
+from callgate.policy.rulings import Erased
+from callgate.policy.tools import Tool
+from callgate.processors.gate.case import Case, Refusal
+from callgate.processors.gate.state import FactMemory, Run, Scope, Standing, State
+
+Bound = Run | Standing
+
+
+class View:
+    """A run as conditions see it.
+
+    A child has its root's identity and roles. Otherwise delegating would be a way to take another principal's
+    rights, or to start afresh under a limit.
+    """
+
+    def __init__(self, state: State, scope: Scope, chain: list[Run], now: int, roles: dict[str, frozenset[str]]):
+        root = chain[-1]
+        self._state, self._scope, self._root = state, scope, root
+        self.id, self.principal, self.actor = root.id, root.actor, chain[0].actor
+        self.on_behalf_of, self.purpose = root.on_behalf_of, root.purpose
+        self.request, self.target = root.request, root.target
+        self.now = now
+        self.labels = sorted(root.labels)
+        self.roles = roles.get(root.actor, frozenset())
+        if root.on_behalf_of:
+            self.roles |= roles.get(root.on_behalf_of, frozenset())
+        self.all_roles = self.roles
+        for link in chain[:-1]:
+            self.all_roles |= roles.get(link.actor, frozenset())
+        # A call that is decided again has already spent these itself.
+        self.spent_by_call: tuple[tuple[str, str], ...] = ()
+
+    def fact(self, name: str, key: str) -> bytes | None:
+        concealed = self._state.conceal(key)
+        fact = find_fact(self._scope, self._root, name, concealed, self.now)
+        if fact is None or (fact.spent and (name, concealed) not in self.spent_by_call):
+            return None
+        if fact.value is None:
+            raise Erased
+        return fact.value
+
+
+def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> FactMemory | None:
+    """The scope's comes first, so that a fact spent for the scope cannot come back as a run's own."""
+    for facts in (scope.facts, root.facts):
+        fact = facts[name].get(concealed) if name in facts else None
+        if fact and fact.is_current(now):
+            return fact
+    return None
+
+
+def view(case: Case, chain: list[Run]) -> View:
+    if chain[-1].blind:
+        raise Erased
+    return View(case.state, case.scope, chain, case.now, case.policy().principals)
+
+
+def bounds(case: Case, chain: list[Run]) -> list[Bound]:
+    """Every delegation that the run stands on, each still in force."""
+    found: list[Bound] = []
+    for link in chain:
+        if link.revoked:
+            raise Refusal("revoked", f"run {link.id} was revoked")
+        if link.ended:
+            raise Refusal("run-ended", f"run {link.id} has ended")
+        if link.expires and case.now >= link.expires:
+            raise Refusal("delegation-expired", f"the rights of run {link.id} have expired")
+        case.roles(link.actor)
+        found.append(link)
+    root = chain[-1]
+    if not case.state.has_key(case.scope, root.actor):
+        raise Refusal("revoked", f"every key of {root.actor!r} was revoked")
+    if root.on_behalf_of:
+        found.append(delegation(case, root.on_behalf_of, root.actor))
+    return found
+
+
+def delegation(case: Case, user: str, delegate: str) -> Standing:
+    standing = case.scope.delegations.get(user, {}).get(delegate)
+    if standing is None or case.now >= standing.expires or not case.state.has_key(case.scope, user):
+        raise Refusal("not-delegated", f"{user!r} has no delegation to {delegate!r} in force")
+    case.roles(user)
+    return standing
+
+
+def need_within(case: Case, limits: list[Bound], tool: Tool, resource: str) -> None:
+    for bound in limits:
+        if isinstance(bound, Run) and bound.read_only and tool.effect != "read":
+            raise Refusal("read-only", f"the run is read-only, and {tool.name} is not a read")
+        if bound.tools and tool.name not in bound.tools:
+            raise Refusal("not-delegated", f"{tool.name} is not among the delegated tools")
+        # A delegation of resources alone passes on no tool that names none.
+        if bound.resources and (resource or not bound.tools) and not _reaches(case, bound, resource):
+            raise Refusal("not-delegated", "the call's resource is not among the delegated ones")
+
+
+def need_narrower(
+    case: Case, roles: frozenset[str], limits: list[Bound], tools: list[str], resources: list[str], ttl: int
+) -> None:
+    """Every call is checked against all its bounds anyway. This makes a mistaken delegation fail where it is made."""
+    policy = case.policy()
+    for tool in tools:
+        if not policy.could_allow(roles, tool) or any(bound.tools and tool not in bound.tools for bound in limits):
+            raise Refusal("wider-than-parent", f"the giver may not use {tool!r}")
+    own = policy.resources_for(roles, tools or list(policy.tools)) if resources else None
+    for resource in map(policy.canonical, resources):
+        beyond = any(bound.resources and not _reaches(case, bound, resource) for bound in limits)
+        if beyond or (own is not None and not covers(own, resource)):
+            raise Refusal("wider-than-parent", f"the giver may not use {resource!r}")
+    if ttl and any(bound.expires and case.now + ttl > bound.expires for bound in limits):
+        raise Refusal("wider-than-parent", "it would outlast the giver's own rights")
+
+
+def need_unfrozen(case: Case, chain: list[Run], tool: str) -> None:
+    for frozen in (case.scope.frozen, case.state.scopes[""].frozen):
+        if frozen:
+            for principal in ("", case.who.principal, chain[-1].on_behalf_of, *(link.actor for link in chain)):
+                if (principal, "") in frozen or (principal, tool) in frozen:
+                    raise Refusal("frozen", "an operator has frozen this scope, principal or tool")
+
+
+def _reaches(case: Case, bound: Bound, resource: str) -> bool:
+    return bool(resource) and covers([case.policy().canonical(each) for each in bound.resources], resource)

@@ -1,0 +1,152 @@
+"""The start and end of runs, delegation, and what happens when a deadline falls due."""
+
+from msgspec import Struct
+
+from callgate.processors.gate import rights
+from callgate.processors.gate.case import Case, Outcome, Refusal, need_name, need_ttl
+from callgate.processors.gate.state import FRESHNESS, LATE_EVIDENCE, Run, Scope, date_of, name_mark
+from callgate.records.events import Deadline, Delegation, Erasure, Revocation, RunEnd, RunStart
+from callgate.records.ledger import Change, Reason
+from callgate.records.times import SECOND
+
+MAX_DEPTH = 16
+
+
+class Start(Struct, forbid_unknown_fields=True):
+    request: str = ""
+    target: str = ""
+
+
+def decide_start(case: Case, event: RunStart) -> Outcome:
+    case.need_key("agent")
+    need_name("a run id", event.run)
+    policy, start = case.current_policy(), case.payload(Start)
+    if run := case.scope.runs.get(event.run):
+        return _rejoin(case, event, run)
+    if _is_used_up(case, event.run):
+        raise Refusal("run-ended", "the run has ended, and a run never reopens")
+    case.need_room(case.who.account)
+    need_ttl(event.ttl)
+
+    limits: list[rights.Bound] = []
+    if event.parent:
+        chain = case.scope.chain(case.run(event.parent))
+        case.need_actor(chain)
+        case.roles(event.delegate)
+        if event.purpose or event.on_behalf_of or start != Start():
+            raise Refusal("wider-than-parent", "a child run has its parent's purpose, user, request and target")
+        if len(chain) >= MAX_DEPTH or chain[0].ending:
+            raise Refusal("cannot-delegate", f"the parent is ending, or is {MAX_DEPTH} delegations deep")
+        limits, roles = rights.bounds(case, chain), rights.view(case, chain).roles
+    elif event.delegate:
+        raise Refusal("cannot-delegate", "only a child run has a delegate")
+    else:
+        roles = case.roles(case.who.principal)
+        if event.on_behalf_of:
+            limits = [rights.delegation(case, event.on_behalf_of, case.who.principal)]
+            roles |= case.roles(event.on_behalf_of)
+    rights.need_narrower(case, roles, limits, event.tools, event.resources, event.ttl)
+    return Outcome(deadline=case.now + policy.idle)
+
+
+def _is_used_up(case: Case, run_id: str) -> bool:
+    date, mark = date_of(run_id), name_mark(run_id)
+    if date is None:
+        return mark in case.scope.taken and case.now < case.scope.taken[mark][0]
+    return abs(date - case.now) > 2 * FRESHNESS or mark in case.state.recent_runs.get(date // SECOND, ())
+
+
+def _rejoin(case: Case, event: RunStart, run: Run) -> Outcome:
+    """What a run started with stays fixed. Asking for anything else fails, rather than being ignored."""
+    chain = case.scope.chain(run)
+    case.need_actor(chain)
+    if run.ended or run.ending:
+        raise Refusal("run-ended", "the run has ended, and a run never reopens")
+    root = chain[-1]
+    asked = (event.purpose, event.on_behalf_of, event.read_only, event.parent, event.delegate)
+    fixed = (root.purpose, root.on_behalf_of, run.read_only, run.parent, run.actor)
+    pairs = zip((*asked, event.tools, event.resources), (*fixed, run.tools, run.resources), strict=True)
+    if any(wanted and wanted != has for wanted, has in pairs):
+        raise Refusal("run-differs", "the run is open with another purpose, user or set of rights")
+    return Outcome(reasons=[Reason("rejoined")])
+
+
+def decide_end(case: Case, event: RunEnd) -> Outcome:
+    run = case.run(event.run)
+    if "admin" not in case.who.kinds:
+        case.need_actor(case.scope.chain(run))
+    if run.ended or run.ending:
+        raise Refusal("run-ended", "the run has already ended")
+    if case.fault:
+        raise Refusal("bad-payload", case.fault)
+    calls = [each.calls[call_id] for each in case.scope.family(run) for call_id in each.unsettled]
+    if any(call.state in ("held", "approved") for call in calls):
+        return Outcome("APPROVAL_REQUIRED", reasons=[Reason("calls-held", "", "it stays open for its held calls")])
+    if is_executing(run, besides=case.who.principal):
+        return Outcome(changes=[Change("ending")])
+    return _close(run, case.now)
+
+
+def is_executing(run: Run, besides: str = "") -> bool:
+    calls = (run.calls[call_id] for call_id in run.unsettled)
+    return any(call.state == "granted" or (call.state == "running" and call.executor != besides) for call in calls)
+
+
+def decide_deadline(scope: Scope, event: Deadline, now: int) -> Outcome:
+    run = scope.runs[event.run]
+    chain = scope.chain(run)
+    if event.call:
+        if run.calls[event.call].state == "running":
+            return Outcome("BLOCK", event.call, "unknown", reasons=[Reason("no-result")])
+        if any(link.revoked for link in chain):
+            return Outcome("BLOCK", event.call, "revoked", reasons=[Reason("revoked")])
+        return Outcome("BLOCK", event.call, "expired", reasons=[Reason("expired")])
+    if run.ended:
+        if run.children:
+            return Outcome(deadline=now + LATE_EVIDENCE)
+        return Outcome(changes=[Change("forget")])
+    if not any(link.ended or link.revoked for link in chain):
+        calls = (each.calls[call_id] for each in scope.family(run) for call_id in each.unsettled)
+        if any(call.state != "unknown" for call in calls):
+            return Outcome(deadline=now + run.idle)
+    outcome = _close(run, now)
+    outcome.reasons = [Reason("ended" if run.ending else "closed")]
+    return outcome
+
+
+def _close(run: Run, now: int) -> Outcome:
+    if run.unsettled or run.children:
+        return Outcome(deadline=now + LATE_EVIDENCE, changes=[Change("end")])
+    if run.linger > now:
+        return Outcome(deadline=run.linger, changes=[Change("end")])
+    return Outcome(changes=[Change("end"), Change("forget")])
+
+
+def decide_delegation(case: Case, event: Delegation) -> Outcome:
+    case.need_key("agent", "approver")
+    case.roles(event.delegate)
+    need_ttl(event.ttl, least=1)
+    rights.need_narrower(case, case.roles(case.who.principal), [], event.tools, event.resources, event.ttl)
+    return Outcome()
+
+
+def decide_revocation(case: Case, event: Revocation) -> Outcome:
+    if event.run:
+        chain = case.scope.chain(case.run(event.run))
+        if "admin" not in case.who.kinds and case.who.principal != chain[-1].on_behalf_of:
+            case.need_actor(chain)
+    else:
+        if case.who.principal != event.user:
+            case.need_key("admin")
+        if event.delegate not in case.scope.delegations.get(event.user, {}):
+            raise Refusal("not-delegated", f"{event.user!r} has no delegation to {event.delegate!r}")
+    return Outcome()
+
+
+def decide_erasure(case: Case, event: Erasure) -> Outcome:
+    case.need_key("admin")
+    need_name("a run id", event.run)
+    run = case.scope.runs.get(event.run)
+    if run and (not run.ended or run.children):
+        raise Refusal("run-open", "only a finished run can be erased, and its child runs first")
+    return Outcome(changes=[Change("forget")] if run else [])

@@ -1,0 +1,208 @@
+"""What the gate remembers of one partition. It grows with open runs and the policy's windows, not with history."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from hashlib import blake2b, sha256
+
+from msgspec import Struct, json
+
+from callgate.errors import PolicyError
+from callgate.policy.load import load
+from callgate.policy.policy import Policy
+from callgate.policy.rulings import Source
+from callgate.processors.gate.meter import Meter
+from callgate.records.calls import Requirement
+from callgate.records.ledger import CallState
+from callgate.records.times import DAY, SECOND
+
+# An event counts only this close to the gate's time, so its id need not be remembered for longer.
+FRESHNESS = 30 * SECOND
+# How long an ended run waits for evidence about a call that is not settled.
+LATE_EVIDENCE = 30 * DAY
+# How long the id of an ended run stays taken, where its caller chose it.
+NAME_TAKEN = 90 * DAY
+# Roughly how many bytes of state one principal's runs, calls, facts and labels may take.
+BUDGET = 256 * 1024 * 1024
+
+# An id that says when it was made can start a run only then, so the gate can forget it once the run has ended.
+_DATED = re.compile(r"run-([0-9a-f]{12})[0-9a-f]{12}")
+
+
+class Holder(Struct, frozen=True, array_like=True, gc=False):
+    """Whose a key is, and what it is for."""
+
+    principal: str
+    kinds: frozenset[str]
+    account: str  # whose budget its runs and facts count against
+    custodian: str = ""
+
+
+class CallMemory(Struct, array_like=True, gc=False):
+    """A call, without its arguments: whoever resumes or claims it sends them again."""
+
+    tool: str
+    content: bytes
+    state: CallState = "none"
+    deadline: int = 0
+    hold: int = -1
+    needs: tuple[Requirement, ...] = ()
+    approvers: tuple[str, ...] = ()
+    reserved: int = -1  # the entry under which its charges stand
+    spent: tuple[tuple[str, str], ...] = ()
+    nonce: bytes = b""
+    executor: str = ""
+    resource: str = ""  # keyed digest
+    kept: bytes = b""
+    effected: bool = False
+
+
+class FactMemory(Struct, array_like=True, gc=False):
+    value: bytes | None  # None: erased
+    until: int
+    run: str
+    account: str
+    spent: bool = False
+
+    def is_current(self, now: int) -> bool:
+        return not self.until or now < self.until
+
+
+class Run(Struct, array_like=True):
+    id: str
+    actor: str
+    account: str
+    idle: int
+    deadline: int
+    purpose: str = ""
+    on_behalf_of: str = ""
+    read_only: bool = False
+    parent: str = ""
+    tools: list[str] = []
+    resources: list[str] = []
+    expires: int = 0
+    children: set[str] = set()
+    revoked: bool = False
+    ending: bool = False  # it ends as soon as its executors are done
+    ended: bool = False
+    blind: bool = False  # some of its values could not be read back
+    linger: int = 0  # until when a target may report an effect
+    calls: dict[str, CallMemory] = {}
+    unsettled: set[str] = set()
+    aliases: dict[str, str] = {}  # the ids under which held calls were repeated
+    twins: dict[bytes, str] = {}  # by content: the calls that an identical request joins
+    void: set[bytes] = set()  # the nonces of guards that gave up
+    weight: int = 0
+    # A root run keeps these for its whole family, because a parent and a child can tell each other anything.
+    request: str = ""
+    target: str = ""
+    members: set[str] = set()
+    labels: dict[str, int] = {}  # the entry that last brought each
+    facts: dict[str, dict[str, FactMemory]] = {}
+
+
+class Standing(Struct, frozen=True, array_like=True, gc=False):
+    """A user's delegation to a principal."""
+
+    tools: list[str]
+    resources: list[str]
+    expires: int
+
+
+class Scope(Struct, array_like=True, dict=True):
+    """The scope named "" holds what is deployment-wide: the default policy, and keys and freezes for all scopes."""
+
+    policy: bytes = b""  # the payload of its PolicyChange
+    policy_digest: bytes = b""
+    policies: list[bytes] = []  # the `edition` of each one that it has had
+    limits: dict[str, bool] = {}  # the meters of that policy, and whether each has its history yet
+    keys: dict[bytes, Holder] = {}
+    key_counts: dict[str, int] = {}
+    revoked: set[bytes] = set()
+    frozen: set[tuple[str, str]] = set()  # principal, tool
+    freezes: int = 0
+    delegations: dict[str, dict[str, Standing]] = {}  # by user, then by delegate
+    runs: dict[str, Run] = {}
+    taken: dict[bytes, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
+    held: dict[str, int] = {}  # by principal
+    facts: dict[str, dict[str, FactMemory]] = {}
+    stamps: dict[str, list[str]] = {}  # the labels on stored resources
+    meters: dict[str, Meter] = {}
+
+    @cached_property
+    def loaded(self) -> Policy | None:
+        return compiled(self.policy)
+
+    def chain(self, run: Run) -> list[Run]:
+        """The run and its ancestors, root last."""
+        links = [run]
+        while run.parent:
+            run = self.runs[run.parent]
+            links.append(run)
+        return links
+
+    def family(self, run: Run) -> Iterator[Run]:
+        """The run and its descendants."""
+        yield run
+        for child in sorted(run.children):
+            yield from self.family(self.runs[child])
+
+
+class State(Struct):
+    size: int = 0
+    time: int = 0
+    # It keys the digests that stand for limit keys, fact keys and resources in public entries.
+    secret: bytes = b""
+    scopes: dict[str, Scope] = {}
+    seen: dict[int, set[int]] = {}  # fresh events, by the second that they name
+    recent_runs: dict[int, set[bytes]] = {}  # ended runs whose dated ids are still fresh, by that second
+    usage: dict[str, int] = {}  # by account
+    last_allowed: dict[str, int] = {}  # by tool
+    timers: list[tuple[int, str, str, str]] = []  # a heap of time, scope, run and call; see timers.py
+    live_timers: int = 0
+
+    def __post_init__(self) -> None:
+        self.scopes.setdefault("", Scope())
+
+    def governing(self, scope: Scope) -> Scope:
+        return scope if scope.policies else self.scopes[""]
+
+    def policy(self, scope: Scope) -> Policy | None:
+        return self.governing(scope).loaded
+
+    def has_key(self, scope: Scope, principal: str) -> bool:
+        return principal in scope.key_counts or principal in self.scopes[""].key_counts
+
+    def conceal(self, value: str) -> str:
+        return blake2b(value.encode(), key=self.secret, digest_size=16).hexdigest()
+
+
+@lru_cache(maxsize=16)
+def compiled(payload: bytes) -> Policy | None:
+    """A policy that is missing, or that this version cannot load, allows nothing."""
+    try:
+        return load(json.decode(payload, type=Source)) if payload else None
+    except PolicyError:
+        return None
+
+
+def edition(source: Source) -> bytes:
+    """The same for the same words, wherever the file was."""
+    return sha256(json.encode([source.text, sorted(source.files.items())])).digest()[:16]
+
+
+def event_mark(key: bytes, event_id: str) -> int:
+    return int.from_bytes(sha256(key + event_id.encode()).digest()[:8])
+
+
+def name_mark(run: str) -> bytes:
+    return sha256(run.encode()).digest()[:12]
+
+
+def dated_run_id(now: int, random: bytes) -> str:
+    return f"run-{now // 1000:012x}{random[:6].hex()}"
+
+
+def date_of(run: str) -> int | None:
+    found = _DATED.fullmatch(run)
+    return int(found[1], 16) * 1000 if found else None

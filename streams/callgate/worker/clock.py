@@ -1,0 +1,7 @@
+"""The one place where callgate reads the time of day."""
+
+import time
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1000

@@ -1,0 +1,118 @@
+"""Data keys: private values are stored encrypted under a key of their run, so that deleting it erases them.
+
+A ciphertext starts with its key's offset on `keys`. Finding a key then takes one read, however long the history.
+"""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from callgate.log.protocol import Log, Record
+from callgate.log.search import between
+from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.ledger import DataKey
+
+_CACHED = 20_000
+
+
+class Cipher:
+    def __init__(self, offset: int, key: bytes) -> None:
+        self._offset, self._aes = offset.to_bytes(8), AESGCM(key)
+
+    def encrypt(self, plain: bytes) -> bytes:
+        nonce = os.urandom(12)
+        return self._offset + nonce + self._aes.encrypt(nonce, plain, None)
+
+    def decrypt(self, stored: bytes) -> bytes | None:
+        try:
+            return self._aes.decrypt(stored[8:20], stored[20:], None)
+        except InvalidTag:
+            return None
+
+
+class Keyring:
+    def __init__(self, log: Log, partition: int) -> None:
+        self._log, self._partition = log, partition
+        self._stored: OrderedDict[int, Record | None] = OrderedDict()
+        self._ciphers: OrderedDict[int, Cipher] = OrderedDict()
+        self._own: OrderedDict[bytes, Cipher] = OrderedDict()
+        self._deleted: set[bytes] = set()
+        self._erased: set[bytes] = set()
+        self._searched = 0
+
+    async def make(self, name: bytes) -> Cipher:
+        """A new key, durable before anything is encrypted under it. It replaces any other of that name."""
+        key = os.urandom(32)
+        ack = await self._log.append("keys", self._partition, [(name, encode(DataKey(key)), b"")])
+        return Cipher(ack.offset, key)
+
+    async def for_runs(self, runs: Iterable[bytes]) -> dict[bytes, Cipher]:
+        """This writer's key for each run. Names are random, so that racing gates never overwrite each other's."""
+        found = {run: self._own.get(run) for run in runs}
+        if new := {run + b"/" + os.urandom(8).hex().encode(): run for run, cipher in found.items() if cipher is None}:
+            keys = {name: os.urandom(32) for name in new}
+            start = await self._log.end("keys", self._partition) if len(new) > 1 else None
+            ack = await self._log.append(
+                "keys", self._partition, [(n, encode(DataKey(k)), b"") for n, k in keys.items()]
+            )
+            offsets = dict(zip(keys, range(ack.offset - len(keys) + 1, ack.offset + 1), strict=True))
+            if start is not None and start + len(keys) != ack.offset + 1:  # another writer came between
+                stored = await between(self._log, "keys", self._partition, start, ack.offset + 1)
+                offsets = {record.key: record.offset for record in stored}
+            for name, run in new.items():
+                found[run] = self._own[run] = Cipher(offsets[name], keys[name])
+            _trim(self._own)
+        return {run: cipher for run, cipher in found.items() if cipher}
+
+    def retire(self, run: bytes) -> None:
+        """The run is being erased, so its key must not be used again."""
+        self._own.pop(run, None)
+
+    async def decrypt(self, stored: bytes) -> bytes | None:
+        """None if the key is gone."""
+        offset = int.from_bytes(stored[:8])
+        cipher = self._ciphers.get(offset) or await self._fetch(offset)
+        return cipher.decrypt(stored) if cipher else None
+
+    async def honour_deletions(self) -> None:
+        """Kafka serves a deleted key until it compacts. Whatever shows values to people calls this first."""
+        while records := await self._log.read("keys", self._partition, self._searched):
+            self._searched = records[-1].offset + 1
+            if deleted := {record.key for record in records if not record.value}:
+                self._deleted |= deleted
+                self._erased.update(map(run_of_key, deleted))
+                self._ciphers.clear()
+
+    def was_erased(self, run: bytes) -> bool:
+        """As far as `honour_deletions` has seen."""
+        return run in self._erased
+
+    async def _fetch(self, offset: int) -> Cipher | None:
+        if offset not in self._stored:
+            _trim(self._stored)
+            if offset < await self._log.end("keys", self._partition):
+                records = await self._log.read("keys", self._partition, offset)
+                self._stored.update((record.offset, record) for record in records)
+            self._stored.setdefault(offset, None)
+        record = self._stored[offset]
+        if record is None or record.key in self._deleted:
+            return None
+        try:
+            cipher = self._ciphers[offset] = Cipher(offset, decode(record.value, DataKey).key)
+        except (Unreadable, ValueError):
+            return None
+        _trim(self._ciphers)
+        return cipher
+
+
+def run_of_key(name: bytes) -> bytes:
+    return name.rpartition(b"/")[0]
+
+
+def _trim(cache: OrderedDict[Any, Any]) -> None:
+    while len(cache) > _CACHED:
+        cache.popitem(last=False)

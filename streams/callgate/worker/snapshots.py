@@ -1,0 +1,101 @@
+"""Saving and restoring a processor's state, so that a start does not take longer as the ledger grows.
+
+The parts go to `snapshots`, encrypted, and a sealed record on `checkpoints` names them. Each processor has two
+slots and writes over the older, which also deletes the key of what was there.
+"""
+
+from functools import cache
+from hashlib import sha256
+from typing import Generic
+
+from msgspec import MsgspecError, Struct, msgpack
+from msgspec.inspect import type_info
+
+from callgate.log.protocol import Record
+from callgate.log.search import at, newest
+from callgate.processors.fold import Fold, S
+from callgate.proof.seals import BadSeal, Signer
+from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.ledger import SEMANTICS, Snapshot
+from callgate.worker.reader import LedgerReader, Position
+
+_PART = 8 * 1024 * 1024
+
+
+class Saved(Struct, Generic[S]):
+    position: Position
+    state: S
+
+
+class Snapshots(Generic[S]):
+    def __init__(self, reader: LedgerReader, fold: Fold[S]) -> None:
+        self._reader, self._fold = reader, fold
+        self._slots = [f"snapshot/{fold.name}/{slot}".encode() for slot in "ab"]  # the next to be written first
+        self.size = 0  # in entries, of the latest
+        self.length = 0  # in bytes
+
+    async def save(self, state: S, signer: Signer) -> None:
+        reader, slot = self._reader, self._slots[0]
+        log, partition = reader.log, reader.place.partition
+        data, size = msgpack.encode(Saved(reader.position, state)), reader.head.size
+        cipher = await reader.keyring.make(b"/" + slot)
+        parts = []
+        for number, start in enumerate(range(0, len(data), _PART)):
+            part = (b"%s/%d" % (slot, number), cipher.encrypt(data[start : start + _PART]), b"")
+            parts.append((await log.append("snapshots", partition, [part])).offset)
+        # A larger snapshot in this slot has left parts that nothing can decrypt any more; they are harmless.
+        names = (reader.place.trust.deployment, partition, self._fold.name, _layout(self._fold.state))
+        value = encode(Snapshot(*names, size, sha256(data).digest(), parts))
+        await log.append("checkpoints", partition, [(slot, value, signer.seal("snapshot", [value])[0])])
+        self._slots.reverse()
+        self.size, self.length = size, len(data)
+
+    async def restore(self) -> Saved[S] | None:
+        """The newest snapshot that is whole and belongs to this ledger."""
+        untried = set(self._slots)
+
+        def sealed(records: list[Record]) -> tuple[bytes, Snapshot] | None:
+            found = ((r.key, snapshot) for r in records if r.key in untried and (snapshot := self._unseal(r)))
+            return next(found, None)
+
+        reader = self._reader
+        while untried and (found := await newest(reader.log, "checkpoints", reader.place.partition, sealed)):
+            slot, snapshot = found
+            untried.remove(slot)
+            if saved := await self._load(snapshot):
+                self._slots.sort(key=slot.__eq__)
+                return saved
+        return None
+
+    def _unseal(self, record: Record) -> Snapshot | None:
+        place = self._reader.place
+        try:
+            place.trust.from_gate("snapshot", record.value, record.seal)
+            snapshot = decode(record.value, Snapshot)
+        except (BadSeal, Unreadable):
+            return None
+        names = (snapshot.deployment, snapshot.partition, snapshot.processor)
+        return snapshot if names == (place.trust.deployment, place.partition, self._fold.name) else None
+
+    async def _load(self, snapshot: Snapshot) -> Saved[S] | None:
+        reader, data = self._reader, bytearray()
+        if snapshot.layout != _layout(self._fold.state):
+            return None
+        for offset in snapshot.parts:
+            part = await at(reader.log, "snapshots", reader.place.partition, offset)
+            data += (part and len(part.value) >= 36 and await reader.keyring.decrypt(part.value)) or b""
+        if sha256(data).digest() != snapshot.digest:
+            return None
+        try:
+            saved: Saved[S] = msgpack.decode(data, type=Saved[self._fold.state])  # type: ignore[name-defined]
+        except MsgspecError:
+            return None
+        if not await reader.still_holds(saved.position):
+            return None
+        self.size, self.length = snapshot.size, len(data)
+        return saved
+
+
+@cache
+def _layout(state: type[Struct]) -> bytes:
+    return sha256(repr((SEMANTICS, type_info(state), type_info(Position))).encode()).digest()

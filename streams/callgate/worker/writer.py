@@ -1,0 +1,160 @@
+"""The gate's driver: it decides events, appends their block, and publishes verdicts only if that block counts.
+
+Safety never rests on there being one writer. A block counts if it is the first to extend the chain.
+"""
+
+from collections.abc import Sequence
+
+from callgate.errors import LedgerDamaged, UsageError
+from callgate.log.protocol import Ack, Log, Record
+from callgate.log.search import between
+from callgate.processors.fold import Output, Place, key_of_run
+from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.decide import Decided, decide_own, decide_record
+from callgate.processors.gate.state import State
+from callgate.processors.gate.timers import next_due
+from callgate.proof.chain import extend, propose
+from callgate.proof.checkpoints import checkpoint
+from callgate.proof.seals import Signer
+from callgate.records.codec import encode
+from callgate.records.events import Gap, KeyChange, PolicyChange
+from callgate.records.ledger import BlockBody
+from callgate.worker.follower import Follower
+from callgate.worker.opening import openings
+from callgate.worker.reader import CHECKPOINT_KEY, Position
+
+# A block is closed once it holds this much. Readers take a block at a time.
+BLOCK_BYTES = 512 * 1024
+
+
+class Overtaken(Exception):
+    """Another writer's block came first. What this one computed since its last block is void."""
+
+
+class GateWriter(Follower[State]):
+    def __init__(self, log: Log, place: Place, signer: Signer) -> None:
+        super().__init__(log, place, GATE, signer)
+        self.signer = signer
+        self.checkpointed = -1  # the size at this writer's last checkpoint
+        self._draft: list[Decided] = []
+        self._leaves: list[bytes] = []
+        self._outputs: list[Output] = []
+        self._bytes = 0
+        self._may_open = True
+
+    @property
+    def next_offset(self) -> int:
+        return self.reader.head.next_offset
+
+    async def start(self) -> None:
+        """Catch up, and refuse a ledger that is shorter than what was promised from it."""
+        await super().start()
+        assert self.outlet
+        # Read before the ledger, so that what another gate writes meanwhile cannot look like a loss.
+        promised, signed = self.outlet.next, await self.reader.last_checkpoint()
+        await self.catch_up()
+        head = self.reader.head
+        if signed and signed[0].size == head.size and signed[0].root != head.root:
+            raise LedgerDamaged(f"partition {head.partition} of the ledger differs from its last checkpoint")
+        promised = max(promised, signed[0].size if signed else 0)
+        if head.size < promised:
+            raise LedgerDamaged(
+                f"partition {head.partition} of the ledger ends at entry {head.size}, "
+                f"but a verdict or checkpoint shows that it had {promised}"
+            )
+
+    async def advance(self, wait: float = 0) -> bool:
+        advanced = await super().advance(wait)
+        self._may_open |= advanced
+        return advanced
+
+    async def recheck(self) -> None:
+        """After a pause: Kafka is assumed to keep what it acknowledged, and this is where we would notice if not."""
+        if not await self.reader.still_holds(self.reader.position):
+            raise LedgerDamaged(f"the last block of partition {self.place.partition} has changed or is gone")
+
+    async def step(self, records: Sequence[Record], now: int) -> list[Output]:
+        """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
+        state, offset, answers = self.state, self.next_offset, []
+        now = max(now, state.time)
+        for record in [*records, None]:
+            if self._may_open:
+                answers += await self._open_limits(offset, now)
+            while state.timers and (deadline := next_due(state, now)):
+                if self._add(decide_own(state, deadline, now)):
+                    answers += await self._commit(offset)
+            if record:
+                if record.offset > offset:
+                    self._add(decide_own(state, Gap(record.offset - offset), now, offset))
+                offset = record.offset + 1
+                decided = decide_record(self.place, state, record.offset, record.value, record.seal, now)
+                self._may_open = isinstance(decided.posting.event, PolicyChange)
+                if self._add(decided):
+                    answers += await self._commit(offset)
+        return answers + await self._commit(offset)
+
+    async def checkpoint(self) -> Ack:
+        head = self.reader.head
+        value = encode(checkpoint(self.place.trust, self.signer, head, self.state.time))
+        message = (CHECKPOINT_KEY, value, self.signer.seal("checkpoint", [value])[0])
+        self.checkpointed = head.size
+        return await self.log.append("checkpoints", head.partition, [message])
+
+    def _add(self, decided: Decided) -> bool:
+        """Returns whether the block is full."""
+        leaf = encode(decided.posting.entry)
+        output = self._step(decided.posting)
+        assert output
+        self._draft.append(decided)
+        self._leaves.append(leaf)
+        self._outputs.append(output)
+        self._bytes += len(leaf) + len(decided.private)
+        return self._bytes >= BLOCK_BYTES
+
+    async def _open_limits(self, offset: int, now: int) -> list[Output]:
+        """A new limit gets its history before the next event is decided."""
+        self._may_open, answers = False, []
+        for name, scope in list(self.state.scopes.items()):
+            if not all(scope.limits.values()):
+                answers += await self._commit(offset)
+                for opening in await openings(self.log, self.place, self.state, name, now):
+                    if self._add(decide_own(self.state, opening, now)):
+                        answers += await self._commit(offset)
+        return answers
+
+    async def _commit(self, next_offset: int) -> list[Output]:
+        draft, leaves, outputs = self._draft, self._leaves, self._outputs
+        if not draft:
+            return []
+        self._draft, self._leaves, self._outputs, self._bytes = [], [], [], 0
+        before, partition = self.reader.position, self.place.partition
+        if self.signer.key in before.head.revoked:
+            raise UsageError("this gate's key was revoked: give the worker new credentials (callgate keys certify)")
+
+        # 1. The keys are durable before the block that needs them.
+        runs = [key_of_run(each.posting.scope, each.posting.run) if each.private else b"" for each in draft]
+        ciphers = await self.reader.keyring.for_runs(filter(None, runs))
+        private = [ciphers[run].encrypt(each.private) if run else b"" for run, each in zip(runs, draft, strict=True)]
+
+        # 2. The block is durable.
+        value, head = propose(self.place.trust, before.head, BlockBody(leaves, private, _revoked(draft)), next_offset)
+        seal = self.signer.seal("block", [value])[0]
+        ack = await self.log.append("ledger", partition, [(b"", value, seal)])
+
+        # 3. It counts only if no other block got in ahead of it.
+        if ack.offset < before.offset:
+            raise LedgerDamaged(f"partition {partition} of the ledger has lost records that it acknowledged")
+        if ack.offset > before.offset:
+            for record in await between(self.log, "ledger", partition, before.offset, ack.offset):
+                if extend(self.place.trust, before.head, record.value, record.seal):
+                    raise Overtaken
+        self.reader.position = Position(head, ack.offset + 1, ack.offset, seal)
+
+        # 4. Only now may anybody learn a verdict.
+        await self._deliver(outputs)
+        return outputs
+
+
+def _revoked(draft: list[Decided]) -> list[bytes]:
+    accepted = (each.posting.event for each in draft if each.posting.entry.decision == "ALLOW")
+    return [event.key for event in accepted if isinstance(event, KeyChange) and event.revoked and not event.scope]
