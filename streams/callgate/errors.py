@@ -1,5 +1,7 @@
 """Every error that callgate raises on purpose, divided by who must act."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -94,3 +96,15 @@ class LogUnavailable(CallgateError):
 
 class LedgerDamaged(CallgateError):
     """The ledger lost or changed what it had acknowledged. Going on could grant spent calls again."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part, so that a missing one is named."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"this needs callgate's '{extra}' extra ({error.name} is missing): "
+            f"install callgate again with [{extra}] after its path, URL or wheel"
+        ) from None
