@@ -51,13 +51,13 @@ class Follower(Generic[S]):
         """Take in one stretch of the ledger. False if there was nothing new."""
         records = await self.log.read("ledger", self.place.partition, self.reader.position.offset, wait)
         if records:
-            if self.outlet:
-                await self.outlet.resume()
             await self.take(records)
         return bool(records)
 
     async def take(self, records: Sequence[Record]) -> None:
         """The records must be the next ones of the ledger."""
+        if self.outlet:
+            await self.outlet.resume()
         outputs: list[Output] = []
         for record in records:
             if counted := self.reader.accept(record):

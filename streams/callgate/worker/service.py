@@ -3,72 +3,103 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from callgate.errors import LogUnavailable
 from callgate.log.protocol import Log
-from callgate.processors.fold import Place
+from callgate.processors.fold import Output, Place
 from callgate.proof.seals import Signer
 from callgate.records.times import SECOND
 from callgate.worker.clock import wall_clock
 from callgate.worker.writer import GateWriter, Overtaken
 
 MAX_SKEW = 5 * SECOND
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 _TICK = 0.25
 _CHECKPOINT_SECONDS = 1
 _PAUSE_SECONDS = 2
 
 logger = logging.getLogger("callgate.gate")
+_decision = attrgetter("decision")
+
+
+class Tally:
+    """What was decided and how long it took, counted once for each batch."""
+
+    def __init__(self) -> None:
+        self.verdicts: Counter[str] = Counter()
+        self.buckets = [0] * (len(BUCKETS) + 1)
+        self.seconds = 0.0
+
+    def add(self, verdicts: Sequence[Output], seconds: float) -> None:
+        self.verdicts.update(map(_decision, verdicts))
+        self.buckets[bisect_left(BUCKETS, seconds)] += len(verdicts)
+        self.seconds += seconds * len(verdicts)
 
 
 class GateService:
-    def __init__(self, log: Log, place: Place, signer: Signer, clock: Callable[[], int] = wall_clock) -> None:
+    def __init__(
+        self, log: Log, place: Place, signer: Signer, clock: Callable[[], int] = wall_clock, tally: Tally | None = None
+    ) -> None:
         self._log, self._place, self._signer, self._clock = log, place, signer, clock
-        self.writer: GateWriter | None = None  # None while it is catching up
+        self._tally = tally or Tally()
+        self.writer: GateWriter | None = None  # None while it is catching up, or its clock is wrong
+        self._lead: int | None = None  # the broker's time less our monotonic clock
+
+    @property
+    def is_serving(self) -> bool:
+        return self.writer is not None
 
     async def run(self) -> None:
         """Until it is cancelled, or finds a fault that starting again cannot mend."""
         while True:
             try:
-                await self._serve()
+                try:
+                    await self._serve()
+                finally:
+                    self.writer = None
             except Overtaken:
                 logger.warning("partition %d: another gate wrote first; catching up", self._place.partition)
             except LogUnavailable as error:
                 logger.warning("partition %d: %s", self._place.partition, error)
                 await asyncio.sleep(0.5)
-            finally:
-                self.writer = None
 
     async def _serve(self) -> None:
         writer = GateWriter(self._log, self._place, self._signer)
         await writer.start()
-        lead = await self._broker_lead(writer)
-        self.writer = writer
+        await self._await_true_time(writer)
         active = signed = time.monotonic()
         while True:
             records = await self._log.read("events", self._place.partition, writer.next_offset, _TICK)
             if time.monotonic() - active > _PAUSE_SECONDS:
                 await writer.recheck()
             # Ledger time never goes back, so one block from a clock that jumped would spoil every deadline.
-            while self._is_skewed(now := self._clock(), lead):
-                lead = await self._broker_lead(writer)
-                if self._is_skewed(self._clock(), lead):
-                    logger.error(
-                        "this machine's clock is more than 5 s from the broker's; not deciding until it is set"
-                    )
-                    await asyncio.sleep(1)
+            while self._is_skewed(now := self._clock()):
+                await self._await_true_time(writer)
                 await writer.recheck()
             active = time.monotonic()
-            await writer.step(records, now)
+            if verdicts := await writer.step(records, now):
+                self._tally.add(verdicts, time.monotonic() - active)
             if writer.checkpointed != writer.reader.head.size and active - signed >= _CHECKPOINT_SECONDS:
-                lead, signed = await self._broker_lead(writer), active
+                await self._checkpoint(writer)
+                signed = active
 
-    @staticmethod
-    async def _broker_lead(writer: GateWriter) -> int | None:
-        """The broker's time less our monotonic clock. A checkpoint is a harmless write to learn it from."""
+    async def _await_true_time(self, writer: GateWriter) -> None:
+        await self._checkpoint(writer)
+        while self._is_skewed(self._clock()):
+            self.writer = None
+            logger.error("this machine's clock is more than 5 s from the broker's; not deciding until it is set")
+            await asyncio.sleep(1)
+            await self._checkpoint(writer)
+        self.writer = writer
+
+    async def _checkpoint(self, writer: GateWriter) -> None:
+        """It is also a harmless write from which to learn the broker's time."""
         broker_time = (await writer.checkpoint()).time
-        return None if broker_time is None else broker_time - time.monotonic_ns() // 1000
+        self._lead = None if broker_time is None else broker_time - time.monotonic_ns() // 1000
 
-    @staticmethod
-    def _is_skewed(now: int, lead: int | None) -> bool:
-        return lead is not None and abs(now - lead - time.monotonic_ns() // 1000) > MAX_SKEW
+    def _is_skewed(self, now: int) -> bool:
+        return self._lead is not None and abs(now - self._lead - time.monotonic_ns() // 1000) > MAX_SKEW

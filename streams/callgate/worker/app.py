@@ -1,0 +1,112 @@
+"""The worker's Faust app: an agent on `ledger` for the correlator and for assurance, and a service for the gate."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from typing import Any
+
+from faust import StreamT
+from faust.types import TP
+from mode import Service
+
+from callgate.log import background
+from callgate.log.batches import SEAL
+from callgate.log.kafka import KafkaLog
+from callgate.log.protocol import Record
+from callgate.log.topics import topic_names
+from callgate.processors.assurance.processor import ASSURANCE
+from callgate.processors.correlator import CORRELATOR
+from callgate.processors.fold import Fold
+from callgate.proof.seals import Signer
+from callgate.proof.trust import Trust
+from callgate.worker.driver import App
+from callgate.worker.duties import Duties
+from callgate.worker.feeder import Feeder
+from callgate.worker.group import DENIALS, Membership, denied
+from callgate.worker.reader import place_of
+from callgate.worker.service import GateService, Tally
+
+FOLDS: tuple[Fold[Any], ...] = (CORRELATOR, ASSURANCE)
+_LEAVE_SECONDS = 2
+
+
+class WorkerApp(App):
+    def __init__(self, log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], tally: Tally) -> None:
+        folds = [fold for fold in FOLDS if fold.name in roles]
+        super().__init__(f"{log.prefix}.{'-'.join(fold.name for fold in folds) or 'gate'}", log.broker)
+        self._source, self._trust, self._signer = log, trust, signer
+        self.fault: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self.followers = [self._add_agent(fold) for fold in folds]
+        self.on_partitions_assigned.connect(self._assign_followers)
+        self.gates: Duties[GateService] | None = None
+        if "gate" in roles:
+            self.gates = Duties("gate", lambda n: GateService(log, place_of(trust, n), signer, tally=tally), self.halt)
+            self.first.append(_Gates(self, log, self.gates))
+
+    @property
+    def duties(self) -> list[Duties[Any]]:
+        return [*([self.gates] if self.gates else []), *self.followers]
+
+    @property
+    def is_serving(self) -> bool:
+        return all(duties.is_serving for duties in self.duties)
+
+    def halt(self, reason: BaseException) -> None:
+        if not self.fault.done():
+            self.fault.set_result(denied(self.conf.id) if isinstance(reason, DENIALS) else reason)
+
+    async def on_stop(self) -> None:
+        """The gate's partitions are handed on first, because callers are waiting on those."""
+        for service in self.first:
+            await service.stop()
+        for duties in self.followers:
+            await duties.close()
+        await super().on_stop()
+
+    def _add_agent(self, fold: Fold[Any]) -> Duties[Feeder]:
+        def make(partition: int) -> Feeder:
+            return Feeder(self._source, place_of(self._trust, partition), fold, self._signer)
+
+        duties = Duties(fold.name, make, self.halt)
+
+        async def hand_over(stream: StreamT[bytes]) -> None:
+            async for event in stream.events():
+                message = event.message
+                if feeder := duties.active.get(message.partition):
+                    seal = dict(message.headers or ()).get(SEAL)
+                    feeder.offer(Record(message.offset, message.key or b"", message.value or b"", seal or b""))
+
+        ledger = self.topic(topic_names(self._source.prefix)["ledger"], allow_empty=True)
+        self.agent(ledger, name=fold.name)(hand_over)
+        return duties
+
+    async def _assign_followers(self, app: App, assigned: set[TP], **_: Any) -> None:
+        for duties in self.followers:
+            duties.assign([tp.partition for tp in assigned if tp.partition < self._trust.partitions])
+
+
+class _Gates(Service):
+    def __init__(self, app: WorkerApp, log: KafkaLog, gates: Duties[GateService]) -> None:
+        super().__init__()
+        self._app, self._gates = app, gates
+        self._member = Membership(log.broker, f"{log.prefix}.gate", topic_names(log.prefix)["events"], self._assign)
+        self._membership: asyncio.Future[None] | None = None
+
+    async def on_start(self) -> None:
+        self._membership = asyncio.wrap_future(background.submit(self._member.run()))
+        self._membership.add_done_callback(self._ended)
+
+    async def on_stop(self) -> None:
+        self._member.leave()
+        await self._gates.close()
+        if self._membership:
+            with contextlib.suppress(Exception):  # unless it has left in time, its session runs out
+                await asyncio.wait_for(self._membership, _LEAVE_SECONDS)
+
+    def _assign(self, partitions: list[int]) -> None:
+        # A partition that was added to the topic later has no genesis record, and no scope belongs to it.
+        self._gates.assign([partition for partition in partitions if partition < self._app._trust.partitions])
+
+    def _ended(self, membership: asyncio.Future[None]) -> None:
+        if not membership.cancelled() and (error := membership.exception()):
+            self._app.halt(error)

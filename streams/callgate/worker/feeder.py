@@ -1,0 +1,58 @@
+"""Feeding a follower with the records that a Faust agent hands over. They only save it a read of the log."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from callgate.log.protocol import Log, Record
+from callgate.processors.fold import Fold, Place
+from callgate.proof.seals import Signer
+from callgate.worker.follower import Follower
+
+_INBOX_BYTES = 4 * 1024 * 1024
+_QUIET_SECONDS = 1
+
+
+class Feeder:
+    def __init__(self, log: Log, place: Place, fold: Fold[Any], signer: Signer) -> None:
+        self._log, self._place, self._fold, self._signer = log, place, fold, signer
+        self.follower: Follower[Any] | None = None  # None until it has its snapshot
+        self._inbox: list[Record] = []
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+
+    @property
+    def is_serving(self) -> bool:
+        return self.follower is not None
+
+    def offer(self, record: Record) -> None:
+        """Never waits, so a long catch-up cannot hold up a rebalance. What is dropped is read from the log."""
+        if self._bytes > _INBOX_BYTES:
+            self._inbox, self._bytes = [], 0
+        self._inbox.append(record)
+        self._bytes += len(record.value) + len(record.seal) + 200
+        self._arrived.set()
+
+    async def run(self) -> None:
+        follower = Follower(self._log, self._place, self._fold, self._signer)
+        await follower.start()
+        self.follower = follower
+        try:
+            await follower.catch_up()
+            while True:
+                await self._feed(follower)
+        finally:
+            self.follower = None
+
+    async def _feed(self, follower: Follower[Any]) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_QUIET_SECONDS):
+                await self._arrived.wait()
+        self._arrived.clear()
+        offered, self._inbox, self._bytes = self._inbox, [], 0
+        offset = follower.reader.position.offset
+        new = [record for record in offered if record.offset >= offset]
+        if new and all(record.offset == expected for expected, record in enumerate(new, offset)):
+            await follower.take(new)
+        else:
+            await follower.catch_up()
