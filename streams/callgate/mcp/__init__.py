@@ -1,0 +1,1 @@
+"""The MCP proxy, the scanner and the self-check server."""

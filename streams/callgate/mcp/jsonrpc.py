@@ -1,0 +1,170 @@
+"""JSON-RPC messages, read strictly and kept as bytes, so that what is relayed is what was read."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import jiter
+from msgspec import Raw, json
+
+MAX_MESSAGE = 64 * 1024 * 1024
+TOO_LARGE = "the message is larger than 64 MiB"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+
+STATELESS = "2026-07-28"
+RESERVED = "io.modelcontextprotocol/"
+VERSION_KEY = RESERVED + "protocolVersion"
+
+Id = str | int
+
+# The names that the proxy reads. Some servers match names in any case, and must not find one that we did not.
+_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+_PARAMS = frozenset({"name", "arguments", "_meta", "taskId"})
+_RESULT = frozenset({"tools", "content", "structuredContent", "isError", "resultType", "task", "result", "error"})
+_WATCHED = frozenset({"tools/call", "tools/list", "tasks/get", "tasks/result", "tasks/cancel"})
+
+members = json.Decoder(dict[str, Raw]).decode
+items = json.Decoder(list[Raw]).decode
+
+
+class Malformed(Exception):
+    def __init__(self, code: int, text: str, id: Id | None = None) -> None:
+        super().__init__(text)
+        self.code, self.id = code, id
+
+    def answer(self) -> "Message":
+        return error(self.id, self.code, str(self))
+
+
+@dataclass(slots=True)
+class Message:
+    raw: bytes  # on one line
+    value: dict[str, Any]
+    status: int = 0  # of the HTTP response that carried it
+
+    @property
+    def id(self) -> Id | None:
+        return self.value.get("id")
+
+    @property
+    def method(self) -> str:
+        return str(self.value.get("method", ""))
+
+    @property
+    def is_request(self) -> bool:
+        return "method" in self.value and "id" in self.value
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return mapping(self.value.get("params"))
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return mapping(self.value.get("result"))
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return mapping(self.params.get("_meta"))
+
+    @property
+    def is_stateless(self) -> bool:
+        return VERSION_KEY in self.meta
+
+    def part(self, *path: str) -> bytes:
+        """The bytes of a nested member."""
+        raw = self.raw
+        for name in path:
+            raw = bytes(members(raw)[name])
+        return raw
+
+    def with_part(self, value: Any, *path: str) -> "Message":
+        """A copy with one nested member set, and the bytes of every other as they were."""
+        raw = _replaced(self.raw, path, value)
+        return Message(raw, jiter.from_json(raw), self.status)
+
+
+def _replaced(raw: bytes, path: tuple[str, ...], value: Any) -> bytes:
+    parts = members(raw)
+    inner = Raw(_replaced(bytes(parts[path[0]]), path[1:], value)) if path[1:] else value
+    return json.encode(parts | {path[0]: inner})
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def read(raw: bytes) -> Message:
+    if len(raw) > MAX_MESSAGE:
+        raise Malformed(INVALID_REQUEST, TOO_LARGE, _id_in(raw[:4096]))
+    raw = raw.removeprefix(b"\xef\xbb\xbf").strip()
+    try:
+        value = jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
+    except ValueError:
+        raise Malformed(PARSE_ERROR, "the message is not strict JSON (UTF-8, unique keys)", _id_in(raw)) from None
+    if isinstance(value, list):
+        raise Malformed(INVALID_REQUEST, "batches are not accepted: send each message by itself")
+    if fault := _fault(mapping(value)):
+        raise Malformed(INVALID_REQUEST, fault, _id_in(raw))
+    # Line breaks can only be padding here, and a reader of lines would take what follows one for a new message.
+    return Message(raw.replace(b"\n", b" ").replace(b"\r", b" "), value)
+
+
+def _fault(value: dict[str, Any]) -> str:
+    if value.get("jsonrpc") != "2.0" or sum(name in value for name in ("method", "result", "error")) != 1:
+        return "a JSON-RPC 2.0 message has exactly one of method, result and error"
+    if type(value.get("id", "")) not in (str, int) and not ("error" in value and value["id"] is None):
+        return "an id is a string or an integer"
+    method = value.get("method", "")
+    if not isinstance(method, str) or not method.isprintable() or value.get("method") == "":
+        return "a method is printable text"
+    if (plain := method.strip().casefold()) != method and plain in _WATCHED:
+        return f"the method is spelt {plain}"
+    if not isinstance(value.get("params", {}), dict | None):
+        return "params is an object"
+    scopes = (value, _ENVELOPE), (mapping(value.get("params")), _PARAMS), (mapping(value.get("result")), _RESULT)
+    if any(has_variant(keys, names) for keys, names in scopes):
+        return "a key differs from one of the protocol's only in case"
+    return ""
+
+
+def has_variant(keys: Collection[str], names: Collection[str]) -> bool:
+    """Whether a key is one of the names in another case."""
+    others = {key.casefold() for key in keys if key not in names}
+    return bool(others) and any(name.casefold() in others for name in names)
+
+
+def has_twins(value: Any) -> bool:
+    """Whether any object in the value has two keys that differ only in case."""
+    if isinstance(value, dict):
+        return len({key.casefold() for key in value}) < len(value) or any(map(has_twins, value.values()))
+    return isinstance(value, list) and any(map(has_twins, value))
+
+
+def _id_in(raw: bytes) -> Id | None:
+    """Whom to tell about a message that cannot be used."""
+    try:
+        found = mapping(jiter.from_json(raw, partial_mode=True)).get("id")
+    except ValueError:
+        return None
+    return found if type(found) in (str, int) else None
+
+
+def make(**fields: Any) -> Message:
+    value = {"jsonrpc": "2.0", **fields}
+    return Message(json.encode(value), value)
+
+
+def own_id() -> str:
+    return f"callgate-{os.urandom(8).hex()}"
+
+
+def error(id: Id | None, code: int, text: str) -> Message:
+    """Keep the word "session" out of the text: on reading it, some clients reconnect and repeat the call."""
+    return make(id=id, error={"code": code, "message": text})

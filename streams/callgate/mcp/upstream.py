@@ -1,0 +1,94 @@
+"""One connection to the server behind the proxy, whatever carries it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from callgate.mcp.jsonrpc import Message, make, own_id
+
+Deliver = Callable[[Message], None]
+Headers = Mapping[str, str]
+
+
+class ServerFailed(Exception):
+    """The server gave no usable answer. The text is ours and may be shown to a client."""
+
+
+class NotSent(ServerFailed):
+    """The request never reached the server."""
+
+
+class Tasks:
+    """Work in the background, which ends with its owner."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    async def finish(self, within: float = 0) -> None:
+        if self._running and within:
+            await asyncio.wait(self._running, timeout=within)
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+
+class Upstream(ABC):
+    """A connection that was lost is made again for the next request, with the client's own handshake."""
+
+    def __init__(self) -> None:
+        self.unsolicited: Deliver = lambda _: None  # gets what belongs to no request
+        self.generation = 0  # changes whenever the connection is made
+        self._connected = False
+        self._handshake: Message | None = None
+        self._connecting = asyncio.Lock()
+        self._tasks = Tasks()
+
+    async def connect(self) -> None:
+        async with self._connecting:
+            if self._connected:
+                return
+            await self._open()
+            self.generation += 1
+            self._connected = True
+            if self._handshake:
+                await self._exchange(self._handshake.with_part(own_id(), "id"), self.unsolicited, {})
+                await self._send(make(method="notifications/initialized"))
+
+    async def request(self, message: Message, deliver: Deliver, headers: Headers | None = None) -> Message:
+        """The response. `deliver` gets what the server sends before it. Cancelling this cancels the request."""
+        try:
+            await self.connect()
+        except ServerFailed as failure:
+            raise NotSent(str(failure)) from None
+        response = await self._exchange(message, deliver, headers or {})
+        if message.method == "initialize" and "result" in response.value:
+            self._handshake = message
+        return response
+
+    async def tell(self, message: Message) -> None:
+        """Send a notification or a response."""
+        await self.connect()
+        await self._send(message)
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def _open(self) -> None: ...
+
+    @abstractmethod
+    async def _exchange(self, message: Message, deliver: Deliver, headers: Headers) -> Message: ...
+
+    @abstractmethod
+    async def _send(self, message: Message) -> None: ...
+
+
+def cancellation(request: Message) -> Message:
+    return make(method="notifications/cancelled", params={"requestId": request.id})
