@@ -4,8 +4,9 @@ from base64 import b64encode
 from hashlib import sha256
 
 from callgate.proof.chain import Head
-from callgate.proof.seals import Signer
+from callgate.proof.seals import BadSeal, Signer
 from callgate.proof.trust import Trust
+from callgate.records.codec import Unreadable, decode
 from callgate.records.ledger import Checkpoint
 
 
@@ -23,3 +24,13 @@ def checkpoint(trust: Trust, signer: Signer, head: Head, time: int) -> Checkpoin
     text = f"{name}\n{head.size}\n{b64encode(head.root).decode()}\n"
     signature = b64encode(note_key_id(name, signer.key) + signer.secret.sign(text.encode())).decode()
     return Checkpoint(trust.deployment, head.partition, head.size, head.root, time, f"{text}\n— {name} {signature}\n")
+
+
+def read_checkpoint(trust: Trust, value: bytes, seal: bytes) -> Checkpoint | None:
+    """None unless one of this deployment's gates sealed it. Whether that key is revoked is for the caller to see."""
+    try:
+        trust.from_gate("checkpoint", value, seal)
+        found = decode(value, Checkpoint)
+    except (BadSeal, Unreadable):
+        return None
+    return found if found.deployment == trust.deployment else None

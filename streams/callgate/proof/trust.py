@@ -40,6 +40,10 @@ class Trust:
             raise BadSeal("the key is not a gate's")
         return seals.verify(domain, value, seal)
 
+    def check_genesis(self, seal: bytes) -> None:
+        if seals.verify("genesis", self.genesis, seal) != self.root:
+            raise BadSeal("the root key did not seal the genesis record")
+
     def _check(self, raw: bytes) -> Certificate:
         body, signature = raw[:-64], raw[-64:]
         if not is_signed(self.root, seals.signed_message("certificate", body), signature):

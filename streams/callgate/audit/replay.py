@@ -1,0 +1,167 @@
+"""Replaying a live log: its chain, every decision, and all that was published from it. It writes nothing."""
+
+from collections.abc import Callable
+
+from msgspec import Struct, field
+
+from callgate.audit.published import Compared, Published, without_values
+from callgate.audit.rederive import Incomplete, Rederiver, Tally
+from callgate.client.connection import Connection
+from callgate.errors import LedgerDamaged, UsageError
+from callgate.log.protocol import Log, scan
+from callgate.log.search import at
+from callgate.processors.assurance.processor import ASSURANCE
+from callgate.processors.correlator import CORRELATOR
+from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS, Output, Place
+from callgate.processors.gate.answer import answer
+from callgate.proof.checkpoints import read_checkpoint
+from callgate.proof.seals import BadSeal
+from callgate.records.calls import Call
+from callgate.records.codec import encode
+from callgate.records.ledger import SEMANTICS, Posting
+from callgate.worker.reader import LedgerReader, posting_of
+
+Progress = Callable[[int], None]  # told how much more is done
+
+
+class Report(Struct):
+    difference: str = ""  # the first; the counts stop there
+    entries: int = 0
+    blocks: int = 0
+    checkpoints: int = 0
+    decisions: Tally = field(default_factory=Tally)
+    verdicts: Compared = field(default_factory=Compared)
+    calls: Compared = field(default_factory=Compared)
+    artifacts: Compared = field(default_factory=Compared)
+
+    @property
+    def ok(self) -> bool:
+        return not self.difference
+
+
+def replay(connection: Connection, progress: Progress = lambda _: None) -> Report:
+    report = Report()
+    try:
+        for partition in connection.partitions(connection.credentials.scope):
+            _Replay(connection.log, connection.place(partition), report).run(progress)
+    except LedgerDamaged as fault:
+        report.difference = str(fault)
+    return report
+
+
+class _Replay:
+    def __init__(self, log: Log, place: Place, report: Report) -> None:
+        self._log, self._place, self._report = log, place, report
+        self._reader, self._gate = LedgerReader(log, place), Rederiver(place, report.decisions)
+        self._correlation, self._assurance = CORRELATOR.state(), ASSURANCE.state()
+        # These are fixed before the ledger is read, so that what a gate writes meanwhile cannot look like a loss.
+        self._verdicts = Published(log, place, VERDICTS, report.verdicts)
+        self._calls = Published(log, place, CALLS, report.calls)
+        self._artifacts = Published(log, place, ARTIFACTS, report.artifacts)
+        self._heads: dict[int, set[bytes]] = {}
+        for record in scan(log, "checkpoints", place.partition):
+            head = read_checkpoint(place.trust, record.value, record.seal)
+            if head and head.partition == place.partition:
+                self._heads.setdefault(head.size, set()).add(head.root)
+
+    def run(self, progress: Progress) -> None:
+        log, reader, gate, where = self._log, self._reader, self._gate, f"partition {self._place.partition}"
+        self._check_genesis()
+        log.run(reader.keyring.honour_deletions())
+        self._check_head()
+        for counted in reader.blocks():
+            self._check_head()
+            semantics = counted.block.semantics
+            try:
+                postings = log.run(reader.postings(counted))
+            except UsageError as error:
+                if semantics != SEMANTICS:
+                    raise
+                raise LedgerDamaged(f"{where}, block {counted.block.index} has an unreadable entry") from error
+            for posting in postings:
+                gate.take(posting, semantics)
+                self._rebuild(posting)
+                self._report.entries += 1
+            if counted.block.next_offset != gate.next_offset:
+                raise Incomplete(f"{where}: offset {gate.next_offset} of events is not accounted for")
+            self._report.blocks += 1
+            progress(len(postings))
+        size = reader.head.size
+        if self._heads:
+            raise Incomplete(
+                f"{where} of the ledger has {size} entries, and no block that ends at {max(self._heads)} "
+                "as a signed checkpoint does: a block is missing or changed"
+            )
+        for published in (self._verdicts, self._calls, self._artifacts):
+            published.finish(size)
+        # A run may have been erased while we read.
+        for counted in reader.blocks():
+            for leaf in counted.body.entries:
+                gate.note_erasure(posting_of(leaf, None))
+        gate.finish()
+
+    def _check_genesis(self) -> None:
+        trust, first = self._place.trust, self._log.run(at(self._log, "ledger", self._place.partition, 0))
+        try:
+            if first and first.value == trust.genesis:
+                return trust.check_genesis(first.seal)
+        except BadSeal:
+            pass
+        raise LedgerDamaged(f"partition {self._place.partition} does not start with this deployment's genesis record")
+
+    def _check_head(self) -> None:
+        head = self._reader.head
+        if roots := self._heads.pop(head.size, None):
+            if roots != {head.root}:
+                raise LedgerDamaged(
+                    f"partition {head.partition} differs from the checkpoint of its {head.size} entries"
+                )
+            self._report.checkpoints += 1
+
+    def _rebuild(self, posting: Posting) -> None:
+        place = self._place
+        self._compare(self._verdicts, answer(place.trust.deployment, place.partition, posting), posting)
+        try:
+            call = CORRELATOR.step(place, self._correlation, posting)
+            artifact = ASSURANCE.step(place, self._assurance, posting)
+        except Exception as fault:  # a gate's key can seal any entry, however senseless
+            if self._gate.doubt == "other-semantics":
+                return
+            raise LedgerDamaged(f"partition {place.partition}, entry {posting.entry.sequence} fits no call") from fault
+        if call:
+            self._compare(self._calls, call, posting)
+        if artifact and (stored := self._compare(self._artifacts, artifact, posting)) and ASSURANCE.adopt:
+            ASSURANCE.adopt(self._assurance, stored)
+
+    def _compare(self, published: Published, rebuilt: Output, posting: Posting) -> bytes:
+        """Returns the stored bytes, if there are any."""
+        value, gate, run, stored = encode(rebuilt), self._gate, (posting.scope, posting.run), b""
+        try:
+            found = published.pop(rebuilt, value)
+        except Incomplete as gap:
+            if not isinstance(rebuilt, Call):
+                raise Incomplete(f"partition {self._place.partition}: {gap}") from None
+            gate.owe(run, str(gap))
+            published.counts.not_rebuilt += 1
+            found = None
+        if found:
+            output, stored = found
+            if stored == value:
+                published.counts.same += 1
+            elif self._is_excused(published, output, rebuilt, posting):
+                published.counts.not_rebuilt += 1
+            else:
+                raise published.mismatch(output, rebuilt)
+        if gate.doubt and published is not self._verdicts:
+            published.allow_variants()
+        published.check_repeats()
+        return stored
+
+    def _is_excused(self, published: Published, found: Output, rebuilt: Output, posting: Posting) -> bool:
+        gate = self._gate
+        if gate.doubt == "other-semantics":
+            return True
+        if isinstance(found, Call) and isinstance(rebuilt, Call):
+            gate.owe((posting.scope, posting.run), str(published.mismatch(found, rebuilt)).partition(", ")[2])
+            return without_values(found) == without_values(rebuilt)
+        return published is self._artifacts and bool(gate.doubt)
