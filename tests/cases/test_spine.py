@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callgate import ApprovalPending, MayHaveRun, NotPermitted, OutcomeUnknown, Refused
+from callgate import MayHaveRun, NotPermitted, OutcomeUnknown, Refused
 from callgate.records.events import Approval, Execution, Intent, PolicyChange, Result
 from callgate.records.verdicts import Grant
+from tests.support.expect import hold
 from tests.support.world import eventually
 
 POLICY = """
@@ -28,12 +29,6 @@ rules:
 """
 SMALL, LARGE = {"order": "o-1", "amount": 5}, {"order": "o-1", "amount": 500}
 ORDER = b'{"order":"o-1"}'
-
-
-def hold(world, run, tool, args, id=None):
-    with pytest.raises(ApprovalPending) as pending:
-        world.call(run, tool, args, id=id)
-    return pending.value
 
 
 def claim(world, gate, executor, run, call, args=ORDER, tool="ship"):

@@ -1,0 +1,106 @@
+import io
+import json
+from hashlib import sha256
+
+import avro.io
+import avro.schema
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import to_builtins
+
+from callgate.records.codec import Decoder, Unreadable, decode, encode, schema_path
+from callgate.records.events import Intent, RunEnd, RunStart
+from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
+from callgate.records.schemas import KINDS, schema_text
+from tests.records import vectors
+
+seeded = settings(max_examples=300, derandomize=True, deadline=None)
+every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+LONG = st.integers(-(2**63), 2**63 - 1)
+
+
+@every_kind
+def test_the_schema_file_is_current(kind):
+    assert schema_path(kind).read_text() == schema_text(kind), "run: python -m callgate.records.schemas"
+
+
+def test_the_vectors_are_current():
+    assert vectors.PATH.read_text() == vectors.text(), "run: python -m tests.records.vectors"
+
+
+@every_kind
+def test_an_independent_library_reads_and_writes_the_same_bytes(kind):
+    record, schema = vectors.sample(kind), avro.schema.parse(schema_path(kind).read_text())
+    raw, fields, out = encode(record), to_builtins(record, builtin_types=(bytes,)), io.BytesIO()
+    assert avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(raw[10:]))) == fields
+    avro.io.DatumWriter(schema).write(fields, avro.io.BinaryEncoder(out))
+    assert raw == b"\xc3\x01" + raw[2:10] + out.getvalue()
+    assert Decoder(*KINDS)(raw) == record
+
+
+def test_the_exchange_verifies_by_the_protocol_alone():
+    exchange = json.loads(vectors.PATH.read_text())["exchange"]
+    sealed = [("event", exchange["event"], exchange["seal"])]
+    sealed += [("verdict", each["value"], each["seal"]) for each in exchange["verdict_batch"]]
+    for domain, value, seal in sealed:
+        seal, node = bytes.fromhex(seal), sha256(b"\0" + bytes.fromhex(value)).digest()
+        for at in range(99 + int.from_bytes(seal[97:99]), len(seal), 33):
+            sibling = seal[at + 1 : at + 33]
+            node = sha256(b"\1" + (node + sibling if seal[at] else sibling + node)).digest()
+        Ed25519PublicKey.from_public_bytes(seal[1:33]).verify(seal[33:97], f"callgate/v1/{domain}\0".encode() + node)
+    assert sha256(bytes.fromhex(exchange["genesis"])).hexdigest() == exchange["deployment"]
+
+
+@seeded
+@given(st.builds(RunStart, run=st.text(), time=LONG, digest=st.binary(), tools=st.lists(st.text()), ttl=LONG))
+def test_a_record_round_trips(record):
+    assert decode(encode(record), RunStart) == record
+
+
+@seeded
+@given(st.sampled_from(KINDS), st.data())
+def test_damaged_bytes_are_a_record_or_unreadable(kind, data):
+    raw = encode(vectors.sample(kind))
+    at = data.draw(st.integers(0, len(raw) - 1))
+    with pytest.raises(Unreadable):
+        decode(raw[:at], kind)
+    try:
+        assert type(decode(raw[:at] + data.draw(st.binary(max_size=12)) + raw[at + 1 :], kind)) is kind
+    except Unreadable:
+        return
+
+
+def test_one_kind_is_never_read_as_another():
+    with pytest.raises(Unreadable):
+        decode(encode(RunEnd(run="r")), Intent)
+
+
+@seeded
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    )
+)
+def test_a_payload_means_what_the_standard_library_reads(value):
+    assert parse(json.dumps(value).encode()).value == value
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (b'{"a":1,"\\u0061":2}', "unique keys"),
+        (b"[-1e999]", "out of range"),
+        (b"\xef\xbb\xbf{}", "strict JSON"),
+        (b"{} {}", "strict JSON"),
+        (b"[" * 65 + b"]" * 65, "64 levels"),
+        (b"[" * 10**6, "64 levels"),
+        (b" " * MAX_PAYLOAD + b"1", "8 MiB"),
+    ],
+    ids=lambda each: repr(each[:12]),
+)
+def test_a_bad_payload_names_its_cause(raw, cause):
+    with pytest.raises(BadPayload, match=cause):
+        parse(raw)
