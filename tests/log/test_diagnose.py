@@ -22,7 +22,7 @@ HARMLESS = {"calls": {"max.message.bytes": "99000000"}, "verdicts": {"min.insync
 
 def test_new_topics_on_one_broker_lack_only_replicas(deployment):
     findings = asyncio.run(diagnose(*deployment, partitions=2))
-    assert [(each.topic, each.setting) for each in findings] == [
+    assert [(each.subject, each.setting) for each in findings] == [
         (f"{deployment[1]}.{topic}", "replication factor") for topic in TOPICS
     ]
 
@@ -50,7 +50,7 @@ def test_each_harmful_change_is_named_with_its_fix(broker):
                 await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, f"{prefix}.{topic}", values)])
         for _ in range(50):  # the broker applies changes a moment after it accepts them
             findings = {
-                (each.topic.removeprefix(f"{prefix}."), each.setting): each
+                (each.subject.removeprefix(f"{prefix}."), each.setting): each
                 for each in await diagnose(where, prefix, 1)
                 if each.setting != "replication factor"
             }

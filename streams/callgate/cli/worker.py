@@ -1,4 +1,4 @@
-"""`callgate worker` and `callgate doctor`."""
+"""`callgate worker`, `callgate doctor` and `callgate acl`."""
 
 import logging
 from enum import StrEnum
@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from callgate.cli.options import Credentials, Json
+from callgate.cli.output import say, say_json
 from callgate.errors import UsageError, needs_extra
 
 app = typer.Typer()
@@ -58,6 +60,56 @@ def worker(
     tune_collector()
     roles = [each.value for each in Role if each in (role or Role)]
     asyncio.run(work(log, found.trust(), found.signer(), roles, (metrics_host, metrics_port) if metrics_port else None))
+
+
+@app.command()
+def doctor(credentials: Credentials = None, as_json: Json = False) -> None:
+    """Name each setting that would lose evidence or grants, and its fix. Exits with 1 if there is one."""
+    from callgate.client.connection import open_log
+    from callgate.client.credentials import read_credentials
+    from callgate.client.home import Home
+    from callgate.worker.doctor import examine
+
+    home = Home()
+    found = read_credentials(credentials) if credentials else home.credentials()
+    secrets = [home.admin, home.gate, home.root_key, *sorted(home.path.glob("keys/*/*.json"))]
+    log = open_log(found)
+    try:
+        findings, advice = log.run(examine(log, found.trust(), [credentials or home.admin, *secrets], home.root_key))
+    finally:
+        log.run(log.close())
+    if as_json:
+        say_json({"findings": [each._asdict() for each in findings], "advice": [each._asdict() for each in advice]})
+    else:
+        for label, each in [*(("FAIL  ", each) for each in findings), *(("advice", each) for each in advice)]:
+            say(label, each)
+        say(f"{len(findings)} to fix." if findings else "Nothing here would lose evidence or grants.")
+    raise typer.Exit(1 if findings else 0)
+
+
+@app.command()
+def acl(
+    user: Annotated[str, typer.Argument(help="A SASL user, or a certificate's subject.")],
+    role: Annotated[
+        list[str], typer.Option(help="agent, approver, executor, admin, auditor, or a worker's. May be repeated.")
+    ],
+    broker: Annotated[str, typer.Option(help="Kafka's HOST:PORT. Sign in as one of its administrators.")],
+    prefix: Annotated[str, typer.Option(help="What the topics' names start with.")] = "callgate",
+    byte_rate: Annotated[
+        int | None, typer.Option(min=1, help="What a client role may write each second. Default: 1 MiB.")
+    ] = None,
+) -> None:
+    """Give a Kafka user the ACLs and the quota of a role."""
+    import asyncio
+
+    from callgate.log.acls import acls, grant
+    from callgate.log.broker import Broker
+    from callgate.log.quotas import BYTE_RATE
+
+    counts = {each: len(acls(prefix, each)) for each in role}
+    for each, count in counts.items():
+        asyncio.run(grant(Broker(address=broker), prefix, each, user, byte_rate or BYTE_RATE))
+        say(f"Gave {user} the {count} ACLs of the role {each}")
 
 
 def _set_up_logging() -> None:

@@ -10,6 +10,7 @@ from callgate.errors import UsageError
 from callgate.log.broker import Broker
 from callgate.log.cluster import Cluster
 from callgate.log.protocol import TOPICS, Topic
+from callgate.log.quotas import BYTE_RATE, quota, set_quota
 from callgate.log.topics import topic_names
 
 
@@ -18,12 +19,13 @@ class Rights(NamedTuple):
     write: tuple[Topic, ...] = ()
     groups: bool = False  # may join consumer groups named `<prefix>.*`
     settings: bool = False  # may see the topics' settings, as `doctor` does
+    metered: bool = False  # gets a quota, so that it cannot crowd others out of `events`
 
 
 ROLES: dict[str, Rights] = {
-    "agent": Rights(read=("verdicts",), write=("events",)),
-    "approver": Rights(read=("verdicts", "calls"), write=("events",)),
-    "executor": Rights(read=("verdicts", "calls"), write=("events",)),
+    "agent": Rights(read=("verdicts",), write=("events",), metered=True),
+    "approver": Rights(read=("verdicts", "calls"), write=("events",), metered=True),
+    "executor": Rights(read=("verdicts", "calls"), write=("events",), metered=True),
     "admin": Rights(
         read=("verdicts", "calls", "ledger", "keys", "snapshots", "checkpoints", "artifacts"),
         write=("events", "keys"),
@@ -71,8 +73,8 @@ def acls(prefix: str, role: str) -> list[Acl]:
     ]
 
 
-async def grant(broker: Broker, prefix: str, role: str, user: str) -> None:
-    """Add a role's ACLs for a SASL user or a certificate's subject. Brokers apply them a moment later."""
+async def grant(broker: Broker, prefix: str, role: str, user: str, byte_rate: int = BYTE_RATE) -> None:
+    """Add a role's ACLs and quota for a SASL user or a certificate's subject. Brokers apply them a moment later."""
     wanted, name = acls(prefix, role), user.removeprefix("User:")
     if name in ("", "*"):
         raise UsageError(f"{user!r} does not name one Kafka user; grant each user its role")
@@ -89,3 +91,5 @@ async def grant(broker: Broker, prefix: str, role: str, user: str) -> None:
                     f"Kafka refused an ACL on {target} ({errors.for_code(code).__name__}: {message}); "
                     "sign in as a user who may alter the cluster"
                 )
+        if ROLES[role].metered:
+            await set_quota(cluster, name, quota(byte_rate))

@@ -16,13 +16,13 @@ TOPIC_RESOURCE = 2
 
 
 class Finding(NamedTuple):
-    topic: str
+    subject: str  # a topic, a file or this machine
     setting: str
     problem: str
     fix: str
 
     def __str__(self) -> str:
-        return f"{self.topic}: {self.setting} {self.problem}. Fix: {self.fix}"
+        return f"{self.subject}: {self.setting} {self.problem}. Fix: {self.fix}"
 
 
 async def diagnose(broker: Broker, prefix: str, partitions: int) -> list[Finding]:

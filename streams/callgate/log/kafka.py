@@ -63,9 +63,16 @@ class KafkaLog:
 
     async def read(self, topic: Topic, partition: int, offset: int, wait: float = 0) -> list[Record]:
         cluster, deadline, offset = self._cluster(), time.monotonic() + wait, max(offset, 0)
+        is_sure = wait > 0
         while True:
             fetch = partial(self._fetch, cluster, topic, partition, offset, deadline)
             records, following = await cluster.retry(fetch, min(wait, LONGEST_POLL))
+            if not (records or is_sure or following > offset):
+                # A new leader hides acknowledged records until its replicas have caught up, and a fetch cannot
+                # tell that from the end. Until then it does not answer the question of where the end is.
+                is_sure = True
+                if await self.end(topic, partition) > offset:
+                    continue
             if records or (following == offset and time.monotonic() >= deadline):
                 return records
             offset = following

@@ -143,6 +143,15 @@ class SqliteLog:
                     first = last - last % SPAN
                     self._delete(topic, EXPIRE, (first, last, cutoff))
 
+    def check(self) -> str:
+        """What SQLite finds wrong with the file's structure, if anything. It reads every page."""
+        self._db.acquire()
+        try:
+            found: str = self._db.execute("PRAGMA quick_check(1)").fetchone()[0]
+            return "" if found == "ok" else found
+        finally:
+            self._db.release()
+
     def scrub(self) -> None:
         """Make deleted bytes leave the file and its write-ahead log. Call it outside a transaction.
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from faust import StreamT
@@ -41,7 +41,7 @@ class WorkerApp(App):
         self.gates: Duties[GateService] | None = None
         if "gate" in roles:
             self.gates = Duties("gate", lambda n: GateService(log, place_of(trust, n), signer, tally=tally), self.halt)
-            self.first.append(_Gates(self, log, self.gates))
+            self.first.append(_Gates(log, trust.partitions, self.gates, self.halt))
 
     @property
     def duties(self) -> list[Duties[Any]]:
@@ -80,15 +80,18 @@ class WorkerApp(App):
         self.agent(ledger, name=fold.name)(hand_over)
         return duties
 
-    async def _assign_followers(self, app: App, assigned: set[TP], **_: Any) -> None:
+    async def _assign_followers(self, app: Any, /, *args: Any, **_: Any) -> None:
+        assigned: set[TP] = args[0]
         for duties in self.followers:
             duties.assign([tp.partition for tp in assigned if tp.partition < self._trust.partitions])
 
 
 class _Gates(Service):
-    def __init__(self, app: WorkerApp, log: KafkaLog, gates: Duties[GateService]) -> None:
+    def __init__(
+        self, log: KafkaLog, partitions: int, gates: Duties[GateService], halt: Callable[[BaseException], None]
+    ) -> None:
         super().__init__()
-        self._app, self._gates = app, gates
+        self._partitions, self._gates, self._halt = partitions, gates, halt
         self._member = Membership(log.broker, f"{log.prefix}.gate", topic_names(log.prefix)["events"], self._assign)
         self._membership: asyncio.Future[None] | None = None
 
@@ -105,8 +108,8 @@ class _Gates(Service):
 
     def _assign(self, partitions: list[int]) -> None:
         # A partition that was added to the topic later has no genesis record, and no scope belongs to it.
-        self._gates.assign([partition for partition in partitions if partition < self._app._trust.partitions])
+        self._gates.assign([partition for partition in partitions if partition < self._partitions])
 
     def _ended(self, membership: asyncio.Future[None]) -> None:
         if not membership.cancelled() and (error := membership.exception()):
-            self._app.halt(error)
+            self._halt(error)

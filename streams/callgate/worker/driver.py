@@ -6,6 +6,7 @@ from typing import Any
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
+from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import ServiceT
@@ -57,14 +58,17 @@ class _Transport(driver.Transport):
     Consumer = _Consumer
 
 
-class App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_kafka_producer = False
+class _Boot(BootStrategy):
+    enable_kafka_producer = False
 
-        def server(self) -> Iterable[ServiceT]:
-            app = self.app
-            assert isinstance(app, App)
-            return [*app.first, *(super().server() if app.agents else ())]
+    def server(self) -> Iterable[ServiceT]:
+        app = self.app
+        assert isinstance(app, App)
+        return [*app.first, *(super().server() if app.agents else ())]
+
+
+class App(faust.App):
+    BootStrategy = _Boot
 
     def __init__(self, group: str, broker: Broker) -> None:
         self.broker = broker

@@ -56,3 +56,4 @@ class Feeder:
             await follower.take(new)
         else:
             await follower.catch_up()
+            await follower.save_if_due()

@@ -4,20 +4,24 @@ import time
 from collections.abc import Sequence
 from typing import Generic
 
-from callgate.errors import UsageError
+from callgate.errors import LedgerDamaged, UsageError
 from callgate.log.protocol import Log, Record
 from callgate.processors.fold import Fold, Output, Place, S, key_of_run
 from callgate.proof.seals import Signer
 from callgate.records.events import Erasure
 from callgate.records.ledger import SEMANTICS, Posting
+from callgate.records.times import SECOND
 from callgate.worker.outlet import Outlet
-from callgate.worker.reader import LedgerReader
+from callgate.worker.reader import RESTORE, LedgerReader
 from callgate.worker.snapshots import Snapshots
 
 # A snapshot is due after this many entries, or more where the state is large, so that its cost per entry is flat.
 SNAPSHOT_ENTRIES = 1000
 _SNAPSHOT_BYTES_PER_ENTRY = 200
-_SNAPSHOT_SECONDS = 2
+# However large it is, one is due once those entries span this long. That bounds the checkpoints before it too.
+_SNAPSHOT_SPAN = 600 * SECOND
+# Under load the next waits this many times as long as the last took, up to a limit.
+_SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS = 50, 2
 
 
 class Follower(Generic[S]):
@@ -34,6 +38,7 @@ class Follower(Generic[S]):
         self._signer = signer
         self._snapshots = Snapshots(self.reader, fold)
         self._snapshot_after = 0.0
+        self._unsaved_since = self._time = 0  # ledger times: the first entry after the snapshot, and the last
         self._erased: list[bytes] = []
 
     async def start(self) -> None:
@@ -46,6 +51,20 @@ class Follower(Generic[S]):
     async def catch_up(self) -> None:
         while await self.advance():
             pass
+
+    async def catch_up_to_promises(self, verdicts: int) -> None:
+        """Refuse a ledger that is shorter than its checkpoint, or than the number of verdicts that were seen."""
+        # Read before the ledger, so that what another gate writes meanwhile cannot look like a loss.
+        signed = await self.reader.last_checkpoint()
+        await self.catch_up()
+        head = self.reader.head
+        if signed and signed[0].size == head.size and signed[0].root != head.root:
+            raise LedgerDamaged(f"partition {head.partition} of the ledger differs from its last checkpoint. {RESTORE}")
+        if head.size < (promised := max(verdicts, signed[0].size if signed else 0)):
+            raise LedgerDamaged(
+                f"partition {head.partition} of the ledger ends at entry {head.size}, "
+                f"but a verdict or checkpoint shows that it had {promised}. {RESTORE}"
+            )
 
     async def advance(self, wait: float = 0) -> bool:
         """Take in one stretch of the ledger. False if there was nothing new."""
@@ -71,6 +90,8 @@ class Follower(Generic[S]):
     def _step(self, posting: Posting) -> Output | None:
         output = self.fold.step(self.place, self.state, posting)
         entry, outlet = posting.entry, self.outlet
+        self._time = entry.time
+        self._unsaved_since = self._unsaved_since or entry.time
         if isinstance(posting.event, Erasure) and entry.decision == "ALLOW":
             self._erased.append(key_of_run(posting.scope, posting.run))
         if self.fold.adopt and output and outlet and output.sequence == outlet.next - 1:
@@ -82,13 +103,26 @@ class Follower(Generic[S]):
         erased, self._erased = self._erased, []
         for run in erased:
             self.reader.keyring.retire(run)
-        if self.outlet is None or self._signer is None:
+        if self.outlet is None:
             return
         await self.outlet.publish(outputs)
-        snapshots = self._snapshots
-        due = snapshots.size + max(SNAPSHOT_ENTRIES, snapshots.length // _SNAPSHOT_BYTES_PER_ENTRY)
-        if erased or (self.reader.head.size >= due and time.monotonic() >= self._snapshot_after):
-            # Either slot may hold an erased run's values.
-            for _ in range(2 if erased else 1):
-                await snapshots.save(self.state, self._signer)
-            self._snapshot_after = time.monotonic() + _SNAPSHOT_SECONDS
+        # Either slot may hold an erased run's values.
+        for _ in range(2 if erased else 0):
+            await self.save()
+        await self.save_if_due()
+
+    async def save_if_due(self) -> None:
+        """Also for when the ledger falls quiet, so that the end of a burst does not stay unsaved."""
+        unsaved = self.reader.head.size - self._snapshots.size
+        if unsaved < SNAPSHOT_ENTRIES or time.monotonic() < self._snapshot_after:
+            return
+        is_old = self._time - self._unsaved_since >= _SNAPSHOT_SPAN
+        if is_old or unsaved >= self._snapshots.length // _SNAPSHOT_BYTES_PER_ENTRY:
+            await self.save()
+
+    async def save(self) -> None:
+        assert self._signer
+        began = time.monotonic()
+        await self._snapshots.save(self.state, self._signer)
+        ended, self._unsaved_since = time.monotonic(), 0
+        self._snapshot_after = ended + min((ended - began) * _SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS)

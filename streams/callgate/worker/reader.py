@@ -20,6 +20,7 @@ from callgate.records.ledger import Checkpoint, Entry, Posting, Private
 from callgate.worker.keyring import Keyring
 
 CHECKPOINT_KEY = b"head"
+RESTORE = "Restore it before any gate runs again (docs/operations.md)"
 
 read_cause: Decoder[Cause] = Decoder(*SIGNED, *OWN)
 _read_entry = Decoder(Entry)
@@ -84,9 +85,18 @@ class LedgerReader:
     async def check_beginning(self) -> None:
         first = await at(self.log, "ledger", self.place.partition, 0)
         if first is None:
-            raise LedgerDamaged(f"partition {self.place.partition} of the ledger has lost its beginning")
+            raise LedgerDamaged(f"partition {self.place.partition} of the ledger has lost its beginning. {RESTORE}")
         if first.value != self.place.trust.genesis:
             raise UsageError("these credentials are for another deployment than the one in this log")
+
+    async def check_events(self, position: Position) -> None:
+        """The gate would pass over new events, unseen, until their offsets had reached the old ones."""
+        partition, offset = self.place.partition, position.head.next_offset
+        if (end := await self.log.end("events", partition)) < offset:
+            raise LedgerDamaged(
+                f"partition {partition} of `events` ends at offset {end}, but the ledger has read it up to {offset}. "
+                f"Restore it with its offsets, or write {offset - end} empty records to it (docs/operations.md)"
+            )
 
     async def still_holds(self, position: Position) -> bool:
         """Whether the last block that counted is still where it was."""
@@ -105,7 +115,7 @@ class LedgerReader:
 
     def _largest_checkpoint(self, records: list[Record]) -> tuple[Checkpoint, Record] | None:
         found = []
-        for record in records:
+        for record in (record for record in records if record.key == CHECKPOINT_KEY):
             try:
                 self.place.trust.from_gate("checkpoint", record.value, record.seal)
                 checkpoint = decode(record.value, Checkpoint)

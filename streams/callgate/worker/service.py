@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from callgate.errors import LogUnavailable
-from callgate.log.protocol import Log
+from callgate.log.protocol import Log, Record
 from callgate.processors.fold import Output, Place
 from callgate.proof.seals import Signer
 from callgate.records.times import SECOND
 from callgate.worker.clock import wall_clock
+from callgate.worker.reader import Position
 from callgate.worker.writer import GateWriter, Overtaken
 
 MAX_SKEW = 5 * SECOND
@@ -21,6 +22,7 @@ BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10
 _TICK = 0.25
 _CHECKPOINT_SECONDS = 1
 _PAUSE_SECONDS = 2
+_STEP_RECORDS = 4096  # one batch on `events` can hold a million empty records
 
 logger = logging.getLogger("callgate.gate")
 _decision = attrgetter("decision")
@@ -48,6 +50,7 @@ class GateService:
         self._tally = tally or Tally()
         self.writer: GateWriter | None = None  # None while it is catching up, or its clock is wrong
         self._lead: int | None = None  # the broker's time less our monotonic clock
+        self._reached: Position | None = None  # by the last writer: a broker that comes back must still have it
 
     @property
     def is_serving(self) -> bool:
@@ -69,20 +72,34 @@ class GateService:
 
     async def _serve(self) -> None:
         writer = GateWriter(self._log, self._place, self._signer)
+        if self._reached:
+            await writer.recheck(self._reached)
         await writer.start()
+        await writer.reader.check_events(writer.reader.position)
         await self._await_true_time(writer)
+        try:
+            await self._decide(writer)
+        finally:
+            self._reached = writer.reader.position
+
+    async def _decide(self, writer: GateWriter) -> None:
         active = signed = time.monotonic()
+        waiting: list[Record] = []
         while True:
-            records = await self._log.read("events", self._place.partition, writer.next_offset, _TICK)
+            waiting = waiting or await self._log.read("events", self._place.partition, writer.next_offset, _TICK)
+            records = waiting[:_STEP_RECORDS]
+            del waiting[:_STEP_RECORDS]
             if time.monotonic() - active > _PAUSE_SECONDS:
-                await writer.recheck()
+                await writer.recheck(writer.reader.position)
             # Ledger time never goes back, so one block from a clock that jumped would spoil every deadline.
             while self._is_skewed(now := self._clock()):
                 await self._await_true_time(writer)
-                await writer.recheck()
+                await writer.recheck(writer.reader.position)
             active = time.monotonic()
             if verdicts := await writer.step(records, now):
                 self._tally.add(verdicts, time.monotonic() - active)
+            else:
+                await writer.save_if_due()
             if writer.checkpointed != writer.reader.head.size and active - signed >= _CHECKPOINT_SECONDS:
                 await self._checkpoint(writer)
                 signed = active

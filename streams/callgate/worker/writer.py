@@ -5,9 +5,8 @@ Safety never rests on there being one writer. A block counts if it is the first 
 
 from collections.abc import Sequence
 
-from callgate.errors import LedgerDamaged, UsageError
+from callgate.errors import LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.protocol import Ack, Log, Record
-from callgate.log.search import between
 from callgate.processors.fold import Output, Place, key_of_run
 from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.decide import Decided, decide_own, decide_record
@@ -21,7 +20,7 @@ from callgate.records.events import Gap, KeyChange, PolicyChange
 from callgate.records.ledger import BlockBody
 from callgate.worker.follower import Follower
 from callgate.worker.opening import openings
-from callgate.worker.reader import CHECKPOINT_KEY, Position
+from callgate.worker.reader import CHECKPOINT_KEY, RESTORE, Position
 
 # A block is closed once it holds this much. Readers take a block at a time.
 BLOCK_BYTES = 512 * 1024
@@ -47,31 +46,21 @@ class GateWriter(Follower[State]):
         return self.reader.head.next_offset
 
     async def start(self) -> None:
-        """Catch up, and refuse a ledger that is shorter than what was promised from it."""
         await super().start()
         assert self.outlet
-        # Read before the ledger, so that what another gate writes meanwhile cannot look like a loss.
-        promised, signed = self.outlet.next, await self.reader.last_checkpoint()
-        await self.catch_up()
-        head = self.reader.head
-        if signed and signed[0].size == head.size and signed[0].root != head.root:
-            raise LedgerDamaged(f"partition {head.partition} of the ledger differs from its last checkpoint")
-        promised = max(promised, signed[0].size if signed else 0)
-        if head.size < promised:
-            raise LedgerDamaged(
-                f"partition {head.partition} of the ledger ends at entry {head.size}, "
-                f"but a verdict or checkpoint shows that it had {promised}"
-            )
+        await self.catch_up_to_promises(self.outlet.next)
 
     async def advance(self, wait: float = 0) -> bool:
         advanced = await super().advance(wait)
         self._may_open |= advanced
         return advanced
 
-    async def recheck(self) -> None:
+    async def recheck(self, position: Position) -> None:
         """After a pause: Kafka is assumed to keep what it acknowledged, and this is where we would notice if not."""
-        if not await self.reader.still_holds(self.reader.position):
-            raise LedgerDamaged(f"the last block of partition {self.place.partition} has changed or is gone")
+        partition = self.place.partition
+        if not await self.reader.still_holds(position):
+            raise LedgerDamaged(f"the last block of partition {partition} has changed or is gone. {RESTORE}")
+        await self.reader.check_events(position)
 
     async def step(self, records: Sequence[Record], now: int) -> list[Output]:
         """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
@@ -143,16 +132,26 @@ class GateWriter(Follower[State]):
 
         # 3. It counts only if no other block got in ahead of it.
         if ack.offset < before.offset:
-            raise LedgerDamaged(f"partition {partition} of the ledger has lost records that it acknowledged")
+            raise LedgerDamaged(f"partition {partition} of the ledger has lost records that it acknowledged. {RESTORE}")
         if ack.offset > before.offset:
-            for record in await between(self.log, "ledger", partition, before.offset, ack.offset):
-                if extend(self.place.trust, before.head, record.value, record.seal):
-                    raise Overtaken
+            await self._check_first(before, Record(ack.offset, b"", value, seal))
         self.reader.position = Position(head, ack.offset + 1, ack.offset, seal)
 
         # 4. Only now may anybody learn a verdict.
         await self._deliver(outputs)
         return outputs
+
+    async def _check_first(self, before: Position, own: Record) -> None:
+        """Only a read that gets as far as our own block shows that no other came before it."""
+        offset = before.offset
+        while records := await self.log.read("ledger", self.place.partition, offset):
+            for record in records:
+                if record == own:
+                    return
+                if record.offset >= own.offset or extend(self.place.trust, before.head, record.value, record.seal):
+                    raise Overtaken
+            offset = records[-1].offset + 1
+        raise LogUnavailable("the ledger does not show a block that it has just acknowledged")
 
 
 def _revoked(draft: list[Decided]) -> list[bytes]:
