@@ -2,14 +2,17 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import cache
 from io import BytesIO
+from operator import call
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import Struct, convert, to_builtins
+from msgspec.structs import astuple
 
 from callgate.records import events
 from callgate.records.bundled import SCHEMAS
@@ -18,7 +21,6 @@ R = TypeVar("R", bound=Struct)
 R_co = TypeVar("R_co", bound=Struct, covariant=True)
 
 _HEADER = 10
-_BYTES = (bytes,)
 
 
 class Unreadable(ValueError):
@@ -37,11 +39,60 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    header, schema = _schema(type(record))
-    out = BytesIO()
-    out.write(header)
-    schemaless_writer(out, schema, to_builtins(record, builtin_types=_BYTES))
-    return out.getvalue()
+    header, writers = _writers(type(record))
+    return header + b"".join(map(call, writers, astuple(record)))
+
+
+@cache
+def _writers(kind: type[Struct]) -> tuple[bytes, list[Callable[[Any], bytes]]]:
+    """A record is its fields one after another. fastavro takes 0.4 µs for each, which would be a third of the
+    gate's time, so it is asked once for each number, length and symbol, and its answers are remembered.
+    """
+    schema = json.loads(schema_path(kind).read_bytes())
+    named: dict[str, Any] = {}
+    return _schema(kind)[0], [_writer(schema["namespace"], field, named) for field in schema["fields"]]
+
+
+def _writer(namespace: str, field: dict[str, Any], named: dict[str, Any]) -> Callable[[Any], bytes]:
+    kind = field["type"]
+    if kind == "bytes":
+        return lambda value: _LONGS[len(value)] + value
+    if kind == "string":
+        return lambda value: _LONGS[len(raw := value.encode())] + raw
+    if kind == "long":
+        return _LONGS.__getitem__
+    alone = {"type": "record", "name": f"{namespace}._{field['name']}", "fields": [{"name": "value", "type": kind}]}
+    known = _Encodings(parse_schema(alone, named))
+
+    def write(value: Any) -> bytes:
+        if type(value) is not list:
+            return known.write(value) if isinstance(value, Struct) else known[value]
+        return known[tuple(value)] if not value or type(value[0]) is str else known.write(value)
+
+    return write
+
+
+class _Encodings(dict[Any, bytes]):
+    """What fastavro makes of the values of one field."""
+
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+
+    def write(self, value: Any) -> bytes:
+        out = BytesIO()
+        schemaless_writer(out, self._schema, {"value": to_builtins(value, builtin_types=(bytes,))})
+        return out.getvalue()
+
+    def __missing__(self, value: Any) -> bytes:
+        encoded = self.write(value)
+        if len(self) > 8192:
+            self.clear()
+        if len(encoded) < 256:
+            self[value] = encoded
+        return encoded
+
+
+_LONGS = _Encodings(parse_schema({"type": "record", "name": "_", "fields": [{"name": "value", "type": "long"}]}))
 
 
 class Decoder(Generic[R_co]):
