@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callgate.client.connection import Connection
-from callgate.client.durations import Duration, time_to_live
+from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.feeds import Inbox
 from callgate.client.run import narrowed
 from callgate.client.signature import encode_arguments
@@ -15,6 +15,10 @@ from callgate.proof.seals import Signer
 from callgate.records.calls import Call
 from callgate.records.events import Approval, Delegation, Effect, Event, Fact, Revocation
 from callgate.records.ledger import CallState
+from callgate.records.times import SECOND
+
+if TYPE_CHECKING:
+    from callgate.client.authorizers import Authorizer, Runner
 
 Held = Call | ApprovalPending | str
 
@@ -48,6 +52,14 @@ class Approver(_Principal):
 
     def reject(self, call: Held, note: str = "") -> CallState:
         return self._answer(call, False, note)
+
+    def answering(
+        self, authorizer: "Authorizer", *, role: str, timeout: Duration = 10, concurrency: int = 32
+    ) -> "Runner":
+        """Inside `with`, put each hold that needs `role` to a program, and vote as it says."""
+        from callgate.client.authorizers import Runner
+
+        return Runner(self._connection, self, authorizer, role, microseconds(timeout) / SECOND, concurrency)
 
     async def apending(self, wait: float = 0) -> list[Call]:
         return await asyncio.to_thread(self.pending, wait)

@@ -18,7 +18,16 @@ from callgate.client.guard import Guard, Masked, Prepare, Ticket
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.signature import encode_arguments
 from callgate.client.tools import invoke
-from callgate.errors import LedgerDamaged, LogUnavailable, NotPermitted, ResultWithheld, Unavailable, UsageError
+from callgate.errors import (
+    ApprovalPending,
+    LedgerDamaged,
+    LogUnavailable,
+    MayHaveRun,
+    NotPermitted,
+    ResultWithheld,
+    Unavailable,
+    UsageError,
+)
 from callgate.log.protocol import run_now
 from callgate.processors.gate.case import is_name
 from callgate.processors.gate.state import dated_run_id
@@ -55,6 +64,7 @@ class Run:
         self._ended = False
         self._conclusion: dict[str, Any] = {}
         self._results: OrderedDict[str, Any] = OrderedDict()
+        self._held: dict[tuple[str, bytes], str] = {}
 
     @property
     def id(self) -> str:
@@ -100,10 +110,10 @@ class Run:
 
     def submit(self, tool: str, args: Arguments, *, id: str | None = None) -> str:
         """Ask for a call that an executor will claim and run. Returns the call's id once it is allowed."""
-        return run_now(self._submit(BLOCKING, tool, args, id))
+        return run_now(self._enqueue(BLOCKING, tool, args, id))
 
     async def asubmit(self, tool: str, args: Arguments, *, id: str | None = None) -> str:
-        return await self._submit(AWAITING, tool, args, id)
+        return await self._enqueue(AWAITING, tool, args, id)
 
     def cancel(self, call: str) -> None:
         """Withdraw a call that is held or not yet claimed."""
@@ -199,6 +209,23 @@ class Run:
 
         result = await self.through(mode, tool, _encoded(args), prepare, call)
         return result.value if isinstance(result, Masked) else result
+
+    async def _enqueue(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
+        """An executor claims an approved call by itself, so one that is resumed may have run already."""
+        key = tool, _encoded(args)
+        resumed = self._held.pop(key, None) if call is None else None
+        try:
+            return await self._submit(mode, *key, resumed or call)
+        except MayHaveRun as started:
+            return started.call
+        except (ApprovalPending, Unavailable) as unanswered:
+            if call is None and unanswered.call:
+                self._held[key] = unanswered.call
+            raise
+        except NotPermitted:
+            if resumed is None:
+                raise
+        return await self._enqueue(mode, *key, None)  # the earlier request is over, and this is a new one
 
     async def _submit(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
         guard = await self.open(mode)

@@ -45,7 +45,7 @@ class Tool:
         self.description = inspect.getdoc(function) or ""
 
     async def call(self, mode: Mode, run: "Run", args: bytes, injected: Mapping[str, Any], call: str | None) -> Any:
-        return self._restore(await run.through(mode, self.name, args, partial(self._prepare, mode, injected), call))
+        return self._restore(await run.through(mode, self.name, args, partial(self.prepare, mode, injected), call))
 
     def facade(self, current_run: Callable[[], "Run"]) -> Any:
         """A real function, because frameworks inspect it. It has no `__wrapped__`, which would be a way round."""
@@ -56,7 +56,7 @@ class Tool:
         async def request(mode: Mode, /, *args: Any, **kwargs: Any) -> Any:
             run, (encoded, injected) = current_run(), self.signature.split(args, kwargs)
             guard, ticket = await run.admit(mode, self.name, encoded)
-            return grant.issue(self, lambda mode: guard.perform(mode, ticket, partial(self._prepare, mode, injected)))
+            return grant.issue(self, lambda mode: guard.perform(mode, ticket, partial(self.prepare, mode, injected)))
 
         async def execute(mode: Mode, granted: object) -> Any:
             return self._restore(await grant.redeem(self, granted)(mode))
@@ -77,7 +77,7 @@ class Tool:
 
         return awaiting if self.is_async else blocking
 
-    def _prepare(self, mode: Mode, injected: Mapping[str, Any], decided: bytes) -> Callable[[], Awaitable[Any]]:
+    def prepare(self, mode: Mode, injected: Mapping[str, Any], decided: bytes) -> Callable[[], Awaitable[Any]]:
         args, kwargs = self.signature.join(decided, injected)
         return partial(invoke, mode, partial(self._function, *args, **kwargs))
 
