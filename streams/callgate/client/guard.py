@@ -1,8 +1,10 @@
 """The guard: the one route to a tool. The SDK, the proxy, executors and every adapter come through here."""
 
 import os
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
@@ -109,13 +111,17 @@ class Guard:
             self._give_up(ticket.call, ticket.nonce)
             raise Unavailable(self._run, ticket.call)
 
+    def withdraw(self, ticket: Ticket) -> None:
+        """Give back a ticket that was not spent."""
+        if self._unspent.pop(ticket.nonce, None):
+            self._give_up(ticket.call, ticket.nonce)
+
     async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
         """Run the tool on the bytes that were decided. Returns its own result, or a Masked one."""
         try:
             body = prepare(ticket.args)
         except Exception as error:
-            if self._unspent.pop(ticket.nonce, None):
-                self._give_up(ticket.call, ticket.nonce)
+            self.withdraw(ticket)
             raise NotPermitted(self._run, ticket.call) from error
         self.start(ticket)
         active, began = ActiveCall(self._run, ticket.call), time.monotonic()
@@ -135,7 +141,7 @@ class Guard:
             return result if masked is None else Masked(jiter.from_json(masked), masked)
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
-            self._post(Result(run=self._run, call=ticket.call, nonce=ticket.nonce, status="unknown"))
+            self.interrupted(ticket)
             raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
         described = _to_json({"error": type(failure).__name__, "message": str(failure).encode(errors="replace")})
         masked = await self.report(mode, ticket, "failed", described, elapsed, active.cost)
@@ -169,6 +175,17 @@ class Guard:
             raise (ResultWithheld if known else OutcomeUnknown)(self._run, ticket.call)
         return mask(payload, list(zip(answer.mask[::2], answer.mask[1::2], strict=True))) if answer.mask else None
 
+    def interrupted(self, ticket: Ticket) -> None:
+        """Record, without waiting, that nobody can tell what came of a started call."""
+        self._post(Result(run=self._run, call=ticket.call, nonce=ticket.nonce, status="unknown"))
+
+    async def refuse(self, mode: Mode, tool: str, why: str, args: bytes) -> NotPermitted:
+        """Put on record a refusal for a cause that the gate cannot see, under a name that no policy declares."""
+        call = f"call-{os.urandom(10).hex()}"
+        with suppress(CallError):
+            await self.ask(mode, f"{tool[:128]} ({why})", args, call)
+        return NotPermitted(self._run, call)
+
     async def _until_answered(
         self, mode: Mode, kind: type[Intent | Execution], tool: str, args: bytes, call: str, wait: float, claims: bool
     ) -> tuple[Answer, Ticket | None]:
@@ -180,8 +197,8 @@ class Guard:
         while True:
             nonce = os.urandom(16) if claims else b""
             event = kind(scope=self._scope, run=self._run, call=call, tool=tool, nonce=nonce)
-            if isinstance(event, Intent) and len(args) > MAX_PAYLOAD:
-                event.oversize = len(args)
+            if isinstance(event, Intent):
+                event.trace, event.oversize = _traceparent(), len(args) if len(args) > MAX_PAYLOAD else 0
             sent = time.monotonic()
             try:
                 answer = await self._connection.ask(
@@ -232,6 +249,13 @@ class Guard:
             error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")
         error.add_note(f"An operator can see why with: callgate explain {ids[1]}")
         return error
+
+
+def _traceparent() -> str:
+    """The active span's. A program that has not imported OpenTelemetry has none, and does not pay for the import."""
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    span = current().get_span_context() if current else None
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span and span.is_valid else ""
 
 
 def _to_json(value: Any) -> bytes:

@@ -31,6 +31,7 @@ from callgate.errors import (
 from callgate.log.protocol import run_now
 from callgate.processors.gate.case import is_name
 from callgate.processors.gate.state import dated_run_id
+from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.events import Cancel, Event, Revocation, RunEnd, RunStart
 from callgate.records.payload import MAX_PAYLOAD
@@ -72,6 +73,10 @@ class Run:
         if not self._start.run:
             self._start.run = dated_run_id(self.gate.connection.transport.now(), os.urandom(6))
         return self._start.run
+
+    @property
+    def signer(self) -> Signer:
+        return self.gate.signer(self._principal)
 
     def __enter__(self) -> Self:
         run_now(self.open(BLOCKING))
@@ -169,7 +174,7 @@ class Run:
 
     async def admit(self, mode: Mode, tool: str, args: bytes, call: str | None = None) -> tuple[Guard, Ticket]:
         guard = await self.open(mode)
-        return guard, await guard.admit(mode, tool, args, _call_id(call), self.wait)
+        return guard, await guard.admit(mode, tool, args, call_id(call), self.wait)
 
     async def through(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str | None) -> Any:
         try:
@@ -229,13 +234,13 @@ class Run:
 
     async def _submit(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
         guard = await self.open(mode)
-        return (await guard.ask(mode, tool, _encoded(args), _call_id(call), self.wait)).call
+        return (await guard.ask(mode, tool, _encoded(args), call_id(call), self.wait)).call
 
     async def _require(self, mode: Mode, event: Event, payload: bytes = b"") -> str:
         """An agent's own events are refused as its calls are: with no reason."""
         event.scope = self.gate.scope
         try:
-            answer = await self.gate.connection.ask(mode, self.gate.signer(self._principal), event, payload)
+            answer = await self.gate.connection.ask(mode, self.signer, event, payload)
         except (LogUnavailable, LedgerDamaged) as error:
             raise Unavailable(self.id) from error
         if answer.decision == "BLOCK":
@@ -271,7 +276,7 @@ def narrowed(what: str, names: Sequence[str] | None) -> list[str]:
     return list(names or ())
 
 
-def _call_id(chosen: str | None) -> str:
+def call_id(chosen: str | None) -> str:
     return f"call-{os.urandom(10).hex()}" if chosen is None else chosen
 
 

@@ -57,9 +57,13 @@ class Upstream(ABC):
             await self._open()
             self.generation += 1
             self._connected = True
-            if self._handshake:
-                await self._exchange(self._handshake.with_part(own_id(), "id"), self.unsolicited, {})
-                await self._send(make(method="notifications/initialized"))
+            try:
+                if self._handshake:
+                    await self._exchange(self._handshake.with_part(own_id(), "id"), self.unsolicited, {})
+                    await self._send(make(method="notifications/initialized"))
+            except BaseException:
+                self._connected = False
+                raise
 
     async def request(self, message: Message, deliver: Deliver, headers: Headers | None = None) -> Message:
         """The response. `deliver` gets what the server sends before it. Cancelling this cancels the request."""
@@ -73,9 +77,10 @@ class Upstream(ABC):
         return response
 
     async def tell(self, message: Message) -> None:
-        """Send a notification or a response."""
+        """Send a notification or a response. No later request overtakes it."""
         await self.connect()
-        await self._send(message)
+        async with self._connecting:
+            await self._send(message)
 
     @abstractmethod
     async def close(self) -> None: ...

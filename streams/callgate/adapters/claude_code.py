@@ -1,0 +1,202 @@
+"""Claude Code's hooks. The program runs the tool itself, between one event that claims it and one that reports it."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import jiter
+from msgspec import Struct, json
+
+from callgate.client.gate import DEFAULT_SCOPE
+from callgate.client.guard import Guard, Ticket
+from callgate.client.home import Home
+from callgate.client.modes import AWAITING, Mode
+from callgate.client.run import Run
+from callgate.errors import ApprovalPending, CallError, MayHaveRun, Unavailable, UsageError, needs_extra
+
+if TYPE_CHECKING:
+    from claude_agent_sdk import ClaudeAgentOptions
+
+Event = Mapping[str, Any]
+Output = dict[str, Any]
+
+BEFORE, AFTER, FAILURE, BATCH = EVENTS = "PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch"
+
+# What the user's own answer adds to an input after it was decided.
+_ANSWERS = {"AskUserQuestion": ("answers", "annotations")}
+_DENIED = ("Claude requested permissions", "The user doesn't want to", "Permission for this ", "Permission to use ")
+_TAGS = ("type", "mode", "status")
+
+logger = logging.getLogger("callgate")
+
+
+class _Claim(Struct):
+    """What one hook's process leaves for another's. It can report the call, but runs nothing."""
+
+    run: str
+    call: str
+    nonce: bytes
+    input: str  # a digest, as the arguments may be private
+    began: float
+
+
+class Claims(Protocol):
+    """Where claims wait for their results, by the id of the tool's use."""
+
+    def __setitem__(self, id: str, claim: bytes, /) -> None: ...
+
+    def pop(self, id: str, default: None, /) -> bytes | None: ...
+
+
+@dataclass
+class Hooks:
+    claims: Claims
+    proxied: Collection[str] = ()  # the MCP servers behind `callgate proxy`, which decides their calls
+    defer: bool = False  # an interactive program ignores a deferral and runs the tool, so there it must be off
+
+    async def handle(self, mode: Mode, run: Run, event: Event) -> Output:
+        """An empty answer leaves the call to Claude Code's own permissions."""
+        name = event["hook_event_name"]
+        if name == BATCH:
+            for call in event["tool_calls"]:
+                await self._close(mode, run, call)
+        elif name in EVENTS and not self._is_proxied(event):
+            try:
+                return await (self._before if name == BEFORE else self._after)(mode, run, event)
+            except CallError as error:
+                if self.defer and isinstance(error, ApprovalPending):
+                    return _specific(BEFORE, permissionDecision="defer")
+                return stop(event, error)
+        return {}
+
+    def _is_proxied(self, event: Event) -> bool:
+        return (event.get("mcp_server") or {}).get("name") in self.proxied
+
+    async def _before(self, mode: Mode, run: Run, event: Event) -> Output:
+        arguments = json.encode(event["tool_input"], order="sorted")
+        guard, ticket = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
+        claim = _Claim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
+        try:
+            self.claims[event["tool_use_id"]] = json.encode(claim)
+        except OSError:
+            guard.withdraw(ticket)
+            raise
+        guard.start(ticket)
+        return {}
+
+    async def _after(self, mode: Mode, run: Run, event: Event) -> Output:
+        claim = self._take(event)
+        guard, ticket = _resume(run, claim)
+        if claim is None or claim.input != _digest(event):
+            # Hooks run side by side, and another may have rewritten the input after it was decided.
+            why = "ran with another input than was decided" if claim else "ran without a grant"
+            if claim:
+                await guard.report(mode, ticket, "unknown", b"", 0)
+            await guard.refuse(mode, event["tool_name"], why, json.encode(event["tool_input"]))
+            raise MayHaveRun
+        elapsed = event["duration_ms"] / 1000 if "duration_ms" in event else max(time.time() - claim.began, 0)
+        if event["hook_event_name"] == AFTER:
+            masked = await guard.report(mode, ticket, "succeeded", json.encode(event["tool_response"]), elapsed)
+            return {} if masked is None else _specific(AFTER, updatedToolOutput=jiter.from_json(masked))
+        if event.get("is_interrupt"):
+            await guard.report(mode, ticket, "unknown", b"", elapsed)
+        elif await guard.report(mode, ticket, "failed", json.encode({"message": event["error"]}), elapsed):
+            raise MayHaveRun
+        return {}
+
+    async def _close(self, mode: Mode, run: Run, call: Event) -> None:
+        """A claim that is left when its batch is over belongs to a call that Claude Code did not report."""
+        if claim := self._take(call):
+            guard, ticket = _resume(run, claim)
+            denied = str(call.get("tool_response")).startswith(_DENIED)
+            with suppress(CallError):  # the gate's own deadline then makes it unknown
+                await guard.report(mode, ticket, "not_started" if denied else "unknown", b"", 0)
+
+    def _take(self, event: Event) -> _Claim | None:
+        stored = self.claims.pop(event["tool_use_id"], None)
+        return json.decode(stored, type=_Claim) if stored else None
+
+
+def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Ticket]:
+    """Without rejoining: a result is worth recording even after its run has ended."""
+    guard = Guard(run.gate.connection, run.signer, run.gate.scope, claim.run if claim else run.id)
+    return guard, Ticket(claim.call, claim.nonce, b"", 0) if claim else Ticket("", b"", b"", 0)
+
+
+def _digest(event: Event) -> str:
+    added = _ANSWERS.get(event["tool_name"], ())
+    decided = {key: value for key, value in event["tool_input"].items() if key not in added}
+    return sha256(json.encode([event["tool_name"], decided], order="sorted")).hexdigest()
+
+
+def _specific(name: str, **fields: Any) -> Output:
+    return {"hookSpecificOutput": {"hookEventName": name, **fields}}
+
+
+def stop(event: Event, error: CallError | None = None) -> Output:
+    """The answer that keeps the tool from running or, once it has run, its result from the model."""
+    name = event["hook_event_name"]
+    if name == BEFORE:
+        return _specific(BEFORE, permissionDecision="deny", permissionDecisionReason=str(error or Unavailable()))
+    if name == AFTER:
+        blank = _specific(AFTER, updatedToolOutput=_blanked(event.get("tool_response")))
+        return blank | {"decision": "block", "reason": MayHaveRun.text}
+    # No hook can replace an error's text, so the turn ends before the model reads it.
+    return {"continue": False, "stopReason": MayHaveRun.text} if name == FAILURE else {}
+
+
+def _blanked(value: Any, key: str = "") -> Any:
+    """Claude Code keeps the original unless its replacement has the same shape, tags included."""
+    if isinstance(value, dict):
+        return {name: _blanked(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [] if key else [{"type": "text", "text": MayHaveRun.text}]
+    if isinstance(value, str):
+        return value if key in _TAGS and len(value) <= 24 else MayHaveRun.text
+    return 0 if type(value) in (int, float) else value
+
+
+def attach(run: Run, options: "ClaudeAgentOptions | None" = None) -> "ClaudeAgentOptions":
+    """Options under which every tool call is guarded in `run`, which the agent's proxied servers join too."""
+    with needs_extra("claude-code"):
+        from claude_agent_sdk import ClaudeAgentOptions, HookMatcher
+
+    options = options or ClaudeAgentOptions()
+    if "bare" in options.extra_args:
+        raise UsageError("Claude Code skips hooks with --bare, so its tools would bypass the guard: leave that out")
+    servers: Mapping[str, Any] = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
+    proxied = [name for name, server in servers.items() if _starts_proxy(server)]
+    hooks = Hooks({}, proxied, defer=True)
+
+    async def callback(event: Any, *_: object) -> Any:
+        try:
+            return await hooks.handle(AWAITING, run, event)
+        except Exception:
+            logger.exception("a Claude Code hook failed")
+            return stop(event)
+
+    matcher = HookMatcher(hooks=[callback], timeout=run.wait + 60, on_failure="block")
+    matchers: dict[Any, list[HookMatcher]] = dict(options.hooks or {})
+    matchers |= {name: [*matchers.get(name, ()), matcher] for name in EVENTS}
+    joined = {name: _joining(run, servers[name]) for name in proxied}
+    return replace(options, hooks=matchers, mcp_servers={**servers, **joined} if joined else options.mcp_servers)
+
+
+def _joining(run: Run, server: Mapping[str, Any]) -> dict[str, Any]:
+    env, args = {**server.get("env", {}), "CALLGATE_RUN": run.id}, list(server["args"])
+    if Home(run.gate.folder).exists():
+        env["CALLGATE_DIR"] = str(run.gate.folder)
+    if run.gate.scope != DEFAULT_SCOPE:
+        args.insert(args.index("proxy") + 1, f"--scope={run.gate.scope}")
+    return {**server, "env": env, "args": args}
+
+
+def _starts_proxy(server: Mapping[str, Any]) -> bool:
+    words = [Path(server.get("command", "")).stem, *server.get("args", ())]
+    return ("callgate", "proxy") in pairwise(takewhile("--".__ne__, words))

@@ -1,0 +1,89 @@
+"""What a proxy or a hook opens. A client starts them in any folder, so nothing here depends on the current one."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import json
+
+from callgate.client.gate import Gate, connect
+from callgate.client.home import Home
+from callgate.client.policy_file import read_policy
+from callgate.errors import CallgateError, UsageError
+from callgate.policy.load import load
+from callgate.policy.policy import Policy
+from callgate.policy.rulings import Source
+from callgate.processors.gate.state import edition
+
+
+class NoPolicy(UsageError):
+    """Each command adds its own way to get one."""
+
+
+@dataclass
+class Setup:
+    gate: Gate
+    folder: Path  # where the proxies and hooks of one deployment keep what they share
+    credentials: Path | None = None
+    file: Policy | None = None  # with credentials: a copy of the policy, which decides nothing
+
+    def policy(self) -> Policy:
+        """The policy in force, as far as this process can know it."""
+        if self.file:
+            return self.file
+        try:
+            state = self.gate.connection.state(self.gate.connection.partition(self.gate.scope))
+        except CallgateError as error:
+            if not self.credentials:
+                raise
+            raise UsageError(f"cannot read the policy in force ({error}): give a copy with --policy") from None
+        known = state.scopes.get(self.gate.scope) or state.scopes.get("")
+        if not (policy := known and state.policy(known)):
+            raise NoPolicy("there is no policy yet")
+        return policy
+
+    def principal(self, name: str | None) -> str:
+        if self.credentials:
+            return self.gate.principal(name)
+        names = sorted(self.policy().principals)
+        if name in names or (name is None and len(names) == 1):
+            return name or names[0]
+        raise UsageError(f"say with --as which of the policy's principals acts: {', '.join(names) or 'it has none'}")
+
+
+def open_setup(policy: Path | None, credentials: Path | None, scope: str = "") -> Setup:
+    policy, credentials = (path and path.expanduser().absolute() for path in (policy, credentials))
+    if policy and not policy.exists():
+        raise NoPolicy(f"there is no policy at {policy}")
+    beside = policy or credentials
+    home = Home(beside.parent / ".callgate" if beside and not os.environ.get("CALLGATE_DIR") else None)
+    if credentials:
+        gate = connect(credentials=credentials, scope=scope or None)
+        return Setup(gate, home.path, credentials, load(read_policy(policy)) if policy else None)
+    if not policy and not home.exists():
+        raise NoPolicy("there is no policy yet")
+    source = read_policy(policy) if policy else None
+    name = load(source).name if source else ""
+    gate = connect(directory=home.path, scope=scope or None)
+    if source:
+        try:
+            _apply(gate, source, name, scope)
+        except BaseException:
+            gate.close()
+            raise
+    return Setup(gate, home.path)
+
+
+def _apply(gate: Gate, source: Source, name: str, scope: str) -> None:
+    """A new edition of the policy replaces the old. Another policy would change the rules of its neighbours."""
+    state = gate.connection.state(gate.connection.partition(gate.scope))
+    known = state.scopes.get(scope)
+    if known and known.policies and known.policies[-1] != edition(source) and (current := state.policy(known)):
+        file = json.decode(known.policy, type=Source).file
+        if (file, current.name) != (source.file, name):
+            raise UsageError(
+                f"{gate.folder} is governed by another policy: {current.name} ({file}). Give all of one client's "
+                "proxies and hooks one policy file, keep unrelated policies in separate folders, or replace it with: "
+                f"CALLGATE_DIR={gate.folder} callgate policy apply {source.file}"
+            )
+    gate.admin.apply(source, scope, only_if_new=True)

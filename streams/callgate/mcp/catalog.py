@@ -1,0 +1,114 @@
+"""Which of a server's tools a caller sees, and whether each is still the tool that was pinned."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+
+from callgate.adapters.client_setup import Setup
+from callgate.client.credentials import write_secret
+from callgate.mcp import jsonrpc
+from callgate.mcp.jsonrpc import RESERVED, Message, mapping
+from callgate.mcp.listing import Definition, all_pages, is_definition, pin_of
+from callgate.mcp.upstream import Deliver, Upstream
+from callgate.policy.policy import Policy
+
+FRESH_FOR = 30.0
+
+logger = logging.getLogger("callgate")
+
+
+@dataclass(frozen=True)
+class Entry:
+    definition: Definition = field(default_factory=dict)
+    fault: str = ""  # why it must not be called, whatever the policy says
+    visible: bool = False
+    timeout: float = 300
+
+
+_NOT_OFFERED = Entry(fault="not offered by the server")
+
+
+class Catalog:
+    def __init__(self, setup: Setup, principal: str, server: Upstream, prefix: str) -> None:
+        self._setup, self._principal, self._server, self.prefix = setup, principal, server, prefix
+        self._entries: dict[str, Entry] = {}
+        self._changes = 0
+        self._fresh = (0.0, -1, -1)  # until when, and for which connection and count of changes
+        self._refreshing = asyncio.Lock()
+        self._reported: set[str] = set()
+
+    def outdate(self) -> None:
+        self._changes += 1
+
+    async def entry(self, call: Message, deliver: Deliver) -> Entry:
+        """The called tool as the server defines it now. A client need not have listed it."""
+        async with self._refreshing:
+            if time.monotonic() > self._fresh[0] or self._fresh[1:] != (self._server.generation, self._changes):
+                await self._server.connect()
+                fresh = time.monotonic() + FRESH_FOR, self._server.generation, self._changes
+                meta = {key: value for key, value in call.meta.items() if key.startswith(RESERVED)}
+                definitions = await all_pages(self._server, meta if call.is_stateless else {}, deliver)
+                self._entries, self._fresh = await asyncio.to_thread(self._judge, definitions), fresh
+        return self._entries.get(call.params["name"], _NOT_OFFERED)
+
+    async def filtered(self, request: Message, response: Message) -> Message:
+        """One page of the list, with only the tools that the caller could be allowed."""
+        tools = response.result.get("tools")
+        if not isinstance(tools, list):
+            fault = "the server's answer is not a list of tools"
+            return response if "error" in response.value else jsonrpc.error(request.id, jsonrpc.INTERNAL_ERROR, fault)
+        entries = await asyncio.to_thread(self._judge, list(filter(is_definition, tools)))
+        self._entries |= entries
+        listed = zip(tools, jsonrpc.items(response.part("result", "tools")), strict=True)
+        kept = [raw for tool, raw in listed if is_definition(tool) and entries[tool["name"]].visible]
+        response = response.with_part(kept, "result", "tools")
+        if request.is_stateless or "cacheScope" in response.result:
+            return response.with_part("private", "result", "cacheScope")
+        return response
+
+    def _judge(self, definitions: list[Definition]) -> dict[str, Entry]:
+        policy, entries = self._setup.policy(), {}
+        for definition in definitions:
+            entry = self._entry(policy, definition)
+            if entry.fault or definition["name"] not in entries:
+                entries[definition["name"]] = entry
+        return entries
+
+    def _entry(self, policy: Policy, definition: Definition) -> Entry:
+        name, pin = self.prefix + definition["name"], pin_of(definition)
+        tool = policy.tools.get(name)
+        if pin != ((tool and tool.pin) or self._first_seen(name, pin)):
+            if pin not in self._reported:
+                self._reported.add(pin)
+                logger.warning(
+                    "%r is blocked, because its definition is not the pinned one. If you have read and accept it, "
+                    "give the tool `pin: %s` in the policy. If two servers have a tool of this name, "
+                    "start one of their proxies with --prefix.",
+                    name,
+                    pin,
+                )
+            return Entry(definition, "definition changed")
+        if tool is None:
+            return Entry(definition)
+        if tool.executor:
+            return Entry(definition, "reserved for an executor")
+        allowed = policy.could_allow(policy.principals.get(self._principal, ()), name)
+        observed = policy.observed(name, self._setup.gate.connection.transport.now())
+        return Entry(definition, "", allowed or observed, tool.timeout / 1e6)
+
+    def _first_seen(self, name: str, pin: str) -> str:
+        """Pins go by the policy's name for a tool, so a second server cannot borrow the rules of the first."""
+        file: Path = self._setup.folder / "pins" / sha256(f"{self._setup.gate.scope} {name}".encode()).hexdigest()
+        if not file.exists():
+            write_secret(file, pin.encode())
+        return file.read_text()
+
+
+def ambiguity(arguments: object, definition: Definition) -> str:
+    """A server that matches keys in any case would act on a value that the policy did not look at."""
+    declared = mapping(mapping(definition.get("inputSchema")).get("properties"))
+    ambiguous = jsonrpc.has_twins(arguments) or jsonrpc.has_variant(mapping(arguments), declared)
+    return "keys that differ only in case" if ambiguous else ""

@@ -1,0 +1,127 @@
+"""What came of the calls that one caller has dispatched, including those that a server finishes later."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from callgate.client.guard import Guard, Ticket
+from callgate.client.modes import AWAITING, Mode
+from callgate.errors import CallError, MayHaveRun
+from callgate.mcp import jsonrpc
+from callgate.mcp.jsonrpc import Message, mapping
+
+_REMEMBERED = 1024
+
+Key = tuple[str, bytes]
+
+
+@dataclass
+class Started:
+    guard: Guard
+    ticket: Ticket
+    began: float
+
+    async def report(self, mode: Mode, message: Message, *within: str) -> Message:
+        """Record the `result` or `error` at this place in the message, and give the message as it may be shown."""
+        holder = message.result if within else message.value
+        member = "error" if "error" in holder else "result"
+        result = holder[member]
+        if member == "result" and not isinstance(result, dict):
+            self.interrupted()
+            raise MayHaveRun
+        failed = member == "error" or result.get("isError") not in (None, False)
+        payload, elapsed = message.part(*within, member), time.monotonic() - self.began
+        masked = await self.guard.report(mode, self.ticket, "failed" if failed else "succeeded", payload, elapsed)
+        return message if masked is None else message.with_part(Raw(masked), *within, member)
+
+    async def withdraw(self, mode: Mode) -> None:
+        await self.guard.report(mode, self.ticket, "not_started", b"", 0)
+
+    def interrupted(self) -> None:
+        self.guard.interrupted(self.ticket)
+
+
+def as_result(error: CallError) -> dict[str, object]:
+    return {"content": [{"type": "text", "text": str(error)}], "isError": True}
+
+
+def told(request: Message, error: CallError) -> Message:
+    """As a tool's own error, which a model reads. A request for a task cannot be answered with a result."""
+    if "task" in request.params:
+        return jsonrpc.error(request.id, jsonrpc.INTERNAL_ERROR, str(error))
+    kind = {"resultType": "complete"} if request.is_stateless else {}
+    return jsonrpc.make(id=request.id, result=as_result(error) | kind)
+
+
+class Outcomes:
+    """A request for input and a task's handle are no outcome: their calls stay running until one comes."""
+
+    def __init__(self) -> None:
+        self._paused: OrderedDict[Key, list[Started]] = OrderedDict()
+        self._tasks: OrderedDict[str, Started] = OrderedDict()
+        self._shown: OrderedDict[str, tuple[str, bytes]] = OrderedDict()
+        self._reporting = asyncio.Lock()
+
+    async def first(self, mode: Mode, key: Key, started: Started, response: Message) -> Message:
+        """Take in the server's response to a call."""
+        result = response.result
+        kind = result.get("resultType")
+        task = result.get("taskId") if kind == "task" else mapping(result.get("task")).get("taskId")
+        # A client that knows neither form would show such members to the model unchecked.
+        is_interim = not (result.get("content") or result.keys() & {"structuredContent", "result", "error"})
+        if is_interim and kind == "input_required":
+            self._paused.setdefault(key, []).append(started)
+            if len(self._paused) > _REMEMBERED:
+                for oldest in self._paused.popitem(last=False)[1]:
+                    oldest.interrupted()
+        elif is_interim and isinstance(task, str) and task not in self._tasks:
+            self._tasks[task] = started
+            if len(self._tasks) > _REMEMBERED:
+                self._tasks.popitem(last=False)[1].interrupted()
+        else:
+            return await started.report(mode, response)
+        return response
+
+    def resume(self, key: Key) -> Started | None:
+        """The call that a repetition continues. Each request for input is good for one."""
+        waiting = self._paused.pop(key, [])
+        if waiting[1:]:
+            self._paused[key] = waiting[1:]
+        return waiting[0] if waiting else None
+
+    async def later(self, request: Message, response: Message) -> Message:
+        """Take in the response to a question about a task. No result passes that was not checked."""
+        task = str(request.params.get("taskId"))
+        is_whole = request.method == "tasks/result"
+        holder, within = (response.value, ()) if is_whole else (response.result, ("result",))
+        if not holder.keys() & {"result", "error"}:
+            if holder.get("status") == "cancelled" and (started := self._tasks.pop(task, None)):
+                started.interrupted()
+            return response
+        member = "error" if "error" in holder else "result"
+        async with self._reporting:
+            if started := self._tasks.pop(task, None):
+                with suppress(CallError):
+                    self._remember(
+                        task, member, (await started.report(AWAITING, response, *within)).part(*within, member)
+                    )
+        if task in self._shown and self._shown[task][0] == member and not holder.keys() >= {"result", "error"}:
+            return response.with_part(Raw(self._shown[task][1]), *within, member)
+        if member == "error":
+            return jsonrpc.error(request.id, jsonrpc.INVALID_PARAMS, "the task has no result that can be given")
+        return response.with_part(as_result(MayHaveRun()), *within, member)
+
+    def _remember(self, task: str, member: str, shown: bytes) -> None:
+        self._shown[task] = member, shown
+        while len(self._shown) > _REMEMBERED or sum(len(raw) for _, raw in self._shown.values()) > jsonrpc.MAX_MESSAGE:
+            self._shown.popitem(last=False)
+
+    def close(self) -> None:
+        for started in [*self._tasks.values(), *(each for paused in self._paused.values() for each in paused)]:
+            started.interrupted()
+        self._tasks.clear()
+        self._paused.clear()
