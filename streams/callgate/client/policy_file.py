@@ -1,8 +1,10 @@
 """Reading a policy from disk, into all that travels with it."""
 
+import os
 from pathlib import Path
 
 from callgate.errors import UsageError
+from callgate.policy.bindings import files_named
 from callgate.policy.rulings import Source
 
 
@@ -16,4 +18,8 @@ def read_text(path: Path) -> str:
 
 
 def read_policy(path: str | Path) -> Source:
-    return Source(read_text(Path(path)), Path(path).name)
+    """With the contracts that it names. One that is not there is reported by `load`, with its line."""
+    path = Path(path)
+    text = read_text(path)
+    beside = {name: path.parent / name for name in files_named(text, path.name)}
+    return Source(text, path.name, {name: read_text(file) for name, file in beside.items() if os.path.isfile(file)})

@@ -78,12 +78,12 @@ class Compiler:
             for name in ("resource", "cost"):
                 if (name,) in expression.paths and getattr(section, name) is None:
                     raise Fault(f"{tool} has no `{name}:`, so {name} has no value")
-            return _expect(expression, wanted)
+            return expect(expression, wanted)
         except Fault as fault:
             raise Fault(f"for {tool}: {fault}" if shared else str(fault), key) from None
 
     def _compile(self, tool: Tool, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
-        return _expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), wanted)
+        return expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), wanted)
 
     def _compile_records(self) -> None:
         """A fact set has a known type if only results write it."""
@@ -118,6 +118,10 @@ class Compiler:
         findings, here = self._findings, ("tools", tool.name)
         findings.declared((*here, "clears"), "label", section.clears, self._labels)
         findings.declared((*here, "executor"), "role", filter(None, [section.executor]), self.roles)
+        findings.declared((*here, "reporter"), "role", filter(None, [section.reporter]), self.roles)
+        if bool(section.reporter) != bool(section.reconcile):
+            message = "give both `reporter:`, the role that reports its effects, and `reconcile:`, the time it has"
+            findings.add((*here, "reporter" if section.reporter else "reconcile"), message)
         with findings.at(*here, "resource"):
             tool.resource = None if section.resource is None else self._compile(tool, section.resource, _TEXT)
         with findings.at(*here, "cost"):
@@ -133,7 +137,7 @@ class Compiler:
                 tool.spends.append((name, self._compile(tool, text, _KEY)))
 
 
-def _expect(expression: Expression, wanted: Wanted | None) -> Expression:
+def expect(expression: Expression, wanted: Wanted | None) -> Expression:
     kind = expression.shape.kind
     if wanted and kind not in wanted.kinds:
         raise Fault(f"this must be {wanted.noun}, but its type is {kind}")
@@ -177,6 +181,7 @@ def _tool(name: str, section: ToolSection) -> Tool:
         timeout=section.timeout,
         large_results=section.large_results,
         reconcile=section.reconcile,
+        reporter=section.reporter,
         pin=section.pin,
         schema=arguments.json,
         arguments=arguments,

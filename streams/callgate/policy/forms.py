@@ -163,6 +163,10 @@ class Findings:
         if len(self._problems) >= MAX_PROBLEMS:
             self.settle()
 
+    def include(self, error: PolicyError) -> None:
+        """The problems of another file, which this one names."""
+        self._problems |= dict.fromkeys(error.problems)
+
     def declared(self, path: Path, noun: str, names: Iterable[str], known: Collection[str]) -> None:
         for index, name in enumerate(names):
             if name not in known:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from callgate.errors import PolicyError, Problem
 from callgate.policy import resources
+from callgate.policy.bindings import load_bindings
 from callgate.policy.cel.syntax import Node, parse
 from callgate.policy.compiler import CONDITION, NUMBER, Compiler
 from callgate.policy.forms import Fault, Findings
@@ -80,7 +81,7 @@ class _Loader:
             protect=tuple(source.protect),
             observed_tools=frozenset(self._expand(file.observe.tools, "observe", "tools") if file.observe else ()),
             observed_until=file.observe.until if file.observe else 0,
-            contracts=file.contracts,
+            contracts=load_bindings(file, source, self.tools, self.roles, findings),
         )
 
     def _check_aliases(self) -> None:

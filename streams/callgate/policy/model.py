@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from callgate.policy.contract_form import BindingSection, Cel
 from callgate.policy.forms import Amount, Anything, Duration, Moment, Name, Names, Section, Size, Text
 from callgate.records.times import DAY, SECOND
 
-Cel = Annotated[Text, Field(description="A CEL expression.")]
 ToolNames = Annotated[Names, Field(description="Tool names; * stands for any characters.")]
 Format = Literal["json", "yaml"]
 
@@ -57,6 +57,7 @@ class ToolSection(Section):
     executor: Name = ""
     timeout: Duration = 300 * SECOND
     reconcile: Duration = 0
+    reporter: Name = ""
     large_results: bool = False
     pin: Text = ""
 
@@ -141,7 +142,7 @@ class PolicyFile(Section):
     runs: RunsSection = Field({}, validate_default=True)
     approvals: ApprovalsSection = Field({}, validate_default=True)
     grant_ttl: Duration = 60 * SECOND
-    contracts: Anything = None
+    contracts: Annotated[list[BindingSection], Field(max_length=100)] = []
 
 
 class _ForEditors(GenerateJsonSchema):

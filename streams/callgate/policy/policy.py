@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from callgate.policy import resources, screening
+from callgate.policy.bindings import Binding
 from callgate.policy.cel.expression import Frame
 from callgate.policy.checks import credentials
 from callgate.policy.checks.defaults import screen
@@ -43,7 +44,7 @@ class Policy(Struct, kw_only=True, eq=False):
     protect: tuple[str, ...]
     observed_tools: frozenset[str]
     observed_until: int
-    contracts: object
+    contracts: list[Binding]
 
     def observed(self, tool: str, now: int) -> bool:
         return now < self.observed_until and tool in self.observed_tools

@@ -25,6 +25,7 @@ class Tool(Struct, kw_only=True, eq=False):
     timeout: int  # until an outcome that nobody reported is unknown
     large_results: bool  # a result over 8 MiB may reach the model
     reconcile: int  # in which the target must report the effect; 0: it need not
+    reporter: str  # the role that may report its effects
     pin: str  # the digest of its MCP definition
     schema: dict[str, Any]  # of its arguments, closed
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 Grade = Literal["PASS", "WARN", "FAIL"]
 CheckStatus = Literal["PASS", "WARN", "FAIL", "NOT_CHECKED"]
-RecoveryStatus = Literal["NOT_REQUIRED", "RECOVERED", "EXHAUSTED", "NOT_CHECKED"]
+RecoveryStatus = Literal["NOT_REQUIRED", "RECOVERED", "EXHAUSTED", "NOT_RECOVERED"]
 RunStatus = Literal["COMPLETED", "RECOVERED", "FAILED", "EXHAUSTED", "BLOCKED"]
 
 
@@ -31,9 +31,9 @@ class Recovery(Struct, frozen=True, rename="camel"):
     """Whether failed calls were made good within the contract's bound."""
 
     status: RecoveryStatus
-    attempts: int
+    attempts: Annotated[int, "At the call that was tried most often."]
     retries: int
-    max_retries: int
+    max_retries: Annotated[int | None, "Null where no contract sets a bound."]
 
 
 class Action(Struct, frozen=True):
@@ -59,6 +59,7 @@ class AssuranceArtifact(Struct, kw_only=True, rename="camel"):
     entry: Annotated[int, "The ledger entry that it was made at."]
     scope: str
     run_id: str
+    incident_id: Annotated[str | None, "The target of a run with a contract. Like the run's id, it is public."]
     principal: str
     contract: str
     enforcement: Annotated[str, "'enforced', or how it was not."]
@@ -70,6 +71,7 @@ class AssuranceArtifact(Struct, kw_only=True, rename="camel"):
     evidence: Check
     contract_verification: Check
     actions: list[Action]
+    omitted_actions: Annotated[int, "How many more calls were judged than are listed."]
     summary: str
     failure_reasons: list[str]
     generated_at: Annotated[str, "That entry's time, in RFC 3339."]

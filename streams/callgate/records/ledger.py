@@ -17,7 +17,7 @@ CallState = Literal[
 ]  # fmt: skip
 Operation = Literal[
     "masked", "observed", "need", "charge", "recost", "spend", "fact", "label", "clear", "resource", "stamp",
-    "reconcile", "meter", "ending", "end", "forget",
+    "reconcile", "meter", "ending", "end", "forget", "contract", "attempt", "unverified", "overdue",
 ]  # fmt: skip
 Role = Literal["gate", "admin"]
 

@@ -117,8 +117,9 @@ def _recording(by_id: dict[str, _Span], outputs: dict[str, Any], file: str) -> R
         else:
             builder.problem(span.line, "this tool span has no gen_ai.tool.name")
     # A span is exported when it ends, so a file that is cut off lacks the one that encloses the rest.
+    enclosed = max((span.end for span in spans if span.first("operation.name") == "invoke_agent"), default=-1)
     for span in spans:
-        if span.parent and span.parent not in by_id and span.first("operation.name") not in (None, "invoke_agent"):
+        if span.parent and span.parent not in by_id and span.first("operation.name") and span.end > enclosed:
             builder.problem(span.line, "this span's parent is missing: the recording may be cut off")
             break
     recording.request = next(filter(None, (_said(span.first("input.messages"), "user") for span in spans)), "")

@@ -1,66 +1,124 @@
-"""From one run's evidence to its artifact."""
+"""From one run's dossier to its artifact."""
 
-from msgspec import Struct
+from collections.abc import Iterable
 
+from msgspec.structs import replace
+
+from callgate.policy.contracts import Contract
+from callgate.processors.assurance import claims, conduct, retries
+from callgate.processors.assurance.dossier import MAX_NOTED, Dossier, Trace
+from callgate.processors.assurance.terms import Terms
 from callgate.processors.fold import Place
 from callgate.processors.lifecycle import STARTED
-from callgate.records.artifacts import Action, AssuranceArtifact, Check, Finding, Grade, Recovery, RunStatus
-from callgate.records.calls import Call
+from callgate.records.artifacts import Action, AssuranceArtifact, Check, Finding, Grade, RunStatus
 from callgate.records.ledger import Entry
 from callgate.records.times import rfc3339
 
+# With MAX_NOTED findings in a check, these keep an artifact under 8 MiB even if every character takes four bytes.
 MAX_LISTED = 10_000
-_NOT_CHECKED = Check("NOT_CHECKED", "No contract is bound to this run.")
+MAX_LISTED_CHARACTERS = 1_000_000
+
+_RANK = {"FAIL": 0, "WARN": 1, "PASS": 2}
+_STOPPED = ("blocked", "rejected", "revoked")
+_FROM_CONDUCT = ("ACTION_DENIED", "APPROVAL_MISSING", "APPROVAL_GRANTED", "OUTCOME_UNVERIFIED", "OUTCOME_UNKNOWN")
 
 
-class Dossier(Struct, array_like=True):
-    scope: str
-    run: str
-    principal: str
-    calls: dict[str, Call] = {}
-    artifact: int | None = None
+def judge(place: Place, dossier: Dossier, root: Dossier, contract: Contract | None, entry: Entry) -> AssuranceArtifact:
+    """The artifact still lacks its place in the chain. A contract's requirements are the root run's to meet."""
+    calls = root.calls if dossier is root else {name: root.calls[name] for name in dossier.names}
+    traces = list(calls.values())
+    tried = retries.review(traces, contract.max_retries if contract else None)
+    strict = contract is None or contract.verification or tried.recovery.status == "EXHAUSTED"
+    decided = [*conduct.decisions(traces), *dossier.notes]
+    happened = [*dossier.alarms, *conduct.outcomes(traces, tried.made_good, strict, entry.time)]
+    if dossier.abandoned:
+        happened.append(Finding("RUN_NOT_ENDED", "WARN", "The run was closed as idle or revoked.", [dossier.end]))
 
+    # Only the execution check speaks of an effect that may still be reported in time.
+    hopeful = [replace(trace, due=0) if trace.due > entry.time else trace for trace in traces]
+    terms = Terms(contract, dossier, hopeful) if contract else None
+    shown = claims.check(dossier.claims, hopeful, terms.shown if terms else {}, root.target)
+    met: list[Finding] = []
+    if terms and dossier is root:
+        shown += terms.evidence()
+        met = [*terms.requirements(), *tried.findings]
+        met += [finding for finding in (*decided, *happened) if finding.code in _FROM_CONDUCT]
+    elif root.contract and contract is None:
+        met = [Finding("CONTRACT_UNREADABLE", "FAIL", "The policy that holds the contract is not here.", [root.start])]
+    if dossier.erased:
+        shown.append(
+            Finding("VALUES_ERASED", "FAIL", "Values were erased, so nothing vouches for them.", dossier.erased)
+        )
 
-def judge(place: Place, dossier: Dossier, entry: Entry, sequence: int, previous: bytes) -> AssuranceArtifact:
-    calls = list(dossier.calls.values())
-    started = [call for call in calls if call.state in STARTED]
-    stopped = [call for call in calls if call.state in ("blocked", "rejected", "revoked")]
-    unfinished = [call for call in started if call.state != "succeeded"]
-    policy = _check(stopped, f"{len(stopped)} of {len(calls)} calls were refused.")
-    execution = _check(unfinished, f"{len(started) - len(unfinished)} of {len(started)} executions succeeded.")
-    verdict: Grade = "FAIL" if stopped or unfinished else "PASS"
-    status: RunStatus = "BLOCKED" if stopped else "FAILED" if unfinished else "COMPLETED"
+    elsewhere = "The root run answers for the contract." if root.contract else "No contract is bound to this run."
+    checks = (
+        _check(decided, "The run made no call."),
+        _check(happened, "No tool was started."),
+        _check(shown, "No evidence is required, and nothing was claimed."),
+        _check(met, "The contract requires nothing of this run." if contract and dossier is root else elsewhere),
+    )
+    grades = [check.status for check in checks if check.status != "NOT_CHECKED"]
+    verdict: Grade = min(grades, key=_RANK.__getitem__) if grades else "WARN"
+    if verdict == "PASS" and not traces:
+        verdict = "WARN"
+    status = _status(traces, tried.recovery.status, verdict)
+    ran = sum(trace.state in STARTED for trace in traces)
+    actions = _actions(calls)
     return AssuranceArtifact(
         deployment=place.trust.deployment,
         partition=place.partition,
-        sequence=sequence,
-        previous=previous,
+        sequence=-1,
+        previous=b"",
         supersedes=dossier.artifact,
         entry=entry.sequence,
         scope=dossier.scope,
         run_id=dossier.run,
+        incident_id=root.target[:256] or None,
         principal=dossier.principal,
-        contract="",
-        enforcement="not enforced" if any(call.observed for call in calls) else "enforced",
+        contract=root.contract,
+        enforcement="not enforced" if any(trace.observed for trace in traces) else "enforced",
         status=status,
         verdict=verdict,
-        policy=policy,
-        execution=execution,
-        recovery=Recovery("NOT_CHECKED", 0, 0, 0),
-        evidence=_NOT_CHECKED,
-        contract_verification=_NOT_CHECKED,
-        actions=[_action(call) for call in calls[:MAX_LISTED]],
-        summary=f"{policy.summary} {execution.summary}",
-        failure_reasons=[check.summary for check in (policy, execution) if check.status == "FAIL"],
+        policy=checks[0],
+        execution=checks[1],
+        recovery=tried.recovery,
+        evidence=checks[2],
+        contract_verification=checks[3],
+        actions=actions,
+        omitted_actions=len(calls) - len(actions),
+        summary=f"{status}: {ran} of {len(traces)} calls ran, and {sum(t.verified for t in traces)} were verified.",
+        failure_reasons=list(dict.fromkeys(check.summary for check in checks if check.status == "FAIL")),
         generated_at=rfc3339(entry.time),
     )
 
 
-def _check(faults: list[Call], summary: str) -> Check:
-    details = [Finding(call.state.upper(), "FAIL", f"{call.tool} is {call.state}", call.entries) for call in faults]
-    return Check("FAIL" if faults else "PASS", summary, details[:MAX_LISTED])
+def _check(findings: Iterable[Finding], otherwise: str) -> Check:
+    """The worst findings come first, so those that are left out never matter more than those that are listed."""
+    ranked = sorted(findings, key=lambda finding: _RANK[finding.status])
+    if not ranked:
+        return Check("NOT_CHECKED", otherwise)
+    worst = ranked[0]
+    alike = sum(finding.status == worst.status for finding in ranked)
+    summary = worst.message if alike == 1 else f"{worst.message} ({alike - 1} more with {worst.status})"
+    return Check(worst.status, summary, [replace(each, entries=sorted({*each.entries})) for each in ranked[:MAX_NOTED]])
 
 
-def _action(call: Call) -> Action:
-    approvers = [vote.principal for vote in call.votes if vote.approve]
-    return Action(call.id, call.tool, call.state, int(call.state in STARTED), approvers, call.entries)
+def _status(traces: list[Trace], recovery: str, verdict: Grade) -> RunStatus:
+    if any(trace.state in _STOPPED and trace.code != "retry-limit" for trace in traces):
+        return "BLOCKED"
+    if recovery == "EXHAUSTED":
+        return "EXHAUSTED"
+    return "FAILED" if verdict == "FAIL" else "RECOVERED" if recovery == "RECOVERED" else "COMPLETED"
+
+
+def _actions(calls: dict[str, Trace]) -> list[Action]:
+    actions: list[Action] = []
+    size = 0
+    for name, trace in calls.items():
+        call = name.replace("\0", "/")
+        size += len(call) + len(trace.tool) + sum(map(len, trace.approvers)) + len(trace.entries)
+        if size > MAX_LISTED_CHARACTERS or len(actions) == MAX_LISTED:
+            break
+        ran = int(trace.state in STARTED)
+        actions.append(Action(call, trace.tool, trace.state, ran, [*trace.approvers], [*trace.entries]))
+    return actions

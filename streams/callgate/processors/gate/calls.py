@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from callgate.policy.rulings import Ruling
 from callgate.policy.tools import Tool
-from callgate.processors.gate import approvals, rights
+from callgate.processors.gate import approvals, contracts, rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, need_name, standing
 from callgate.processors.gate.meter import EXACT, ZERO
 from callgate.processors.gate.state import CallMemory, Run
@@ -99,7 +99,12 @@ def _judge(
     out.masks, out.rules, out.resource, out.reasons = ruling.masks, ruling.rules, ruling.resource, ruling.refusals
     tool = policy.tools.get(event.tool)
     observed = tool is not None and policy.observed(tool.name, case.now)
+    attempt = None
+    if tool and (binding := contracts.bound(case, chain[-1])) and (observed or not ruling.refusals):
+        binding.apply(tool.name, ruling)
+        attempt = contracts.attempt(case, chain[-1], binding, tool.name, case.document.value, ruling.refusals)
     if tool is None or (ruling.refusals and not observed):
+        out.changes = [attempt] if attempt else []
         return
     rights.need_within(case, bounds, tool, ruling.resource)
 
@@ -120,6 +125,8 @@ def _judge(
     if claims:
         out.state, out.deadline = "running", case.now + tool.timeout
         _start(case, tool, ruling, view, out)
+        if attempt:
+            out.changes.append(attempt)
     else:
         out.state, out.deadline = "granted", case.now + policy.grant_ttl
 

@@ -15,6 +15,7 @@ _MEANINGS = {
     "repeat": "the event has already counted",
     "wrong-payload": "the payload is not the one that was signed, or its salt is not 32 bytes",
     "no-result": "the executor did not report before the tool's time-out",
+    "reconciled": "the target reported its effect",
     "expired": "nobody answered, resumed or claimed it in time",
     "revoked": "its run was revoked",
     "ended": "the run ended once its executors were done",

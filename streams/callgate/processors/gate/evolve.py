@@ -12,7 +12,7 @@ from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve_calls import reschedule
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.runs import Start
-from callgate.processors.gate.state import FRESHNESS, Holder, Run, Scope, Standing, State, edition, event_mark
+from callgate.processors.gate.state import FRESHNESS, Edition, Holder, Run, Scope, Standing, State, edition, event_mark
 from callgate.processors.lifecycle import WAITING
 from callgate.proof.seals import key_of
 from callgate.records import events
@@ -93,6 +93,9 @@ def _start(state: State, scope: Scope, event: events.RunStart, posting: Posting)
     if private and private.payload:
         start = json.decode(private.payload, type=Start)
         run.request, run.target = start.request, start.target
+    if contract := entry.change("contract"):
+        run.contract, run.edition = int(contract.value), entry.policy
+        state.editions.setdefault(run.edition, Edition(state.governing(scope).policy))
     scope.runs[run.id] = run
     if run.parent:
         scope.runs[run.parent].children.add(run.id)
@@ -108,6 +111,8 @@ def _wind_down(state: State, scope: Scope, name: str, run: Run, entry: Entry) ->
         reschedule(state, name, run, entry.deadline)
     if entry.change("ending"):
         run.ending = True
+    if entry.change("overdue"):
+        run.overdue, run.linger = True, entry.deadline
     if entry.change("end"):
         run.ended = True
         for child in map(scope.runs.__getitem__, run.children):
@@ -143,6 +148,9 @@ def _set_policy(state: State, scope: Scope, posting: Posting) -> None:
     scope.policy_digest = sha256(scope.policy).digest()
     scope.policies.append(edition(json.decode(scope.policy, type=Source)) if private else b"")
     vars(scope).pop("loaded", None)
+    if state.editions:
+        used = {run.edition for each in state.scopes.values() for run in each.runs.values()}
+        state.editions = {digest: kept for digest, kept in state.editions.items() if digest in used}
     state.secret = state.secret or (private.salt if private else b"")
     scope.limits = {change.name: change.value == "ready" for change in entry.changes if change.op == "meter"}
     for each in [scope] if posting.scope else state.scopes.values():

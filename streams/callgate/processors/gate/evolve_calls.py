@@ -3,14 +3,14 @@
 from decimal import Decimal
 
 from callgate.errors import LedgerDamaged
-from callgate.processors.gate import memory, timers
+from callgate.processors.gate import contracts, memory, timers
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import find_fact
 from callgate.processors.gate.runs import is_executing
 from callgate.processors.gate.state import CallMemory, Run, Scope, State
 from callgate.processors.lifecycle import MOVES, UNSETTLED
 from callgate.records.calls import Requirement
-from callgate.records.events import Approval, Effect, Execution, Intent
+from callgate.records.events import Approval, Effect, Execution, Intent, Result
 from callgate.records.ledger import Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
@@ -35,6 +35,7 @@ def evolve_call(state: State, posting: Posting) -> None:
             call.approvers += (entry.principal,)
         elif isinstance(event, Effect):
             call.effected = True
+            run.awaited.discard(entry.call)
     if entry.state != call.state:
         _move(state, scope, chain, call, posting)
     if entry.deadline and (not call.deadline or entry.deadline < call.deadline):
@@ -77,6 +78,12 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     if (kept or call.kept) and after != "unknown":
         memory.weigh(state, run, len(kept) - len(call.kept))
         call.kept = kept
+    if root.contract >= 0:
+        contracts.count(state, root, call, entry)
+    if call.reconcile and after in ("succeeded", "failed", "withheld", "not_started"):
+        run.linger = max(run.linger, entry.time + call.reconcile)
+        if after == "succeeded" and isinstance(event, Result) and not (call.effected or entry.change("unverified")):
+            run.awaited.add(entry.call)
     if entry.changes:
         _change(state, scope, chain, call, posting)
 
@@ -108,7 +115,7 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
                 scope.stamps[change.key].append(change.name)
                 memory.spend_budget(state, run.account, memory.ITEM)
             case "reconcile":
-                run.linger = max(run.linger, entry.deadline + change.until)
+                call.reconcile = change.until
     if spent:
         call.spent = tuple(spent)
     if entry.state == "succeeded":

@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 
+from callgate.policy.outcomes import is_error
 from callgate.policy.rulings import Learned
 from callgate.policy.tools import Tool
 from callgate.processors.gate import rights
@@ -16,6 +17,7 @@ MAX_MASKS = 10_000
 MAX_FACTS = 20_000
 MAX_FACT_BYTES = 8 * 1024 * 1024
 
+_RECONCILED = Reason("reconciled", "", "the target reported it")
 _COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
 
 
@@ -35,6 +37,11 @@ def decide_result(case: Case, event: Result) -> Outcome:
         return Outcome()
     if call.state not in ("running", "unknown"):
         return standing(call_id, call, "already-answered", f"the call is already {call.state}")
+    lost = event.status == "failed" and _is_lost_write(case, call)
+    if call.effected and (lost or event.status == "unknown"):
+        return Outcome("BLOCK", call_id, "succeeded", reasons=[_RECONCILED])
+    if lost:
+        return Outcome("BLOCK", call_id, "unknown", reasons=[Reason("answer-lost", "", "it may have had its effect")])
     if event.status in ("not_started", "unknown"):
         return Outcome("ALLOW", call_id, event.status)
 
@@ -45,6 +52,15 @@ def decide_result(case: Case, event: Result) -> Outcome:
     except Refusal as refusal:
         outcome.reasons = [refusal.reason]
     return outcome
+
+
+def _is_lost_write(case: Case, call: CallMemory) -> bool:
+    """An error with "lost": true is a time-out or a broken connection. Only for a read is that a plain failure."""
+    error = case.document.value if case.document else None
+    if type(error) is not dict or error.get("lost") is not True:
+        return False
+    policy = case.state.policy(case.scope)
+    return not (policy and call.tool in policy.tools and policy.tools[call.tool].effect == "read")
 
 
 def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: Outcome) -> None:
@@ -64,6 +80,7 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
         raise Refusal("bad-payload", case.fault or "the result has no payload; nothing at all is null")
 
     failed = event.status == "failed"
+    verified = not failed and not is_error(case.document.value)
     if event.oversize and not tool.large_results:
         raise Refusal("result-too-large", f"the result has {event.oversize} bytes, and the limit is 8 MiB")
     if not event.oversize:
@@ -79,10 +96,12 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
             return
         if review.refusals:
             out.changes.append(Change("observed", value="BLOCK"))
-        elif review.facts:
+        elif review.facts and verified:
             _learn(case, chain[0], review.facts, out)
     out.decision, out.state = "ALLOW", "failed" if failed else "succeeded"
-    if tool.clears and not failed:
+    if not failed and not verified:
+        out.changes.append(Change("unverified"))
+    if tool.clears and verified:
         out.changes += _declassified(tool, chain[-1], call)
 
 
@@ -112,6 +131,11 @@ def decide_resolution(case: Case, event: Resolution) -> Outcome:
 
 def decide_effect(case: Case, event: Effect) -> Outcome:
     case.need_key("source")
+    tools = case.policy().tools
+    # A tool that the policy does not have can have no grant, so any reporter may say that it ran.
+    reporters = [tools[event.tool].reporter] if event.tool in tools else [tool.reporter for tool in tools.values()]
+    if case.roles(case.who.principal).isdisjoint(reporters):
+        raise Refusal("not-reporter", f"the policy does not give {case.who.principal!r} the tool's `reporter:` role")
     run = case.scope.runs.get(event.run)
     if run and case.who.principal in case.scope.chain(run)[-1].members:
         raise Refusal("own-effect", "a run's own principals cannot vouch for its effects")
@@ -122,5 +146,5 @@ def decide_effect(case: Case, event: Effect) -> Outcome:
     if call.effected:
         return standing(call_id, call, "effect-twice", "the call already has an effect on record")
     if call.state == "unknown":
-        return Outcome("ALLOW", call_id, "succeeded", reasons=[Reason("reconciled", "", "the target reported it")])
+        return Outcome("ALLOW", call_id, "succeeded", reasons=[_RECONCILED])
     return Outcome("ALLOW", call_id, call.state, call.deadline)

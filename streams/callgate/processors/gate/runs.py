@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from callgate.processors.gate import rights
+from callgate.processors.gate import contracts, rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, need_name, need_ttl
 from callgate.processors.gate.state import FRESHNESS, LATE_EVIDENCE, Run, Scope, date_of, name_mark
 from callgate.records.events import Deadline, Delegation, Erasure, Revocation, RunEnd, RunStart
@@ -46,7 +46,7 @@ def decide_start(case: Case, event: RunStart) -> Outcome:
             limits = [rights.delegation(case, event.on_behalf_of, case.who.principal)]
             roles |= case.roles(event.on_behalf_of)
     rights.need_narrower(case, roles, limits, event.tools, event.resources, event.ttl)
-    return Outcome(deadline=case.now + policy.idle)
+    return Outcome(deadline=case.now + policy.idle, changes=[] if event.parent else contracts.bind(case, event))
 
 
 def _is_used_up(case: Case, run_id: str) -> bool:
@@ -97,11 +97,15 @@ def decide_deadline(scope: Scope, event: Deadline, now: int) -> Outcome:
     chain = scope.chain(run)
     if event.call:
         if run.calls[event.call].state == "running":
+            if run.calls[event.call].effected:
+                return Outcome("ALLOW", event.call, "succeeded", reasons=[Reason("reconciled")])
             return Outcome("BLOCK", event.call, "unknown", reasons=[Reason("no-result")])
         if any(link.revoked for link in chain):
             return Outcome("BLOCK", event.call, "revoked", reasons=[Reason("revoked")])
         return Outcome("BLOCK", event.call, "expired", reasons=[Reason("expired")])
     if run.ended:
+        if run.awaited and not run.overdue:
+            return Outcome(deadline=now + LATE_EVIDENCE, changes=[Change("overdue")])
         if run.children:
             return Outcome(deadline=now + LATE_EVIDENCE)
         return Outcome(changes=[Change("forget")])
@@ -115,6 +119,8 @@ def decide_deadline(scope: Scope, event: Deadline, now: int) -> Outcome:
 
 
 def _close(run: Run, now: int) -> Outcome:
+    if run.awaited:
+        return Outcome(deadline=max(now, run.linger), changes=[Change("end")])
     if run.unsettled or run.children:
         return Outcome(deadline=now + LATE_EVIDENCE, changes=[Change("end")])
     if run.linger > now:

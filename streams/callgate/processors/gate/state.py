@@ -55,6 +55,9 @@ class CallMemory(Struct, array_like=True, gc=False):
     resource: str = ""  # keyed digest
     kept: bytes = b""
     effected: bool = False
+    reconcile: int = 0  # how long its target has to report the effect
+    attempt: str = ""  # under a contract: the keyed digest that it shares with its retries
+    retry: bool = False
 
 
 class FactMemory(Struct, array_like=True, gc=False):
@@ -87,6 +90,8 @@ class Run(Struct, array_like=True):
     ended: bool = False
     blind: bool = False  # some of its values could not be read back
     linger: int = 0  # until when a target may report an effect
+    awaited: set[str] = set()  # the calls that succeeded, and whose effect is still to be reported
+    overdue: bool = False
     calls: dict[str, CallMemory] = {}
     unsettled: set[str] = set()
     aliases: dict[str, str] = {}  # the ids under which held calls were repeated
@@ -96,6 +101,9 @@ class Run(Struct, array_like=True):
     # A root run keeps these for its whole family, because a parent and a child can tell each other anything.
     request: str = ""
     target: str = ""
+    contract: int = -1  # its place among the contracts of `edition`
+    edition: bytes = b""
+    retries: dict[str, int] = {}  # by attempt, for calls that have failed
     members: set[str] = set()
     labels: dict[str, int] = {}  # the entry that last brought each
     facts: dict[str, dict[str, FactMemory]] = {}
@@ -148,12 +156,23 @@ class Scope(Struct, array_like=True, dict=True):
             yield from self.family(self.runs[child])
 
 
+class Edition(Struct, array_like=True, dict=True):
+    """A policy that is kept for the runs whose contracts it bound."""
+
+    payload: bytes
+
+    @cached_property
+    def loaded(self) -> Policy | None:
+        return compiled(self.payload)
+
+
 class State(Struct):
     size: int = 0
     time: int = 0
     # It keys the digests that stand for limit keys, fact keys and resources in public entries.
     secret: bytes = b""
     scopes: dict[str, Scope] = {}
+    editions: dict[bytes, Edition] = {}  # by digest
     seen: dict[int, set[int]] = {}  # fresh events, by the second that they name
     recent_runs: dict[int, set[bytes]] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account

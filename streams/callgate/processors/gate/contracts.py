@@ -1,0 +1,58 @@
+"""What the gate does for a run's contract: it binds one at the start, and bounds the retries of each call."""
+
+from callgate.policy.bindings import Binding, choose, open_to
+from callgate.policy.cel.text import canonical
+from callgate.processors.gate import memory
+from callgate.processors.gate.case import Case, Refusal
+from callgate.processors.gate.state import CallMemory, Run, State
+from callgate.records.events import RunStart
+from callgate.records.ledger import Change, Entry, Reason
+
+_FAILURES = frozenset({"failed", "withheld", "unknown"})
+
+
+def bind(case: Case, event: RunStart) -> list[Change]:
+    """For a root run. Acting for a user never swaps the actor's own contract for the user's."""
+    user = case.roles(event.on_behalf_of) if event.on_behalf_of else frozenset()
+    bindings = open_to(case.policy().contracts, case.roles(case.who.principal), user)
+    if not bindings:
+        return []
+    if (binding := choose(bindings, event.purpose)) is None:
+        purposes = sorted(purpose for each in bindings for purpose in each.purposes)
+        raise Refusal("no-contract", f"this principal's runs need a contract: start one for {' or '.join(purposes)}")
+    return [Change("contract", binding.contract.name, value=str(binding.index))]
+
+
+def bound(case: Case, root: Run) -> Binding | None:
+    """As it was when the run started, whatever policy is in force now."""
+    if root.contract < 0:
+        return None
+    if (policy := case.state.editions[root.edition].loaded) is None:
+        raise Refusal("no-policy", "the policy that bound this run's contract no longer loads")
+    return policy.contracts[root.contract]
+
+
+def attempt(case: Case, root: Run, binding: Binding, tool: str, args: object, refusals: list[Reason]) -> Change:
+    """The same tool and values are the same call, however they are spaced or ordered, in any run of the family."""
+    key, most = case.state.conceal(f"{root.id}\0{tool}\0{canonical(args).decode()}"), binding.contract.max_retries
+    retry = root.retries[key] + 1 if key in root.retries else 0
+    if retry > most:
+        message = f"this call has failed, and the contract allows {most} retries"
+        refusals.append(Reason("retry-limit", f"contract {binding.contract.name}", message))
+    return Change("attempt", key=key, value=str(retry))
+
+
+def count(state: State, root: Run, call: CallMemory, entry: Entry) -> None:
+    """A call has moved. Retries count from its first failure until it next succeeds."""
+    if entry.state == "running" and (change := entry.change("attempt")):
+        call.attempt, call.retry = change.key, change.value != "0"
+        if call.retry:
+            root.retries[call.attempt] = int(change.value)
+    elif entry.state in _FAILURES or entry.change("unverified"):
+        if call.attempt not in root.retries:
+            root.retries[call.attempt] = 0
+            memory.weigh(state, root, memory.ITEM)
+    elif entry.state == "succeeded":
+        root.retries.pop(call.attempt, None)
+    elif entry.state == "not_started" and call.retry and root.retries.get(call.attempt):
+        root.retries[call.attempt] -= 1
