@@ -1,11 +1,13 @@
 """Deciding a partition's entries again. `replay` feeds this from a log, and `verify` from an export."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import Erased
 from callgate.processors.correlator import RunKey
-from callgate.processors.fold import Place
+from callgate.processors.fold import Fold, Output, Place, S
 from callgate.processors.gate import door
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.decide import decide, decide_own
@@ -13,7 +15,17 @@ from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
 from callgate.processors.gate.timers import next_due
 from callgate.proof import seals
-from callgate.records.events import Deadline, Erasure, Event, Gap, Opening, PolicyChange, Submission, Unusable
+from callgate.records.events import (
+    Deadline,
+    Erasure,
+    Event,
+    Gap,
+    KeyChange,
+    Opening,
+    PolicyChange,
+    Submission,
+    Unusable,
+)
 from callgate.records.ledger import SEMANTICS, Entry, Posting
 
 WHY_NOT = {
@@ -26,6 +38,8 @@ WHY_NOT = {
     "gate-fault": "the gate refused them because of a fault of its own",
 }
 _LISTED = 100
+
+Progress = Callable[[int], None]  # told how much more is done
 
 
 class Difference(LedgerDamaged):
@@ -64,6 +78,16 @@ def differing(found: Struct, expected: Struct) -> str:
     return f"its {names[0]} is {was!r}, but should be {due!r}" if quotable else f"its field {names[0]} differs"
 
 
+def is_erasure(posting: Posting) -> bool:
+    return isinstance(posting.event, Erasure) and posting.entry.decision == "ALLOW"
+
+
+def revoked_by(posting: Posting) -> bytes:
+    """The key that the entry revokes for the whole deployment, if any."""
+    event, accepted = posting.event, posting.entry.decision == "ALLOW"
+    return event.key if accepted and isinstance(event, KeyChange) and event.revoked and not event.scope else b""
+
+
 class Rederiver:
     """State always follows the recorded entry, so one that cannot be decided again does not spoil the rest."""
 
@@ -78,10 +102,10 @@ class Rederiver:
         self._lacking = ""  # why values were last absent
         self._resync = self._unopened = self._foreign = False
 
-    def hide(self, count: int) -> None:
-        """Pass over entries that an export gives only by their hashes."""
-        self.state.size += count
-        self.hidden += count
+    def hide(self) -> None:
+        """Pass over an entry that an export gives only by its hash."""
+        self.state.size += 1
+        self.hidden += 1
         self._resync = True
         self._unopened |= not all(self.state.scopes[""].limits.values())
 
@@ -118,12 +142,21 @@ class Rederiver:
             self.tally.decided += 1
         return why
 
+    def fold(self, fold: Fold[S], state: S, posting: Posting) -> Output | None:
+        """What another processor makes of the last entry."""
+        try:
+            return fold.step(self.place, state, posting)
+        except Exception as fault:
+            if self._foreign:
+                return None
+            raise Difference(f"{self._name(posting)} is one that the {fold.name} cannot follow") from fault
+
     def owe(self, run: RunKey, what: str) -> None:
         """Only the run's erasure, later in the ledger, excuses this."""
         self._owed.setdefault(run, what)
 
     def note_erasure(self, posting: Posting) -> None:
-        if isinstance(posting.event, Erasure) and posting.entry.decision == "ALLOW":
+        if is_erasure(posting):
             self._owed.pop((posting.scope, posting.run), None)
 
     def finish(self) -> None:

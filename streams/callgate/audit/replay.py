@@ -1,11 +1,9 @@
 """Replaying a live log: its chain, every decision, and all that was published from it. It writes nothing."""
 
-from collections.abc import Callable
-
 from msgspec import Struct, field
 
 from callgate.audit.published import Compared, Published, without_values
-from callgate.audit.rederive import Incomplete, Rederiver, Tally
+from callgate.audit.rederive import Incomplete, Progress, Rederiver, Tally
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.log.protocol import Log, scan
@@ -20,8 +18,6 @@ from callgate.records.calls import Call
 from callgate.records.codec import encode
 from callgate.records.ledger import SEMANTICS, Posting
 from callgate.worker.reader import LedgerReader, posting_of
-
-Progress = Callable[[int], None]  # told how much more is done
 
 
 class Report(Struct):
@@ -121,13 +117,8 @@ class _Replay:
     def _rebuild(self, posting: Posting) -> None:
         place = self._place
         self._compare(self._verdicts, answer(place.trust.deployment, place.partition, posting), posting)
-        try:
-            call = CORRELATOR.step(place, self._correlation, posting)
-            artifact = ASSURANCE.step(place, self._assurance, posting)
-        except Exception as fault:  # a gate's key can seal any entry, however senseless
-            if self._gate.doubt == "other-semantics":
-                return
-            raise LedgerDamaged(f"partition {place.partition}, entry {posting.entry.sequence} fits no call") from fault
+        call = self._gate.fold(CORRELATOR, self._correlation, posting)
+        artifact = self._gate.fold(ASSURANCE, self._assurance, posting)
         if call:
             self._compare(self._calls, call, posting)
         if artifact and (stored := self._compare(self._artifacts, artifact, posting)) and ASSURANCE.adopt:

@@ -4,9 +4,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from callgate.audit.rederive import WHY_NOT, Tally
-from callgate.audit.replay import Progress, Report
-from callgate.cli.output import say
+from callgate.audit.heads import SavedHeads
+from callgate.audit.receipts import BadReceipt, check
+from callgate.audit.rederive import WHY_NOT, Progress, Tally
+from callgate.audit.replay import Report
+from callgate.audit.stories import Story
+from callgate.audit.verify import Verification
+from callgate.audit.views import plain, plain_posting
+from callgate.cli.output import compact, say, say_json, table
+from callgate.records.times import rfc3339
 
 _NAMED = 8
 
@@ -39,6 +45,96 @@ def say_replay(report: Report) -> None:
         rest = {"expired": counts.expired, "not published yet": counts.unpublished, "not rebuilt": counts.not_rebuilt}
         others = "".join(f", {count} {what}" for what, count in rest.items() if count)
         say(f"  {topic}: {counts.same} rebuilt byte for byte{others}")
+
+
+def say_verification(result: Verification, calls: list[Story] | None, in_full: bool, as_json: bool) -> None:
+    if as_json:
+        say_json({"ok": result.ok, **plain(result), **({} if calls is None else {"calls": plain(calls)})})
+        return
+    aspects = {"Integrity": result.integrity, "Completeness": result.completeness, "Re-derivation": result.rederivation}
+    for name, aspect in aspects.items():
+        say(f"{name + ':':15}{aspect.status.upper()}{f' - {aspect.detail}' if aspect.detail else ''}")
+    if not result.ok:
+        return
+    _say_skipped(result.decisions)
+    if result.artifacts.unpublished:
+        say(f"  {result.artifacts.unpublished} artifacts had not been published yet")
+    chosen = result.selection
+    bounds = {"scope": chosen.scope, "run": chosen.run}
+    bounds |= {"since": rfc3339(chosen.since)} if chosen.since else {}
+    bounds |= {"until": rfc3339(chosen.until)} if chosen.until else {}
+    part = ", ".join(f"{name} {value}" for name, value in bounds.items() if value) or "the whole ledger"
+    say(f"Exported by {result.exporter}: {part}, {'with' if chosen.private else 'without'} private parts.")
+    for each in result.valid_through:
+        extent = f"valid through entry {each.size - 1}, of {rfc3339(each.time)}" if each.size else "empty"
+        saved = "" if each.saved_head is None else f", and extends the saved head of {each.saved_head} entries"
+        say(f"Partition {each.partition} is {extent}{saved}.")
+    if any(each.saved_head is None for each in result.valid_through):
+        say("Not checked: whether the ledger goes on, or another history was signed too. That takes --head.")
+    if calls and in_full:
+        for story in calls:
+            _say_story(story)
+    elif calls:
+        say()
+        rows = [
+            (each.call, each.run, each.tool, each.state, each.executions, ",".join(each.approved_by), _version(each))
+            for each in calls
+        ]
+        table(["CALL", "RUN", "TOOL", "STATE", "STARTED", "APPROVED BY", "POLICY"], rows)
+
+
+def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: bool) -> bool:
+    """Returns whether it is good."""
+    try:
+        receipt = check(text, root_key, heads)
+    except BadReceipt as fault:
+        say_json({"ok": False, "problem": str(fault)}) if as_json else say(f"FAILED: {fault}")
+        return False
+    proven, entry, event = receipt.proven, receipt.posting.entry, receipt.posting.event
+    if as_json:
+        tree = {"partition": proven.partition, "size": proven.size, "root": proven.root.hex()}
+        shown = {name: value for name, value in plain_posting(receipt.posting).items() if name != "erased"}
+        say_json({"ok": True, **tree, "verifier_key": proven.verifier_key, "entry": shown})
+        return True
+    say(f"OK: entry {proven.index} is in partition {proven.partition}, which is valid through {proven.size - 1}.")
+    what = " ".join(filter(None, [type(event).__name__, getattr(event, "tool", "")]))
+    say(f"  {what} by {entry.principal or 'the gate'} at {rfc3339(entry.time)}: {entry.decision}")
+    say(f"  call {entry.call} of run {receipt.posting.run} was then {entry.state}; policy {entry.policy.hex()}")
+    say(f"Not checked: the call's other entries{'' if heads else ', and whether the gate key was since revoked'}.")
+    return True
+
+
+def _version(story: Story) -> str:
+    policy = story.policy
+    return f"{policy.name} version {policy.version} ({policy.digest.hex()[:12]})".strip() if policy else "none"
+
+
+def _say_story(story: Story) -> None:
+    policy, shown = story.policy, plain(story)
+    applied = f", applied by {policy.applied_by} at {rfc3339(policy.applied)}" if policy else ""
+    times = {0: "never", 1: "exactly once"}.get(story.executions, f"{story.executions} times")
+    outcome = story.assurance
+    say()
+    say(f"{story.tool} {story.call}, by {story.principal} in run {story.run} ({story.scope})")
+    say("  arguments  ", compact(shown["args"], 2000) if story.args else "not in this export")
+    say("  policy     ", _version(story) + applied)
+    say("  rules      ", ", ".join(story.rules) or "none")
+    say("  approved by", ", ".join(story.approved_by) or "nobody")
+    if story.rejected_by:
+        say("  rejected by", ", ".join(story.rejected_by))
+    say("  started    ", f"{times}; state: {story.state}")
+    if outcome.verdict:
+        say("  its run    ", outcome.verdict + ("" if outcome.rebuilt else " (as published; not rebuilt)"))
+    for step, values in zip(story.steps, shown["steps"], strict=True):
+        parts = [step.decision, "" if step.state == "none" else step.state, step.code]
+        if step.payload and step.payload != story.args:
+            parts.append(compact(values["payload"], 200))
+        if step.not_decided_again:
+            parts.append(f"[not decided again: {step.not_decided_again}]")
+        say(
+            f"  entry {step.entry:<5} {rfc3339(step.time)} {step.kind} by {step.by or 'the gate'}:",
+            *filter(None, parts),
+        )
 
 
 def _say_skipped(tally: Tally) -> None:

@@ -1,5 +1,73 @@
 """`callgate policy whatif`."""
 
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from callgate.cli.audit import moment
+from callgate.cli.options import Credentials, Json, opened
+from callgate.cli.output import say, say_json
+from callgate.errors import UsageError
+
+if TYPE_CHECKING:
+    from callgate.audit.whatif import Outlook
+
 app = typer.Typer()
+
+_LISTED = 10
+
+
+@app.command()
+def whatif(
+    file: Annotated[Path, typer.Argument(help="The candidate policy.")],
+    recordings: Annotated[list[Path] | None, typer.Argument(help="Recorded runs. Default: the log.")] = None,
+    scope: Annotated[str, typer.Option(help="Default: every scope that has no policy of its own.")] = "",
+    since: Annotated[str, typer.Option(help="Compare only from this time on, such as 2026-03-01 or 7d.")] = "",
+    principal: Annotated[str, typer.Option("--as", help="Who made the recorded calls.")] = "",
+    against: Annotated[Path | None, typer.Option(help="A policy to compare with, over recordings.")] = None,
+    credentials: Credentials = None,
+    as_json: Json = False,
+) -> None:
+    """List what a policy would have decided otherwise, by rule. Exit status 1 if anything would change."""
+    from callgate.audit.recordings import read
+    from callgate.audit.views import plain
+    from callgate.audit.whatif import over_log, over_recordings
+    from callgate.cli.audit_reports import progress
+    from callgate.client.policy_file import read_policy
+    from callgate.policy.load import load
+    from callgate.worker.clock import wall_clock
+
+    source = read_policy(file)
+    load(source)
+    if (scope or since) if recordings else (principal or against):
+        raise UsageError("--scope and --since are for the log, and --as and --against for recordings")
+    if recordings:
+        runs = (recording for path in recordings for recording in read(path))
+        outlook = over_recordings(source, runs, wall_clock(), principal, read_policy(against) if against else None)
+    else:
+        with opened(credentials) as gate, progress("Deciding") as advance:
+            outlook = over_log(gate.connection, source, scope, moment(since), advance)
+    if as_json:
+        say_json({"changed": sum(map(len, outlook.changes.values())), **plain(outlook)})
+    else:
+        _say(outlook)
+    raise typer.Exit(1 if outlook.changes else 0)
+
+
+def _say(outlook: "Outlook") -> None:
+    for rule, changes in sorted(outlook.changes.items()):
+        moves = Counter(f"{each.before} -> {each.after}" for each in changes)
+        say(f"{rule}: {', '.join(f'{count} {move}' for move, count in moves.items())}")
+        for each in changes[:_LISTED]:
+            why = f" ({each.reason})" if each.reason else ""
+            say(f"  {each.what} {each.call} in {each.run}: {each.before} -> {each.after}{why}")
+        if len(changes) > _LISTED:
+            say(f"  and {len(changes) - _LISTED} more; --json lists all")
+    count = sum(map(len, outlook.changes.values()))
+    say(f"Over {outlook.calls} calls, {count or 'no'} decision{'' if count == 1 else 's'} would change.")
+    if outlook.not_judged:
+        say(f"Taken as recorded, because values were masked or erased: {outlook.not_judged} of those calls.")
+    if outlook.other_scopes:
+        say(f"Left out, because they have their own policy (see --scope): {', '.join(outlook.other_scopes)}.")

@@ -126,12 +126,12 @@ class SqliteLog:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return run_now(work)
 
-    def forget(self, topic: Topic, partition: int, key: bytes) -> None:
-        """Delete every record of a key. Its bytes may stay on disk until `scrub`."""
+    def forget(self, topic: Topic, partition: int, key: bytes, before: int = SPAN) -> None:
+        """Delete every record of a key, up to an offset. Its bytes may stay on disk until `scrub`."""
         first = partition * SPAN
         with self._db:
             end = first + run_now(self.end(topic, partition))
-            if self._delete(topic, DELETE_KEY, (first, end, key)):
+            if self._delete(topic, DELETE_KEY, (first, min(end, first + before), key)):
                 self._db.execute(HOLD_OFFSET[topic], (end - 1,))
 
     def prune(self) -> None:

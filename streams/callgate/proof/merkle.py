@@ -23,9 +23,12 @@ class Frontier(Struct):
     peaks: list[bytes] = []
 
     def extended(self, leaves: Iterable[bytes]) -> "Frontier":
+        return self.with_hashes(map(leaf_hash, leaves))
+
+    def with_hashes(self, hashes: Iterable[bytes]) -> "Frontier":
         size, peaks = self.size, self.peaks.copy()
-        for leaf in leaves:
-            node, carry = leaf_hash(leaf), size
+        for node in hashes:
+            carry = size
             while carry & 1:
                 node = node_hash(peaks.pop(), node)
                 carry >>= 1

@@ -11,7 +11,9 @@ from typing import Literal
 from callgate.proof.keys import SecretKey, is_signed
 from callgate.proof.merkle import leaf_hash, node_hash
 
-Domain = Literal["genesis", "certificate", "event", "block", "verdict", "call", "artifact", "checkpoint", "snapshot"]
+Domain = Literal[
+    "genesis", "certificate", "event", "block", "verdict", "call", "artifact", "checkpoint", "snapshot", "export",
+]  # fmt: skip
 
 _ED25519 = b"\1"
 _CERTIFICATE_AT = 99

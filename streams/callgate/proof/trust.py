@@ -28,11 +28,13 @@ class Trust:
 
     def certificate(self, seal: bytes) -> Certificate:
         """What the root says of the seal's key. The seal itself is not checked here."""
-        raw = seals.certificate_of(seal)
-        certificate = self._certified.get(raw) or self._check(raw)
+        certificate = self.certified(seals.certificate_of(seal))
         if certificate.key != seals.key_of(seal):
             raise BadSeal("the certificate is for another key")
         return certificate
+
+    def certified(self, raw: bytes) -> Certificate:
+        return self._certified.get(raw) or self._check(raw)
 
     def from_gate(self, domain: Domain, value: bytes, seal: bytes) -> bytes:
         """The key of the gate that sealed the value."""

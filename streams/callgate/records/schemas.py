@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 from msgspec import Struct
 from msgspec.structs import fields
 
-from callgate.records import artifacts, calls, events, ledger, verdicts
+from callgate.records import artifacts, calls, events, exports, ledger, verdicts
 from callgate.records.codec import schema_path
 
 KINDS: tuple[type[Struct], ...] = (
@@ -17,6 +17,7 @@ KINDS: tuple[type[Struct], ...] = (
     *events.OWN,
     *(ledger.Genesis, ledger.Certificate, ledger.Block, ledger.BlockBody, ledger.Entry, ledger.Private),
     *(ledger.DataKey, ledger.Checkpoint, ledger.Snapshot),
+    *(exports.ExportStart, exports.ExportEntries, exports.ExportHead, exports.ExportEnd),
     *(verdicts.Verdict, verdicts.Grant, calls.Call, artifacts.AssuranceArtifact),
 )
 

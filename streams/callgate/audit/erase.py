@@ -1,0 +1,116 @@
+"""Erasing a finished run's values. Its entries stay, so history verifies and limits stay counted."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from callgate.audit.history import History
+from callgate.audit.index import RunRow
+from callgate.audit.published import without_values
+from callgate.client.connection import Connection
+from callgate.client.credentials import read_credentials
+from callgate.client.home import Home
+from callgate.errors import UsageError
+from callgate.log.protocol import RETENTION_DAYS, Record, scan
+from callgate.log.sqlite import SqliteLog
+from callgate.processors.fold import CALLS, key_of_run
+from callgate.records.calls import Call
+from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.events import Erasure, Submission
+from callgate.records.times import DAY
+from callgate.worker.keyring import run_of_key
+from callgate.worker.outlet import latest
+from callgate.worker.reader import read_cause
+
+
+class Erased(Struct):
+    scope: str
+    runs: list[str]  # children first
+    keys: int  # deleted now; none if it was done before
+    lingering: dict[str, int]  # by topic: about when the broker will have dropped what it still holds
+
+
+def erase(history: History, run: str, scope: str = "") -> Erased:
+    """The index must be up to date. After a failure half-way, running it again finishes."""
+    connection = history.connection
+    if not connection.credentials.certificate:
+        raise UsageError(f"this takes an admin's credentials, and these are {connection.credentials.principal}'s")
+    scope, family, unrecorded = _find(history, run, scope)
+    log, partition, signer = connection.log, connection.partition(scope), connection.credentials.signer()
+    names, deleted = {key_of_run(scope, each): each for each in family}, 0
+    # A key is listed before the Erasure and deleted after it. So none is gone without a record, and no gate goes on
+    # using one. A key that a late event made in between is found by the next round.
+    while (keys := _live_keys(connection, partition, names)) or unrecorded:
+        due = unrecorded | {names[run_of_key(key)] for key in keys}
+        for each in filter(due.__contains__, family):
+            connection.command(signer, Erasure(scope=scope, run=each))
+        # Each processor, on seeing the Erasure, writes over both of its snapshots and their keys.
+        connection.transport.refresh()
+        if keys:
+            log.run(log.append("keys", partition, [(key, b"", b"") for key in keys]))
+        unrecorded, deleted = set(), deleted + len(keys)
+    if not isinstance(log, SqliteLog):
+        return Erased(scope, family, deleted, _lingering(connection.transport.now()))
+    _clear_events(connection, log, names)
+    _clear_calls(connection, log, names)
+    log.scrub()
+    return Erased(scope, family, deleted, {})
+
+
+def _find(history: History, run: str, scope: str) -> tuple[str, list[str], set[str]]:
+    """The run's scope, its family, and those of them with no Erasure on record."""
+    (condition, value), index = history.within(scope), history.index
+    if run and not index.select(RunRow, f"id = ? AND {condition}", run, value):
+        # A start that was refused makes no run, but its request is on record.
+        found = index.query(f"SELECT DISTINCT scope FROM entries WHERE run = ? AND {condition}", run, value)
+        if len(found) == 1:
+            return found[0][0], [run], set()
+    rows = [history.find_run(run, scope)]
+    for row in rows:
+        rows += index.select(RunRow, "parent = ? AND scope = ? AND sequence > ?", row.id, row.scope, row.sequence)
+        if not row.ended:
+            raise UsageError(f"run {row.id} is still open: wait for its end, or end it with `callgate revoke`")
+    return rows[0].scope, [row.id for row in reversed(rows)], {row.id for row in rows if not row.erased}
+
+
+def _live_keys(connection: Connection, partition: int, runs: Collection[bytes]) -> list[bytes]:
+    records = scan(connection.log, "keys", partition)
+    live = {record.key: bool(record.value) for record in records if run_of_key(record.key) in runs}
+    return [key for key, is_live in live.items() if is_live]
+
+
+def _clear_events(connection: Connection, log: SqliteLog, runs: Collection[bytes]) -> None:
+    """Our own clients store no payload on `events`, but others may. Only what has been decided is deleted."""
+    decided = log.run(log.end("events", 0))
+    connection.transport.refresh()
+    for key in {record.key for record in scan(log, "events", 0) if _run_with_payload(record) in runs}:
+        log.forget("events", 0, key, before=decided)
+
+
+def _run_with_payload(record: Record) -> bytes:
+    try:
+        submission = decode(record.value, Submission)
+        event = read_cause(submission.event) if submission.payload else None
+    except Unreadable:
+        return b""
+    return key_of_run(getattr(event, "scope", ""), getattr(event, "run", ""))
+
+
+def _clear_calls(connection: Connection, log: SqliteLog, runs: Collection[bytes]) -> None:
+    with log.transaction():
+        last = log.run(latest(log, connection.place(0), CALLS))
+        for run in runs:
+            log.forget("calls", 0, run)
+        # The highest number must stay. A process that is behind would take its absence as a reason to publish the
+        # run's calls again, with the values that it still has the key for.
+        if last and isinstance(last[0], Call) and last[1].key in runs:
+            value, gate = encode(without_values(last[0])), read_credentials(Home(log.path.parent).gate).signer()
+            log.run(log.append("calls", 0, [(last[1].key, value, gate.seal("call", [value])[0])]))
+
+
+def _lingering(now: int) -> dict[str, int]:
+    from callgate.log.topics import COMPACTION_LAG_DAYS
+
+    # Kafka deletes whole segments, and closes one each day.
+    days = {"events": RETENTION_DAYS["events"] + 1, "calls": RETENTION_DAYS["calls"] + 1, "keys": COMPACTION_LAG_DAYS}
+    return {topic: now + count * DAY for topic, count in days.items()}

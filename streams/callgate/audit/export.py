@@ -1,0 +1,161 @@
+"""Writing the ledger, or a part of it, to one file that can be verified anywhere."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from callgate.audit.frames import FrameWriter
+from callgate.audit.heads import Checkpointed
+from callgate.audit.published import sealed_outputs
+from callgate.audit.rederive import Progress, is_erasure, revoked_by
+from callgate.client.connection import Connection
+from callgate.errors import UsageError
+from callgate.log.search import at
+from callgate.processors.fold import ARTIFACTS
+from callgate.proof.chain import Counted
+from callgate.proof.merkle import leaf_hash
+from callgate.records import exports
+from callgate.records.artifacts import AssuranceArtifact
+from callgate.records.events import Opening, PolicyChange, RunStart
+from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart, Sealed, Selection
+from callgate.records.ledger import Posting
+from callgate.worker.reader import posting_of
+
+_FRAME_BYTES = 256 * 1024
+
+
+class Exported(Struct):
+    entries: int = 0
+    with_values: int = 0
+    hashed: int = 0
+    unsigned: int = 0  # left out, because no gate has signed a head that covers them
+
+
+def export(
+    connection: Connection, path: Path, selection: Selection | None = None, progress: Progress = lambda _: None
+) -> Exported:
+    """The file appears whole or not at all, and only its owner can read it."""
+    selection, credentials, counts = selection or Selection(), connection.credentials, Exported()
+    if not credentials.certificate:
+        raise UsageError(f"an export takes an admin's credentials, and these are {credentials.principal}'s")
+    if credentials.scope and selection.scope not in ("", credentials.scope):
+        raise UsageError(f"these credentials are for the scope {credentials.scope}, not {selection.scope}")
+    selection = replace(selection, scope=selection.scope or credentials.scope)
+    if selection.run and not selection.scope:
+        raise UsageError("an export of one run needs that run's scope")
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise UsageError(f"cannot write {path}: name a file in a folder that exists")
+    log, signer = connection.log, credentials.signer()
+    first = log.run(at(log, "ledger", 0, 0))
+    genesis = Sealed(connection.trust.genesis, first.seal if first else b"")
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as folder:
+        draft = Path(folder) / "draft"
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            out = FrameWriter(file)
+            out.write(ExportStart(genesis, selection, connection.transport.now()))
+            for partition in connection.partitions(selection.scope):
+                ledger = Checkpointed(connection, partition)
+                if signer.key in ledger.revoked:
+                    raise UsageError(f"{credentials.principal}'s key was revoked: export with another admin's")
+                for frame in _Partition(ledger, selection, counts).frames():
+                    out.write(frame)
+                    progress(len(frame.entries))
+                out.write(ExportHead(ledger.sealed))
+                counts.unsigned += ledger.unsigned
+            out.write(ExportEnd(signer.seal("export", [out.digest.digest()])[0]))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    return counts
+
+
+class _Partition:
+    def __init__(self, ledger: Checkpointed, selection: Selection, counts: Exported) -> None:
+        self._ledger, self._selection, self._counts = ledger, selection, counts
+        self._log, self._keyring = ledger.reader.log, ledger.reader.keyring
+        self._family = {selection.run}
+        self._beyond = self._has_policy = False
+        self._artifacts = self._published()
+        self._artifact = next(self._artifacts, None)
+
+    def frames(self) -> Iterator[ExportEntries]:
+        self._log.run(self._keyring.honour_deletions())
+        frame, weight = None, 0
+        for counted in self._ledger.blocks():
+            if frame and (weight >= _FRAME_BYTES or frame.semantics != counted.block.semantics):
+                yield frame
+                frame, weight = None, 0
+            frame = frame or ExportEntries(counted.block.semantics, b"", [], [], [], b"")
+            self._add(frame, counted)
+            weight += len(counted.block.body)
+        if frame:
+            yield frame
+        for counted in self._ledger.reader.blocks():
+            if any(is_erasure(posting_of(leaf, None)) for leaf in counted.body.entries):
+                raise UsageError("a run was erased after the last checkpoint: with a gate running, export again")
+
+    async def _decrypted(self, counted: Counted) -> list[bytes | None]:
+        wanted = self._selection.private and not self._beyond
+        return [await self._keyring.decrypt(each) if each and wanted else None for each in counted.body.private]
+
+    def _add(self, frame: ExportEntries, counted: Counted) -> None:
+        forms, wanted, body = bytearray(), self._selection, counted.body
+        for leaf, stored, plain in zip(
+            body.entries, body.private, self._log.run(self._decrypted(counted)), strict=True
+        ):
+            posting, private = posting_of(leaf, None), b""
+            entry, event, beyond = posting.entry, posting.event, self._beyond
+            is_policy = isinstance(event, PolicyChange) and entry.decision == "ALLOW"
+            if not self._is_shown(posting):
+                form, leaf_or_hash = exports.HASHED, leaf_hash(leaf)
+                if is_policy and not self._has_policy:
+                    values = posting_of(leaf, plain).private
+                    frame.secret = values.salt if values else b""
+            else:
+                form, leaf_or_hash = exports.WITHHELD if stored else exports.WHOLE, leaf
+                self._beyond |= 0 < wanted.until < entry.time
+                if (self._is_selected(posting) or is_policy) and stored and wanted.private and not self._beyond:
+                    private = plain or b""
+                    form = exports.WHOLE if private else exports.ERASED
+            self._has_policy |= is_policy
+            forms.append(form)
+            frame.entries.append(leaf_or_hash)
+            frame.private.append(private)
+            while self._artifact and self._artifact[0].entry <= entry.sequence:
+                if form != exports.HASHED and not beyond:
+                    frame.artifacts.append(self._artifact[1])
+                self._artifact = next(self._artifacts, None)
+            self._counts.with_values += bool(private)
+        frame.forms += forms
+        self._counts.entries += len(forms)
+        self._counts.hashed += forms.count(exports.HASHED)
+
+    def _is_shown(self, posting: Posting) -> bool:
+        scope, event = self._selection.scope, posting.event
+        if scope and posting.scope not in ("", scope):
+            return False
+        if scope and isinstance(event, Opening) and any(balance.scope != scope for balance in event.balances):
+            return False
+        # These say what may be missing from the entries before them, and which heads no longer count.
+        return not self._beyond or is_erasure(posting) or bool(revoked_by(posting))
+
+    def _is_selected(self, posting: Posting) -> bool:
+        wanted, event = self._selection, posting.event
+        if wanted.run:
+            if isinstance(event, RunStart) and event.parent in self._family and posting.entry.decision == "ALLOW":
+                self._family.add(event.run)
+            if posting.run not in self._family:
+                return False
+        return posting.entry.time >= wanted.since and wanted.scope in ("", posting.scope)
+
+    def _published(self) -> Iterator[tuple[AssuranceArtifact, Sealed]]:
+        due = 0
+        for artifact, record in sealed_outputs(self._log, self._ledger.reader.place, ARTIFACTS):
+            if isinstance(artifact, AssuranceArtifact) and artifact.sequence >= due:
+                due = artifact.sequence + 1
+                yield artifact, Sealed(record.value, record.seal)

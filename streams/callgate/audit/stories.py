@@ -1,0 +1,106 @@
+"""What an auditor asks of a call: who approved it, under which policy, and how often it ran."""
+
+from msgspec import Struct
+
+from callgate.processors.gate.state import compiled
+from callgate.proof.seals import key_of
+from callgate.records import events
+from callgate.records.artifacts import AssuranceArtifact
+from callgate.records.ledger import Posting
+
+
+class PolicyUsed(Struct):
+    scope: str  # empty: the deployment's default
+    version: int
+    applied_by: str
+    applied: int
+    name: str  # empty without private parts
+    digest: bytes = b""
+
+
+class Step(Struct):
+    entry: int
+    time: int
+    kind: str
+    by: str
+    key: bytes
+    decision: str
+    state: str
+    code: str
+    payload: bytes
+    not_decided_again: str
+
+
+class Outcome(Struct):
+    verdict: str = ""  # of the run's latest artifact, if it has one
+    rebuilt: bool = False
+
+
+class Story(Struct):
+    partition: int
+    scope: str
+    run: str
+    call: str
+    tool: str
+    principal: str
+    assurance: Outcome
+    state: str = ""
+    policy: PolicyUsed | None = None
+    rules: list[str] = []
+    approved_by: list[str] = []
+    rejected_by: list[str] = []
+    executions: int = 0  # grants, less those whose guard gave up before it started the tool
+    args: bytes = b""
+    steps: list[Step] = []
+
+
+class Stories:
+    """Gathers the calls that have this id, run or tool; with no name, every call."""
+
+    def __init__(self, name: str = "") -> None:
+        self.calls: dict[tuple[str, str, str], Story] = {}
+        self._name = name
+        self._policies: dict[str, PolicyUsed] = {}
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
+
+    def take(
+        self, partition: int, posting: Posting, why_not: str, artifact: AssuranceArtifact | None, rebuilt: bool
+    ) -> None:
+        entry, event = posting.entry, posting.event
+        payload = posting.private.payload if posting.private else b""
+        if not entry.sequence:
+            self._policies.clear()
+        if artifact and (outcome := self._outcomes.get((artifact.scope, artifact.run_id))):
+            outcome.verdict, outcome.rebuilt = artifact.verdict, rebuilt
+        if isinstance(event, events.PolicyChange) and entry.decision == "ALLOW":
+            name = policy.name if (policy := compiled(payload)) else ""
+            self._policies[event.scope] = PolicyUsed(event.scope, event.replaces + 1, entry.principal, entry.time, name)
+        # What an unknown signer says of a call is no part of it.
+        call = entry.call or (getattr(event, "call", "") if entry.principal else "")
+        if story := call and self._story(partition, posting, call):
+            what = (type(event).__name__, entry.principal, key_of(entry.seal), entry.decision, entry.state, entry.code)
+            story.steps.append(Step(entry.sequence, entry.time, *what, payload if self._name else b"", why_not))
+            if entry.state != "none":
+                self._follow(story, posting, payload)
+
+    def _story(self, partition: int, posting: Posting, call: str) -> Story | None:
+        event, key = posting.event, (posting.scope, posting.run, call)
+        new = posting.entry.state != "none" and key not in self.calls
+        if new and isinstance(event, events.Intent) and self._name in ("", call, event.run, event.tool):
+            outcome = self._outcomes.setdefault(key[:2], Outcome())
+            self.calls[key] = Story(partition, *key, event.tool, posting.entry.principal, outcome)
+        return self.calls.get(key)
+
+    def _follow(self, story: Story, posting: Posting, payload: bytes) -> None:
+        entry, event = posting.entry, posting.event
+        moved, story.state = entry.state != story.state, entry.state
+        if isinstance(event, events.Approval) and entry.decision == "ALLOW":
+            (story.approved_by if event.approve else story.rejected_by).append(entry.principal)
+        elif moved and isinstance(event, events.Intent | events.Execution):
+            story.policy = self._policies.get(story.scope) or self._policies.get("")
+            if story.policy:
+                story.policy.digest = entry.policy
+            story.rules, story.args = entry.rules, payload if self._name else b""
+            story.executions += entry.state == "running"
+        elif moved and entry.state == "not_started":
+            story.executions -= 1
