@@ -1,0 +1,27 @@
+"""Inspecting MCP clients' configuration files and, on request, their servers' tools."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from callgate.errors import UsageError
+from callgate.mcp.scan.configs import read_servers, usual_files
+from callgate.mcp.scan.findings import Finding, Report
+from callgate.mcp.scan.servers import inspect
+
+__all__ = ["Finding", "Report", "scan", "usual_files"]
+
+
+def scan(files: Sequence[Path], tools: bool = False, proxies: Collection[str] = ()) -> Report:
+    """Nothing is run or fetched unless `tools` is set. `proxies` are the URLs at which `callgate proxy` listens."""
+    report = Report()
+    for file in dict.fromkeys(files):
+        try:
+            servers = read_servers(file)
+        except UsageError as error:
+            report.errors.append(str(error))
+            continue
+        report.files.append(str(file))
+        report.servers += len(servers)
+        found = (finding for server in servers for finding in inspect(server, tools, proxies))
+        report.findings += sorted(dict.fromkeys(found), key=lambda finding: finding.line)
+    return report

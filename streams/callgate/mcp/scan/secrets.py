@@ -1,0 +1,70 @@
+"""Credentials in a server's entry, and keeping them out of what is printed."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from callgate.mcp.scan.jsonc import Place
+from callgate.policy.checks import credentials
+from callgate.policy.checks.guessing import SECRET_NAME, is_placeholder
+from callgate.policy.checks.secrets import MASKED, scan
+from callgate.records.payload import parse
+
+_LONGEST = 65_536
+_SHORTEST = 4
+_SECRET_NAME = re.compile(f"(?i)(?:{SECRET_NAME}|[_-]pat)$")
+# Where a secret is kept, or a setting: a path, a vault's URL, a variable, a switch or a small number.
+_NOT_A_SECRET = re.compile(
+    r"(?i)^(?:[/\\~.]|[a-z]:[/\\]|[a-z][a-z0-9+]*://|arn:)|\.(?:json|pem|key|txt|ya?ml|p12)$|[$%<]|^[0-9]{1,6}$"
+    r"|^(?:auto|default|env|oauth2?|(?:en|dis)abled|required|optional)$|(?:^| )your|^-"
+)
+
+
+class Found(NamedTuple):
+    place: Place
+    name: str
+    kind: str
+    value: str
+
+
+def find(value: Any, place: Place = (), name: str = "") -> Iterator[Found]:
+    """An argument goes by the name of the option before it."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from find(inner, (*place, key), key)
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            before = value[index - 1] if index else ""
+            is_option = isinstance(before, str) and re.fullmatch(r"--?[\w.-]{1,64}", before)
+            yield from find(inner, (*place, index), before if is_option else "")
+    elif isinstance(value, str):
+        for kind, secret in _in_text(name[-_LONGEST:], value[:_LONGEST], is_setting=len(place) > 1):
+            yield Found(place, name, kind, secret)
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    known = {*secrets, *(text[each.start : each.end] for each in scan(_encodable(text)))}
+    for secret in sorted(known, key=len, reverse=True):
+        text = text.replace(secret, MASKED) if len(secret) >= _SHORTEST else text
+    return text
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _in_text(name: str, text: str, is_setting: bool) -> list[tuple[str, str]]:
+    text = re.sub(r"\$\{(?:env|input):", "${", text)  # in a URL, this would read as a user and a password
+    raw = json.dumps({_encodable(name): _encodable(text)}).encode()
+    hits = credentials.find(parse(raw))
+    if found := [(hit.kind, json.loads(b'"%s"' % raw[start:end])) for hit in hits for start, end in hit.spans]:
+        return found
+    # The checks of a call cannot tell a word or a UUID from data. In a setting, the name alone says what it is.
+    if assigned := re.fullmatch(r"([\w.-]{1,64})(?:=|: ?)(.+)", text):
+        name, text = assigned.groups() if _SECRET_NAME.search(assigned[1]) else (name, text)
+    text = re.sub(r"(?i)^(?:bearer|basic|token)(?: +|$)", "", text)
+    is_named = is_setting and _SECRET_NAME.search(name[-64:]) and not re.match("--(?:no|use|with)-", name)
+    if is_named and len(text) >= _SHORTEST and not (is_placeholder(text) or _NOT_A_SECRET.search(text)):
+        return [("assigned-secret", text)]
+    return []

@@ -1,0 +1,103 @@
+"""The findings of one server."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from typing import Any
+
+from callgate.errors import UsageError
+from callgate.mcp.scan import secrets
+from callgate.mcp.scan.commands import Reading, read_command
+from callgate.mcp.scan.configs import Server
+from callgate.mcp.scan.definitions import inspect_tool
+from callgate.mcp.scan.findings import RULES, Finding
+from callgate.mcp.scan.jsonc import Place
+from callgate.mcp.scan.live import tools_of
+from callgate.mcp.scan.packages import Word
+from callgate.policy.checks.hosts import kind_of, normalise
+
+Fault = tuple[str, Place, str]  # the rule, the place in the entry, and what is wrong
+
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_SHAPES = {"command": str, "args": list, "env": dict, "headers": dict, **dict.fromkeys(_URL_KEYS, str)}
+_SHAPE_NAMES = {str: "a string", list: "a list", dict: "an object"}
+_PLAIN_URL = re.compile(r"""(?i)(?:^|[\s="'])(?:http|ws)://(?:[^\s/?#\\]*@)?(\[[^\s\]]{1,64}\]|[^\s/?#\\:"']+)""")
+
+
+def inspect(server: Server, tools: bool, proxies: Collection[str]) -> Iterator[Finding]:
+    """All that is said of a server passes through here, where its credentials are taken out."""
+    found = list(secrets.find(server.entry))
+    hidden = {each.value for each in found}
+    faults: list[Fault] = [
+        ("inline-credential", each.place, f"{each.name or 'an argument'} holds a credential ({each.kind})")
+        for each in found
+    ]
+    try:
+        faults += _faults(server, tools, proxies, hidden)
+    except ValueError as error:
+        faults.append(("bad-entry", (), str(error)))
+    name = secrets.hide(server.name, hidden)[:100]
+    for rule, place, message in faults:
+        said = secrets.hide(message, hidden)[:400]
+        yield Finding(str(server.document.file), server.line(*place), RULES[rule].level, rule, name, said)
+
+
+def _faults(server: Server, tools: bool, proxies: Collection[str], hidden: set[str]) -> Iterator[Fault]:
+    entry = _checked(server.entry)
+    urls = [Word(entry[key], (key,)) for key in _URL_KEYS if entry.get(key)]
+    words, reading = [], Reading()
+    if entry.get("command"):
+        arguments = [Word(str(text), ("args", index)) for index, text in enumerate(entry.get("args") or ())]
+        words = [Word(entry["command"], ("command",)), *arguments]
+        reading = read_command(words[0], arguments)
+
+    for word, program in reading.code:
+        yield "shell-command", word.place, f"it gives {program} code to run"
+    for word in reading.unpinned:
+        # A package's URL may hold a credential of a kind that no check knows.
+        name = re.sub(r"(?<=//)[^/]*@|\?.*", "", word.text)
+        yield "unpinned-package", word.place, f"{name} is not pinned"
+    for word in (*urls, *words):
+        for host in _PLAIN_URL.findall(word.text):
+            if "$" not in host and kind_of(normalise(host.encode(errors="replace").decode())) != "loopback":
+                yield "plain-http", word.place, f"it reaches {host} without TLS"
+    if words and not reading.is_guarded:
+        yield "unguarded", (), "its calls do not pass callgate proxy"
+    elif any(url.text.rstrip("/") not in {each.rstrip("/") for each in proxies} for url in urls):
+        yield "unguarded", (), "its URL is not known as a callgate proxy's; if it is one, name it with --proxy-url"
+    if tools and entry.get("disabled") is not True:
+        yield from _tool_faults(server, words, urls, reading, hidden)
+
+
+def _checked(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise ValueError("its entry is not an object")
+    for key, shape in _SHAPES.items():
+        if entry.get(key) is not None and not isinstance(entry[key], shape):
+            raise ValueError(f"its {key} is not {_SHAPE_NAMES[shape]}")
+    if not any(entry.get(key) for key in ("command", *_URL_KEYS)):
+        raise ValueError("it has neither a command nor a url")
+    return entry
+
+
+def _tool_faults(
+    server: Server, words: list[Word], urls: list[Word], reading: Reading, hidden: set[str]
+) -> Iterator[Fault]:
+    """The server behind a proxy is asked directly, because the proxy lists only what its policy allows."""
+    command, url = [word.text for word in reading.behind or words], urls[0].text if urls else ""
+    headers = server.entry.get("headers") or {}
+    if behind := _values(reading.proxy_options, "--url"):
+        pairs = (header.partition(":") for header in _values(reading.proxy_options, "--header"))
+        command, url, headers = [], behind[-1], {name.strip(): value.strip() for name, _, value in pairs}
+    try:
+        definitions = tools_of(server, command, url, headers, hidden)
+    except (UsageError, OSError) as error:
+        yield "not-listed", (), str(error)
+        return
+    for tool in definitions:
+        yield from ((rule, (), f"the tool {tool['name']} {what}") for rule, what in inspect_tool(tool))
+
+
+def _values(words: list[Word], option: str) -> list[str]:
+    texts = [part for word in words for part in (word.text.split("=", 1) if word.text[:2] == "--" else [word.text])]
+    return [value for name, value in pairwise(texts) if name == option]
