@@ -1,5 +1,143 @@
 """`callgate policy test` and `callgate policy propose`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer.core import TyperCommand
+
+from callgate.cli.options import Credentials, Json, Scope, history_of, opened
+from callgate.cli.output import complain, say, say_json, say_lines
+from callgate.errors import PolicyError, UsageError
+
+if TYPE_CHECKING:
+    from callgate.audit.authoring.propose import Sketch
 
 app = typer.Typer()
+
+
+@app.command("test")
+def run_cases(
+    file: Annotated[Path, typer.Argument(help="The policy, NAME.yaml. Its cases are in NAME.test.yaml.")],
+    as_json: Json = False,
+) -> None:
+    """Run a policy's cases on the real gate, in memory."""
+    from callgate.audit.authoring.cases import Suite
+
+    try:
+        report = Suite.beside(file).run()
+    except PolicyError as error:
+        if not as_json:
+            raise
+        say_json({"ok": False, "problems": [vars(problem) for problem in error.problems]})
+        raise typer.Exit(2) from None
+    if as_json:
+        failed = [{"case": name, **vars(problem)} for name, problem in report.failed.items()]
+        say_json({"ok": not failed, "passed": report.passed, "failed": failed, "unfired": report.unfired})
+    else:
+        for name, problem in report.failed.items():
+            say("FAIL", name)
+            say("    ", problem)
+        say(f"{len(report.passed)} passed, {len(report.failed)} failed.")
+        if report.unfired:
+            say(f"No case fired: {', '.join(report.unfired)}")
+    raise typer.Exit(1 if report.failed else 0)
+
+
+class _WithServer(TyperCommand):
+    """Keeps what follows `--` apart, so that a server's `tools.py` is never taken for a module to import."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta["server"] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=_WithServer)
+def propose(
+    context: typer.Context,
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="FILE.py or MODULE, each with an optional :NAME, which is imported; a recording; or NEW.yaml, which "
+            "is the same as --out. Default: the calls in the log.",
+            show_default=False,
+        ),
+    ] = "",
+    starter: Annotated[str, typer.Option(help="A ready policy, with its cases.", show_default=False)] = "",
+    url: Annotated[str, typer.Option(help="An MCP server. Or give its command after --.", show_default=False)] = "",
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="A new file to write. Default: print.")] = None,
+    name: Annotated[str, typer.Option(help="The policy's name.", show_default=False)] = "",
+    principal: Annotated[str, typer.Option(help="Who calls the tools.", show_default=False)] = "",
+    scope: Scope = "",
+    credentials: Credentials = None,
+    as_json: Json = False,
+) -> None:
+    """Draft a policy from Python tools, an MCP server, a recording or the log. It is never applied."""
+    from callgate.audit.authoring.cases import cases_path
+    from callgate.audit.authoring.propose import draft
+    from callgate.audit.authoring.starters import read_starter
+
+    server = context.meta.get("server")
+    if source.endswith((".yaml", ".yml")) and not out:
+        source, out = "", Path(source)
+    if sum(map(bool, (source, starter, url, server is not None))) > 1:
+        raise UsageError("give one source: a file or module, --starter, --url, or a server's command after --")
+    if starter and (name or principal):
+        raise UsageError("a starter is copied as it is: change its name and principals in the copy")
+    if out and out.exists():
+        raise UsageError(f"{out} exists, and a draft never replaces a file: name a new one")
+
+    if starter:
+        text, cases = read_starter(starter)
+    else:
+        tools, seen = _tools(source, server, url, scope, credentials)
+        text, cases = draft(tools, name or (out.stem if out else "draft"), principal or seen or "agent"), ""
+    files = {} if out is None else {cases_path(out): cases, out: text} if cases else {out: text}
+    for path, content in files.items():
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                file.write(content)
+        except OSError as error:
+            raise UsageError(f"cannot create {path}: {error.strerror}; name a new file with --out") from None
+    if as_json:
+        say_json({"policy": text, "written": list(map(str, files))})
+    elif files:
+        say(f"Wrote {' and '.join(map(str, reversed(files)))}. Read it, then: callgate policy apply {out}")
+    else:
+        say_lines(text.rstrip("\n"))
+
+
+def _tools(
+    source: str, server: list[str] | None, url: str, scope: str, credentials: Path | None
+) -> tuple[list["Sketch"], str]:
+    """The tools, and the principal that was seen to call them."""
+    from callgate.audit.authoring import traffic
+    from callgate.audit.authoring.python_tools import sketches_at
+
+    principal = ""
+    if server is not None or url:
+        from callgate.mcp.listing import sketches
+
+        tools, nothing = sketches(server, url or None), "the server lists no tools"
+    elif not source:
+        with opened(credentials) as gate, history_of(gate) as history:
+            tools = traffic.sketches_from(traffic.logged_calls(history, scope))
+            principal, nothing = traffic.busiest_principal(history, scope), "the log has no calls yet"
+    elif _is_recording(source):
+        from callgate.audit.recordings import read
+
+        recordings = read(source)
+        for problem in (problem for recording in recordings for problem in recording.problems[:1]):
+            complain(str(problem))
+        tools, nothing = traffic.sketches_from(traffic.recorded_calls(recordings)), f"{source} records no calls"
+    else:
+        return sketches_at(source), ""
+    if not tools:
+        raise UsageError(f"{nothing}, so there is nothing to draft from: see `callgate policy propose --help`")
+    return tools, principal
+
+
+def _is_recording(source: str) -> bool:
+    path = Path(source)
+    return path.suffix != ".py" and (path.is_file() or path.suffix in (".json", ".jsonl", ".sse"))

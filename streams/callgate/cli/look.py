@@ -7,8 +7,10 @@ import typer
 
 from callgate.cli.options import Credentials, Json, RunId, Scope, history_of, opened
 from callgate.cli.output import compact, say, say_json, say_lines, table
+from callgate.errors import UsageError
 
 if TYPE_CHECKING:
+    from callgate.audit.authoring.lesson import Lesson
     from callgate.audit.explain import Explanation
     from callgate.audit.history import History
 
@@ -28,6 +30,7 @@ class Topic(StrEnum):
 def runs(
     run: Annotated[str, typer.Argument(help="Show this run's calls and artifact.")] = "",
     limit: Annotated[int, typer.Option(min=1, help="How many runs, or calls of a run, to list.")] = 50,
+    stats: Annotated[bool, typer.Option("--stats", help="Count how well all calls were governed instead.")] = False,
     scope: Scope = "",
     credentials: Credentials = None,
     as_json: Json = False,
@@ -37,7 +40,12 @@ def runs(
     from callgate.audit.views import plain
     from callgate.records.times import rfc3339
 
+    if run and stats:
+        raise UsageError("--stats counts all runs: leave out the run's id, or narrow it with --scope")
     with opened(credentials) as gate, history_of(gate) as history:
+        if stats:
+            _show_stats(history, scope, as_json)
+            return
         if run:
             _show_run(history, run, scope, limit, as_json)
             return
@@ -67,6 +75,7 @@ def runs(
 def explain(
     call: Annotated[str, typer.Argument(help="A call's or a run's id. Default: the latest refusal.")] = "",
     run: RunId = "",
+    as_test: Annotated[bool, typer.Option("--as-test", help="Print a test of it, and a rule that stops it.")] = False,
     scope: Scope = "",
     credentials: Credentials = None,
     as_json: Json = False,
@@ -76,6 +85,11 @@ def explain(
 
     with opened(credentials) as gate, history_of(gate) as history:
         explanation = explain(history, call, scope, run)
+        if as_test:
+            from callgate.audit.authoring.lesson import lesson
+
+            _print_lesson(lesson(history, explanation), as_json)
+            return
     if as_json:
         say_json(explanation.plain())
     else:
@@ -119,6 +133,46 @@ def _show_run(history: "History", run: str, scope: str, limit: int, as_json: boo
         say(f"{artifact.status} {artifact.verdict} ({artifact.enforcement}). {artifact.summary}")
     else:
         say("It has no artifact yet." if row.ended else "It is still open.")
+
+
+def _show_stats(history: "History", scope: str, as_json: bool) -> None:
+    from callgate.audit.stats import stats
+    from callgate.audit.views import plain
+
+    found = stats(history, scope)
+    if as_json:
+        say_json(plain(found))
+    else:
+        waits = found.time_to_approval
+        times = f"median {waits.median:.1f} s, p95 {waits.p95:.1f} s; " if waits.approved else ""
+        observed = f"; {found.not_enforced} observed and not enforced" if found.not_enforced else ""
+        differs = f"; it stopped at a difference: {found.replay_difference}" if found.replay_difference else ""
+        answers = f"{waits.approved} approved, {waits.rejected} rejected, {waits.expired} expired"
+        rows = [
+            ("writes with a verdict before dispatch", f"{found.verdict_before_dispatch}{observed}"),
+            ("time to approval", times + answers),
+            ("started calls with an unknown outcome", found.unknown_outcomes),
+            ("entries that replay decides the same", f"{found.replayed}{differs}"),
+            ("finished runs with complete evidence", found.evidence_complete),
+        ]
+        table(["WHAT", "FIGURE"], rows)
+    if found.replay_difference:
+        raise typer.Exit(1)
+
+
+def _print_lesson(lesson: "Lesson", as_json: bool) -> None:
+    from callgate.audit.views import plain
+
+    if as_json:
+        say_json(plain(lesson))
+        return
+    say(f"# Add to the cases beside {lesson.policy}. It holds the run's real values.")
+    say_lines(f"cases:\n{lesson.test}")
+    if lesson.rule:
+        say(f"# Add to {lesson.policy}, and widen it to the mistake's whole kind.")
+        say_lines(f"{lesson.section}:\n{lesson.rule}")
+    if lesson.remark:
+        say("#", lesson.remark)
 
 
 def _print(explanation: "Explanation") -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 WIDTH = 116
@@ -27,7 +28,7 @@ def flow(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(flow, value))}]"
     if not isinstance(value, str):
-        return json.dumps(value)
+        return str(value) if isinstance(value, Decimal) else json.dumps(value)
     if _BARE.fullmatch(value) and value.lower() not in _TYPED:
         return value
     return "'" + value.replace("'", "''") + "'" if '"' in value and value.isprintable() else quoted(value)
