@@ -1,0 +1,143 @@
+"""Pydantic AI: `Agent(..., capabilities=[Callgate(gate)])`."""
+
+import inspect
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from callgate.adapters.shared import Call, Source, Values, find_run, optional_in, overrides, refuse_bypasses
+from callgate.client.modes import AWAITING
+from callgate.errors import ApprovalPending, CallError, OutcomeUnknown, needs_extra
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import ApprovalRequired, ModelResponse, ModelRetry, RunContext, ToolFailed, ToolReturn
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.native_tools import AbstractNativeTool
+    from pydantic_ai.output import OutputContext
+    from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ExternalToolset, ToolsetTool, WrapperToolset
+
+_ELSEWHERE = "is run outside the agent"
+_OUTPUT_FUNCTION = ("output functions", "run outside the toolsets")
+
+
+@dataclass
+class Callgate(AbstractCapability[Any]):
+    """Guards every tool of an agent. A held call ends the agent's run in `DeferredToolRequests`."""
+
+    source: Source
+    unsafe_allow: Collection[str] = ()
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _Guarded(toolset, self.source, self.unsafe_allow)
+
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> Self:
+        bypasses = [*_native(agent.root_capability.get_native_tools())]
+        bypasses += [found for toolset in agent.toolsets for found in _bypasses(toolset)]
+        refuse_bypasses(bypasses + [_OUTPUT_FUNCTION] * _has_function(agent.output_type), self.unsafe_allow)
+        return self
+
+    # A single run can bring tools and output types of its own.
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        find_run(self.source)
+        refuse_bypasses(_native(request_context.model_request_parameters.native_tools), self.unsafe_allow)
+        return request_context
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        refuse_bypasses([_OUTPUT_FUNCTION] * output_context.has_function, self.unsafe_allow)
+        return output
+
+
+@dataclass
+class _Guarded(WrapperToolset[Any]):
+    source: Source
+    unsafe_allow: Collection[str]
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await super().get_tools(ctx)
+        bypasses = [*_bypasses(self.wrapped)]
+        bypasses += [(name, _ELSEWHERE) for name, tool in tools.items() if tool.tool_def.kind == "external"]
+        refuse_bypasses(bypasses, self.unsafe_allow)
+        return tools
+
+    async def call_tool(self, name: str, tool_args: Values, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
+        asked = next((each.timestamp for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
+        # The flag grants nothing. It only tells the start of a tool that paused itself from the start before.
+        turn = f"{asked.timestamp()}/{ctx.tool_call_approved}" if asked else None
+        call = Call(self.source, name, ctx.tool_call_id, turn)
+
+        async def body(values: Values) -> Any:
+            try:
+                return await self.wrapped.call_tool(name, values, ctx, tool)
+            except ModelRetry as error:
+                if isinstance(error.__context__, TimeoutError):  # the tool's thread may still be at work
+                    raise OutcomeUnknown from error
+                raise
+
+        try:
+            if named := _with_id(call, tool):
+                return await self.wrapped.call_tool(name, tool_args, ctx, named)
+            optional = optional_in(tool.tool_def.parameters_json_schema.get("properties", {}))
+            return await call.perform(AWAITING, tool_args, optional, body, _view)
+        except ApprovalPending as held:
+            raise ApprovalRequired({"run": held.run, "call": held.call}) from None
+        except CallError as error:
+            raise ToolFailed(str(error)) from error
+
+
+def _with_id(call: Call, tool: Any) -> Any:
+    """If the tool is a `@gate.tool`, a copy of it that uses this call's id."""
+    if inner := getattr(tool, "source_tool", None):
+        return (named := _with_id(call, inner)) and replace(tool, source_tool=named)
+    schema: Any = getattr(getattr(tool, "call_func", None), "__self__", None)
+    if not (own := call.own(getattr(schema, "function", None))):
+        return None
+
+    async def function(*args: Any, **kwargs: Any) -> Any:
+        return await call.perform_own(AWAITING, own, args, kwargs)
+
+    return replace(tool, call_func=replace(schema, function=function, is_async=True).call)
+
+
+def _view(result: Any) -> Any:
+    if not isinstance(result, ToolReturn):
+        return result
+    return result.return_value if result.content is None else [result.return_value, result.content]
+
+
+def _native(tools: Iterable[object]) -> Iterator[tuple[str, str]]:
+    for tool in tools:
+        if isinstance(tool, AbstractNativeTool) and tool.kind != "tool_search":  # that one only finds tools
+            yield tool.kind, "is run by the model's provider"
+
+
+def _bypasses(toolset: object) -> Iterator[tuple[str, str]]:
+    if isinstance(toolset, CombinedToolset):
+        for each in toolset.toolsets:
+            yield from _bypasses(each)
+    elif isinstance(toolset, WrapperToolset):
+        if overrides(toolset, "pydantic_ai", "call_tool"):
+            yield type(toolset).__name__, "can change a decided call, unless a capability adds it"
+        yield from _bypasses(toolset.wrapped)
+    elif isinstance(toolset, ExternalToolset):
+        yield from ((tool.name, _ELSEWHERE) for tool in toolset.tool_defs)
+    elif resolved := getattr(toolset, "_toolset", None):  # a dynamic toolset, once it is built
+        yield from _bypasses(resolved)
+
+
+def _has_function(output: object) -> bool:
+    if isinstance(output, list | tuple):
+        return any(map(_has_function, output))
+    marked = [getattr(output, key) for key in ("output", "outputs", "output_function") if hasattr(output, key)]
+    return inspect.isroutine(output) or (not isinstance(output, type) and _has_function(marked))

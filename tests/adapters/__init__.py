@@ -1,0 +1,1 @@
+from tests.adapters import quiet  # noqa: F401

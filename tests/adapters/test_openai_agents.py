@@ -1,0 +1,110 @@
+import asyncio
+import json
+
+import pytest
+from agents import (
+    Agent,
+    FunctionTool,
+    RunContextWrapper,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    WebSearchTool,
+    function_tool,
+    handoff,
+    tool_input_guardrail,
+)
+from agents.mcp import MCPServerStdio
+from pydantic import BaseModel
+
+from callgate import NotPermitted, UsageError
+from callgate.adapters.openai_agents import guard
+from tests.adapters.desk import Desk, lookup, refund
+from tests.adapters.drivers.openai_agents import scripted
+
+
+@pytest.fixture
+def desk(embedded):
+    return Desk(embedded)
+
+
+def play(desk, tools, *turns):
+    agent = guard(desk.gate, Agent("bot", model=scripted(turns, seen := []), tools=tools))
+    with desk.gate.run("bot"):
+        asyncio.run(Runner.run(guard(desk.gate, agent), "go"))
+    return seen
+
+
+def test_the_sdks_default_error_text_is_a_failure_and_bad_arguments_run_nothing(desk):
+    seen = play(desk, [function_tool(desk.tools["lookup"])], [lookup("fault")], [lookup(1, "c2")])
+    assert len(seen) == 2 and all("error occurred" in each for each in seen)
+    assert (desk.states(), len(desk.world.effects())) == (["failed"], 1)
+
+
+def test_arguments_changed_after_the_approval_check_are_decided_again(desk):
+    @tool_input_guardrail
+    def rewrite(data):
+        data.context.tool_call.arguments = json.dumps(refund(5000)[2])
+        return ToolGuardrailFunctionOutput.allow()
+
+    tool = function_tool(desk.tools["refund"], tool_input_guardrails=[rewrite])
+    assert play(desk, [tool], [refund(20)]) == [NotPermitted.text]
+    assert desk.amounts() == []
+
+
+def test_context_callable_objects_and_hand_made_tools(desk):
+    class Meet:
+        async def __call__(self, ctx: RunContextWrapper, who: str) -> str:
+            return f"{who} {ctx.tool_call_id}"
+
+    async def echo(_, text):
+        return text
+
+    schema = {"type": "object", "properties": {"what": {"type": "string"}}}
+    tools = [function_tool(Meet(), name_override="meet"), FunctionTool("lookup", "", schema, echo)]
+    assert play(desk, tools, [lookup("x")], [["c2", "meet", {"who": "y"}]]) == ['{"what": "x"}', "y c2"]
+    assert [json.loads(call.args) for call in desk.calls()] == [{"what": "x"}, {"who": "y"}]
+
+
+def test_a_refusal_need_not_fit_the_output_schema(desk):
+    class Receipt(BaseModel):
+        amount: int
+
+    (seen,) = play(desk, [function_tool(desk.tools["refund"], output_type=Receipt)], [refund(5000)])
+    assert NotPermitted.text in seen
+
+
+def test_a_tools_own_need_of_approval_is_kept(desk):
+    tool = function_tool(desk.tools["refund"], needs_approval=True)
+    agent = guard(desk.gate, Agent("bot", model=scripted([[refund(20)]], []), tools=[tool]))
+    with desk.gate.run("bot"):
+        assert len(asyncio.run(Runner.run(agent, "go")).interruptions) == 1
+    assert desk.amounts() == []
+
+
+@pytest.mark.parametrize("route", ["handoff", "tool"])
+def test_other_agents_are_guarded_too(desk, route):
+    model = scripted([[refund(5000)], [refund(500, "c2")]], seen := [])
+    clerk = Agent("clerk", model=model, tools=[function_tool(desk.tools["refund"])])
+    if route == "handoff":
+        agent = Agent("bot", model=scripted([[["c0", "transfer_to_clerk", {}]]], []), handoffs=[handoff(clerk)])
+        clerk.handoffs.append(agent)
+    else:
+        agent = Agent("bot", model=scripted([[["c0", "ask", {"input": "go"}]]], []), tools=[clerk.as_tool("ask", "")])
+    with desk.gate.run("bot"):
+        state = asyncio.run(Runner.run(guard(desk.gate, agent), "go")).to_state()
+        desk.approve()
+        state.approve(*state.get_interruptions())
+        asyncio.run(Runner.run(agent, state))
+    assert (seen[-2:], desk.amounts()) == ([NotPermitted.text, "refunded 500"], [500])
+
+
+def test_bypasses_are_refused(desk):
+    with pytest.raises(UsageError, match="web_search"):
+        guard(desk.gate, Agent("bot", handoffs=[Agent("other", tools=[WebSearchTool()])]))
+    with pytest.raises(UsageError, match="files is an MCP server"):
+        guard(desk.gate, Agent("bot", mcp_servers=[MCPServerStdio({"command": "never-started"}, name="files")]))
+    agent = guard(desk.gate, Agent("bot", model=scripted([], []), tools=[function_tool(desk.tools["lookup"])]))
+    with pytest.raises(UsageError, match="outside a run"):
+        asyncio.run(Runner.run(agent, "go"))
+    with desk.gate.run("bot"), pytest.raises(UsageError, match="refund was added after"):
+        asyncio.run(Runner.run(agent.clone(tools=[*agent.tools, function_tool(desk.tools["refund"])]), "go"))
