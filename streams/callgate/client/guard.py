@@ -15,6 +15,7 @@ import jiter
 from pydantic_core import to_json
 
 from callgate.client.connection import Connection
+from callgate.client.faults import is_lost
 from callgate.client.modes import Mode
 from callgate.errors import (
     ApprovalPending,
@@ -143,7 +144,9 @@ class Guard:
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
             self.interrupted(ticket)
             raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
-        described = _to_json({"error": type(failure).__name__, "message": str(failure).encode(errors="replace")})
+        said = {"error": type(failure).__name__, "message": str(failure).encode(errors="replace")}
+        # The gate takes a write whose answer was lost as unknown, not as failed.
+        described = _to_json(said | {"lost": True} if is_lost(failure) else said)
         masked = await self.report(mode, ticket, "failed", described, elapsed, active.cost)
         if masked is None and not isinstance(failure, CallError):
             raise failure
