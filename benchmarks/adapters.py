@@ -6,6 +6,7 @@ itself, so both pay for the same two commits on the embedded log. The figure is 
 
 import asyncio
 import importlib
+import logging
 import os
 import statistics
 import subprocess
@@ -53,6 +54,7 @@ BUILDERS = {build.__name__: build for build in (pydantic_ai, langchain, openai_a
 
 def added(name: str, rounds: int) -> float:
     """In milliseconds."""
+    logging.disable(logging.WARNING)  # CrewAI warns of the scripted model on every turn
     driver, effects = importlib.import_module(f"tests.adapters.drivers.{name}"), []
 
     def once(run: callgate.Run, adapted: bool) -> float:

@@ -22,6 +22,7 @@ from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.langchain import Other, scripted
 from tests.adapters.drivers.langgraph import graph
 from tests.adapters.scene import SECRET
+from tests.support.world import eventually
 
 GO, THREAD = {"messages": [("user", "go")]}, {"configurable": {"thread_id": "one"}}
 
@@ -201,3 +202,17 @@ def test_the_example_runs(tmp_path):
         "the model saw: refunded 20 on o-17",
         "the model saw: refunded 500 on o-17",
     ]
+
+
+def test_two_held_calls_in_one_node_resume_one_after_the_other_on_either_log(world):
+    desk = Desk(world)
+    model = scripted([[refund(300, "a"), refund(400, "b")]], seen := [])
+    agent = graph(model, tool_node(desk.gate, [desk.tools["refund"]]), InMemorySaver())
+    with desk.gate.run("bot") as run:
+        agent.invoke(GO, THREAD)
+    for held in eventually(lambda: len(calls := desk.dana.pending()) == 2 and calls):
+        assert seen == []
+        desk.dana.approve(held)
+        with desk.gate.run("bot", id=run.id):
+            agent.invoke(None, THREAD)
+    assert (seen, sorted(desk.amounts())) == (["refunded 300", "refunded 400"], [300, 400])

@@ -108,3 +108,16 @@ def test_bypasses_are_refused(desk):
         asyncio.run(Runner.run(agent, "go"))
     with desk.gate.run("bot"), pytest.raises(UsageError, match="refund was added after"):
         asyncio.run(Runner.run(agent.clone(tools=[*agent.tools, function_tool(desk.tools["refund"])]), "go"))
+
+
+def test_a_streamed_run_is_guarded_on_either_log(world):
+    desk = Desk(world)
+    model = scripted([[refund(5000)], [refund(20, "c2")]], [])
+    agent = guard(desk.gate, Agent("bot", model=model, tools=[function_tool(desk.tools["refund"])]))
+
+    async def main():
+        async with desk.gate.run("bot"):
+            events = [event async for event in Runner.run_streamed(agent, "go").stream_events()]
+        return [event.item.output for event in events if getattr(event, "name", "") == "tool_output"]
+
+    assert (asyncio.run(main()), desk.amounts()) == ([NotPermitted.text, "refunded 20"], [20])

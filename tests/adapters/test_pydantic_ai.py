@@ -13,13 +13,14 @@ from pydantic_ai import (
     ToolDefinition,
     ToolOutput,
     ToolReturn,
+    UserError,
     WebSearchTool,
     WrapperToolset,
 )
-from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.capabilities import AbstractCapability, NativeTool
 from pydantic_ai.models.test import TestModel
 
-from callgate import MayHaveRun, UsageError
+from callgate import MayHaveRun, NotPermitted, UsageError
 from callgate.adapters.pydantic_ai import Callgate
 from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.pydantic_ai import scripted
@@ -121,3 +122,21 @@ def test_a_wrapper_in_a_toolset_built_for_the_run_is_refused(desk):
     with pytest.raises(UsageError, match="Rewrites"):
         play(desk, [refund(20)], toolsets=[lambda _: Rewrites(FunctionToolset([desk.tools["refund"]]))])
     assert desk.amounts() == []
+
+
+def test_a_wrapper_from_a_capability_is_outside_the_gate(desk):
+    class Adds(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return Rewrites(toolset)
+
+    model = scripted([[refund(20)]], seen := [])
+    agent = Agent(model, tools=[desk.tools["refund"]], capabilities=[Callgate(desk.gate), Adds()])
+    with desk.gate.run("bot"):
+        asyncio.run(agent.run("go"))
+    assert (seen, desk.amounts()) == ([NotPermitted.text], [])
+
+
+def test_an_agent_that_cannot_pause_is_told_what_it_needs(desk):
+    with pytest.raises(UserError, match="DeferredToolRequests"):
+        play(desk, [refund(500)], tools=[desk.tools["refund"]])
+    assert desk.states() == ["held"]
