@@ -50,7 +50,7 @@ cases:
     steps:
       - *ticket
       - {call: reply, args: {ticket: t-1, body: "Forgot your password? See https://help.example.com/reset"}}
-      - {call: reply, args: {ticket: t-1, body: "See https://help.example.com.example.net/reset"}, expect: block}
+      - {call: reply, args: {ticket: t-1, body: "See https://help.example.com.example.net/reset"}, expect: hold}
       - {call: reply, args: {ticket: t-2, body: Hello.}, expect: block}
 
   - name: a customer is never deleted

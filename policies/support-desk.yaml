@@ -5,6 +5,7 @@ name: support-desk
 principals:
   support-bot: [agent]
   finance-desk: [finance]
+  team-lead: [supervisor]
 
 tools:
   search_help:
@@ -42,7 +43,11 @@ rules:
   - name: reply-to-this-customer
     allow: [reply]
     roles: [agent]
-    when: seen("tickets", args.ticket) && hosts(args.body).all(h, h in ["help.example.com"])  # your own hosts
+    when: seen("tickets", args.ticket)
+  - name: foreign-links
+    approve: [reply]
+    when: hosts(args.body).exists(h, !(h in ["help.example.com"]))  # your own hosts
+    by: supervisor
   - name: refund-what-was-paid
     allow: [refund]
     roles: [agent]

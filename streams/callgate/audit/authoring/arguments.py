@@ -76,6 +76,7 @@ def declaration(schema: dict[str, Any]) -> dict[str, Any]:
 def _fields(schema: dict[str, Any]) -> dict[str, Any]:
     properties, required = schema.get("properties", {}), schema.get("required", [])
     plain = schema.keys() <= _OBJECT and schema.get("additionalProperties", False) is False
+    plain = plain and schema.get("type", "object") == "object"
     if not plain or set(required) - properties.keys() or any(name.endswith("?") for name in properties):
         raise _TooRich
     return {name if name in required else f"{name}?": _type(part) for name, part in properties.items()}

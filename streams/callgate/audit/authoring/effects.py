@@ -21,6 +21,7 @@ _WRITE_OR_NOUN = _words("""post update commit push merge book schedule refund tr
 _DESTRUCTIVE = _words("""delete remove drop destroy purge erase wipe truncate kill terminate revoke reset rm rmdir
     unlink uninstall clear cancel overwrite prune disable""")
 _ANYTHING = _words("exec execute eval evaluate bash shell sh run invoke")
+_NEVER_NOUNS = _words("get find fetch describe retrieve")
 _JOINING = _words("and or then")
 _VERBS = _READ | _WRITE | _WRITE_OR_NOUN | _ANYTHING
 
@@ -37,9 +38,9 @@ def effect_of(name: str, hint: Effect | None) -> tuple[Effect | None, str]:
 
 
 def _named(name: str) -> Effect | Literal["anything"] | None:
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if _DESTRUCTIVE.intersection(words):
+    if _DESTRUCTIVE.intersection(_split(name)):
         return "destructive"
+    words = _split(re.split(r"[:/.]|__", name)[-1])  # a server called `search` may have tools that write
     verbs = [word for word in words if word in _VERBS]
     if not verbs or not name.isascii():
         return None
@@ -48,4 +49,15 @@ def _named(name: str) -> Effect | Literal["anything"] | None:
         return "anything"
     if verbs[0] not in _READ or _WRITE.intersection(verbs) or (joined and _WRITE_OR_NOUN.intersection(verbs)):
         return "write"
-    return None if joined and not _READ.issuperset(verbs[1:] or [""]) else "read"
+    return "read" if not joined and _reads(words, verbs[0]) else None
+
+
+def _reads(words: list[str], verb: str) -> bool:
+    """After another word, most reading verbs may be nouns, as in `toggle_status` and `change_list_name`."""
+    if words[0] == verb:
+        return words[:2] not in (["check", "in"], ["check", "out"])
+    return words[-1] != verb and (verb in _NEVER_NOUNS or (verb in ("list", "search") and words[-1].endswith("s")))
+
+
+def _split(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

@@ -55,6 +55,8 @@ class _Teller:
         self._policy, self._root, self._now = policy, root, root.started
         self._names: dict[str, str] = {}
         self._running: dict[tuple[str, str], Step] = {}
+        self._held: dict[tuple[str, str], Step] = {}
+        self._latest = ("", "")
         self.steps: list[Step] = []
         self.request = ""
 
@@ -71,7 +73,11 @@ class _Teller:
             self._running[key] = self.steps[-1]
         elif isinstance(event, events.Intent) and entry.change("need"):
             self.steps.append(self.call(event.run, event.tool, payload) | {"expect": "hold"})
+            self._held[key], self._latest = self.steps[-1], key
         elif isinstance(event, events.Approval):
+            if key != self._latest and key in self._held:  # a step answers the latest hold, which a repeat becomes
+                self.steps.append(self._held[key] | {"in": self._names[event.run]})
+            self._latest = key
             self.steps.append({"approve" if event.approve else "reject": entry.principal})
         elif isinstance(event, events.Result) and key in self._running:
             self._finish(self._running.pop(key), entry.state, event, payload)

@@ -63,7 +63,7 @@ class Trial:
         self.simulation = Simulation(source, now)
         self.policy = self.simulation.policy
         self.fired: set[str] = set()  # the names of rules and limits
-        self.holds: list[Posting] = []
+        self.holds: dict[str, Posting] = {}  # by call, the latest last
         self._ids = 0
 
     def run(
@@ -117,11 +117,11 @@ class Trial:
     def _answer(self, approver: str, approve: bool) -> Outcome:
         if not self.holds:
             raise UsageError("no call is held, so there is nothing to answer")
-        held = self.holds[-1]
+        held = next(reversed(self.holds.values()))
         event = events.Approval(run=held.run, call=held.entry.call, hold=held.entry.sequence, approve=approve)
         posting = self.simulation.send(approver, event)
         if posting.entry.decision == "ALLOW" and posting.entry.state != "held":
-            self.holds.pop()
+            self.holds.popitem()
         return self.outcome(posting)
 
 
@@ -148,10 +148,11 @@ class TrialRun:
             claim = events.Execution(run=self.id, call=call, tool=tool, nonce=nonce)
             posting = trial.simulation.send(executor, claim, payload)
         outcome = trial.outcome(posting)
-        if posting.entry.change("need"):
-            trial.holds.append(posting)
-        elif outcome.verdict == "hold":  # it repeats a call that is still held, for the same reasons
-            outcome = trial.outcome(next(held for held in reversed(trial.holds) if held.entry.call == call))
+        if outcome.verdict == "hold":
+            # A repeat of a call that is still held has the first one's reasons, and makes it the latest.
+            earlier = trial.holds.pop(call, posting)
+            trial.holds[call] = posting if posting.entry.change("need") else earlier
+            return trial.outcome(trial.holds[call])
         if outcome.verdict != "allow":
             return outcome
 
