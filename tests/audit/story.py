@@ -1,10 +1,21 @@
-"""A history with some of everything in it, for the audit tools to work on."""
+"""A history with some of everything in it, and ways to audit and to falsify it."""
 
 import contextlib
+import io
+import json
+import sqlite3
+import sys
 
 import pytest
+from msgspec.structs import replace
 
 from callgate import ApprovalPending, NotPermitted
+from callgate.cli.main import main
+from callgate.client.credentials import read_credentials
+from callgate.proof.chain import Head, propose
+from callgate.records.codec import decode, encode
+from callgate.records.ledger import SEMANTICS, Block, BlockBody, Entry
+from callgate.worker.reader import LedgerReader, place_of
 
 POLICY = """
 version: 1
@@ -73,3 +84,48 @@ def tell(world):
         refused(world, run, "note", {"text": "-----BEGIN " + "PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0B" * 4})
     run.artifact()
     return gate
+
+
+def command(world, *args, status=0):
+    """The real command line in this process, which saves starting one. Returns what it printed."""
+    out = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
+        patch.setenv("CALLGATE_DIR", str(world.home.path))
+        patch.chdir(world.folder)
+        patch.setattr(sys, "argv", ["callgate", *map(str, args)])
+        with pytest.raises(SystemExit) as done:
+            main()
+    printed = out.buffer.getvalue().decode()
+    assert status in (None, done.value.code), printed
+    return printed
+
+
+def verified(world, file, *args, status=0):
+    return json.loads(command(world, "verify", file, "--key", world.home.root_public, "--json", *args, status=status))
+
+
+def statuses(result):
+    return [result[aspect]["status"] for aspect in ("integrity", "completeness", "rederivation")]
+
+
+def sql(world, statement, *values):
+    with contextlib.closing(sqlite3.connect(world.home.path / "log.db")) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+def rewrite(world, edit, semantics=SEMANTICS):
+    """What whoever holds the gate's key can do to an embedded log: sign another history, of the entries edited."""
+    credentials = read_credentials(world.home.gate)
+    trust, signer = credentials.trust(), credentials.signer()
+    world.restart()
+    with world.log() as log:
+        blocks = list(LedgerReader(log, place_of(trust, 0)).blocks())
+        pairs = [pair for each in blocks for pair in zip(each.body.entries, each.body.private, strict=True)]
+        edited = [(entry, private) for leaf, private in pairs if (entry := edit(decode(leaf, Entry)))]
+        leaves = [encode(replace(entry, sequence=at)) for at, (entry, _) in enumerate(edited)]
+        for topic in ("verdicts", "calls", "artifacts", "checkpoints", "ledger WHERE position > 0"):
+            sql(world, f"DELETE FROM {topic}")
+        body = BlockBody(leaves, [private for _, private in edited], [])
+        value, _ = propose(trust, Head(0), body, blocks[-1].block.next_offset)
+        value = encode(replace(decode(value, Block), semantics=semantics))
+        log.run(log.append("ledger", 0, [(b"", value, signer.seal("block", [value])[0])]))

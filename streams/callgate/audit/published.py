@@ -33,6 +33,12 @@ def without_values(call: Call) -> Call:
     return replace(call, args=b"", result=b"", resource="", reasons=[], votes=votes)
 
 
+def same_links(found: Output, rebuilt: Output | None) -> bool:
+    """An artifact's place in the chain needs no values, so it is checked even where its content cannot be."""
+    links = ("sequence", "previous", "supersedes", "entry", "scope", "run_id")
+    return all(getattr(found, name) == getattr(rebuilt, name, None) for name in links)
+
+
 def sealed_outputs(log: Log, place: Place, stream: Stream) -> Iterator[tuple[Output, Record]]:
     records = scan(log, stream.topic, place.partition)
     return ((output, record) for record in records if (output := unseal(place, stream, record)))
@@ -43,7 +49,7 @@ class Published:
 
     def __init__(self, log: Log, place: Place, stream: Stream, counts: Compared) -> None:
         self._place, self._stream, self.counts = place, stream, counts
-        end = log.run(log.end(stream.topic, place.partition))
+        end = self._end = log.run(log.end(stream.topic, place.partition))
         self._records = takewhile(lambda record: record.offset < end, scan(log, stream.topic, place.partition))
         self._marks = bytearray()  # of each output so far, for its repeats
         self._unsealed: Record | None = None
@@ -51,7 +57,7 @@ class Published:
         self._next = self._read()
         self._expiring = stream.topic in RETENTION_DAYS and self._first != 0
 
-    def pop(self, output: Output, value: bytes) -> tuple[Output, bytes] | None:
+    def pop(self, output: Output, value: bytes, erased: bool) -> tuple[Output, bytes] | None:
         """What was published under this output's number. Raises Incomplete only once it is ready for the next."""
         self._marks += sha256(value).digest()[:_MARK]
         found = self._next
@@ -59,10 +65,12 @@ class Published:
             self._expiring = False
             self._next = self._read()
             return found
-        if found is None and not self._was_edited(value):
-            self.counts.unpublished += 1
-        elif found and self._expiring:
+        if self._expiring and erased:
+            self.counts.not_rebuilt += 1
+        elif self._expiring and (found or output.sequence < self._end):
             self.counts.expired += 1
+        elif found is None and not self._was_edited(value):
+            self.counts.unpublished += 1
         else:
             raise Incomplete(f"record {output.sequence} of {self._stream.topic} is missing or changed")
         return None

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from callgate.audit.published import Compared, Published, without_values
+from callgate.audit.published import Compared, Published, same_links, without_values
 from callgate.audit.rederive import Incomplete, Progress, Rederiver, Tally
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
@@ -128,7 +128,7 @@ class _Replay:
         """Returns the stored bytes, if there are any."""
         value, gate, run, stored = encode(rebuilt), self._gate, (posting.scope, posting.run), b""
         try:
-            found = published.pop(rebuilt, value)
+            found = published.pop(rebuilt, value, isinstance(rebuilt, Call) and gate.doubt == "erased")
         except Incomplete as gap:
             if not isinstance(rebuilt, Call):
                 raise Incomplete(f"partition {self._place.partition}: {gap}") from None
@@ -155,4 +155,4 @@ class _Replay:
         if isinstance(found, Call) and isinstance(rebuilt, Call):
             gate.owe((posting.scope, posting.run), str(published.mismatch(found, rebuilt)).partition(", ")[2])
             return without_values(found) == without_values(rebuilt)
-        return published is self._artifacts and bool(gate.doubt)
+        return published is self._artifacts and bool(gate.doubt) and same_links(found, rebuilt)

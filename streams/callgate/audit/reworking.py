@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from callgate.audit.published import Compared
+from callgate.audit.published import Compared, same_links
 from callgate.audit.rederive import Difference, Incomplete, Rederiver, Tally, differing
 from callgate.audit.stories import Stories
 from callgate.errors import UsageError
@@ -83,7 +83,8 @@ class Reworking:
             if encode(rebuilt) == value:
                 counts.same += 1
                 return True
-        if not self.gate.excuse(posting):
+        why = self.gate.excuse(posting)
+        if why != "other-semantics" and not (why and same_links(found, rebuilt)):
             how = differing(found, rebuilt) if rebuilt else "there should be none"
             raise Difference(f"the artifact of {self._where(sequence)}: {how}")
         counts.not_rebuilt += 1

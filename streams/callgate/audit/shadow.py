@@ -111,7 +111,10 @@ class Shadow:
         else:
             possible = not before.run or (run is not None and not (run.children and before.entry.change("forget")))
         if possible:
-            evolve(self._state, replace(before, entry=replace(before.entry, sequence=self._state.size)))
+            contracts = len(self._simulation.policy.contracts)
+            changes = [each for each in before.entry.changes if each.op != "contract" or int(each.value) < contracts]
+            entry = replace(before.entry, sequence=self._state.size, changes=changes)
+            evolve(self._state, replace(before, entry=entry))
 
     def _approve(self, before: Posting, held: Posting) -> None:
         entry, event = held.entry, before.event

@@ -1,0 +1,64 @@
+import pytest
+
+from callgate import NotPermitted
+from callgate.log.protocol import scan
+from callgate.records.codec import decode
+from callgate.records.events import Erasure, Intent
+from callgate.records.ledger import DataKey
+from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, sql
+
+
+def everything(world):
+    return b"".join(path.read_bytes() for path in world.home.path.rglob("*") if path.is_file())
+
+
+def test_neither_values_nor_keys_stay_in_any_byte_of_the_state_folder(embedded, monkeypatch):
+    monkeypatch.setattr("callgate.worker.follower.SNAPSHOT_ENTRIES", 3)
+    gate = embedded.connect(POLICY)
+    approved_refund(embedded, gate)
+    late = Intent(scope="default", run="first", call="late", tool="note")
+    embedded.inject("events", embedded.message(gate, gate.signer("bot"), late, b'{"text":"%s"}' % PRIVATE.encode()))
+    with embedded.log() as log:
+        records = [record for record in scan(log, "keys", 0) if not record.key.startswith((b"//", b"default//"))]
+    assert any(record.key.startswith(b"/snapshot") for record in records)
+    secrets = [PRIVATE.encode(), *(decode(record.value, DataKey).key for record in records)]
+    assert all(secret in everything(embedded) for secret in secrets)
+    command(embedded, "erase", "first")
+    assert [secret for secret in secrets if secret in everything(embedded)] == []
+    command(embedded, "replay")
+
+
+def test_a_process_that_is_behind_does_not_publish_the_values_again(embedded):
+    gate, behind = embedded.connect(POLICY), embedded.connect()
+    with gate.run("bot", id="r", request="hello") as run:
+        behind.connection.transport.refresh()
+        embedded.call(run, "note", {"text": PRIVATE})
+    command(embedded, "erase", "r")
+    behind.connection.transport.refresh()
+    assert PRIVATE.encode() not in everything(embedded)
+    command(embedded, "replay")
+
+
+def test_erasing_twice_records_it_once_and_spares_other_runs(world):
+    gate = world.connect(POLICY)
+    approved_refund(world, gate)
+    with gate.run("bot", id="first/other") as run:
+        refund(world, run, "o-9", 5, id="kept")
+        assert "still open" in command(world, "erase", run.id, status=2)
+    said = command(world, "erase", "first")
+    assert ("The topic events holds the values until" in said) == bool(world.broker)
+    assert "Nothing was left" in command(world, "erase", "first")
+    erased = [posting.run for posting in world.postings() if isinstance(posting.event, Erasure)]
+    assert (len(erased), erased[-1]) == (2, "first")
+    assert "o-9" in command(world, "explain", "kept")
+    assert "there is no run" in command(world, "erase", "nobody", status=2)
+
+
+def test_the_request_of_a_run_that_never_started_can_be_erased(embedded):
+    with pytest.raises(NotPermitted), embedded.connect(POLICY).run("stranger", id="r", request=PRIVATE):
+        pass
+    assert PRIVATE in command(embedded, "tail", "ledger", "--json")
+    command(embedded, "erase", "r")
+    assert PRIVATE not in command(embedded, "tail", "ledger", "--json")
+    assert sql(embedded, "SELECT value FROM keys WHERE CAST(key AS TEXT) LIKE 'default/r/%'") == [(b"",)]
+    command(embedded, "replay")
