@@ -42,12 +42,9 @@ class Binding(Struct, frozen=True, eq=False):
         ruling.rules.append(rule)
 
 
-def open_to(bindings: list[Binding], *role_sets: frozenset[str]) -> list[Binding]:
-    """Those that name one of the first roles that any names, or else those that name no role."""
-    for roles in role_sets:
-        if named := [binding for binding in bindings if binding.roles & roles]:
-            return named
-    return [binding for binding in bindings if not binding.roles]
+def open_to(bindings: list[Binding], roles: frozenset[str]) -> list[Binding]:
+    """Those that name one of the roles, or else those that name no role."""
+    return [each for each in bindings if each.roles & roles] or [each for each in bindings if not each.roles]
 
 
 def choose(bindings: list[Binding], purpose: str) -> Binding | None:

@@ -24,7 +24,9 @@ def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Postin
         trace.effect, trace.due = entry.sequence, 0
     if call is None:
         return
-    trace.state, trace.code, trace.observed = call.state, call.code, call.observed
+    trace.state, trace.code = call.state, call.code
+    if not isinstance(event, Result):
+        trace.observed = call.observed
     if posting.private and not trace.same:
         trace.same = posting.private.content.hex()
     if attempt := entry.change("attempt"):
@@ -38,7 +40,8 @@ def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Postin
     elif trace.started >= 0:
         trace.finished = entry.sequence
     if call.state == "succeeded":
-        if entry.change("unverified"):
+        # Where the policy only observes, a result that would have been withheld gets through.
+        if entry.change("unverified") or entry.change("observed"):
             trace.fault = "error"
         else:
             if trace.window and trace.effect < 0 and isinstance(event, Result):

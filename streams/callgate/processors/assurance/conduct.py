@@ -20,7 +20,7 @@ _NEVER_RAN: dict[str, tuple[str, Grade, str]] = {
 _FAULTS = {
     "failed": "failed",
     "withheld": "gave a result that was withheld",
-    "error": "gave a result that is an error, or is cut off",
+    "error": "gave a result that is an error or is malformed",
     "target": "gave a result that is not about the run's target",
     "erased": "gave a result that was erased",
 }

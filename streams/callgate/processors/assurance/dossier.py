@@ -24,7 +24,6 @@ class Trace(Struct, array_like=True, gc=False):
     observed: str = ""
     approvers: list[str] = []
     approved: bool = False
-    held: bool = False
     same: str = ""  # shared with its retries
     started: int = -1
     finished: int = -1

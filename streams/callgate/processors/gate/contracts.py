@@ -13,8 +13,9 @@ _FAILURES = frozenset({"failed", "withheld", "unknown"})
 
 def bind(case: Case, event: RunStart) -> list[Change]:
     """For a root run. Acting for a user never swaps the actor's own contract for the user's."""
-    user = case.roles(event.on_behalf_of) if event.on_behalf_of else frozenset()
-    bindings = open_to(case.policy().contracts, case.roles(case.who.principal), user)
+    bindings = open_to(case.policy().contracts, case.roles(case.who.principal))
+    if event.on_behalf_of and not bindings:
+        bindings = open_to(case.policy().contracts, case.roles(event.on_behalf_of))
     if not bindings:
         return []
     if (binding := choose(bindings, event.purpose)) is None:

@@ -84,6 +84,7 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
         run.linger = max(run.linger, entry.time + call.reconcile)
         if after == "succeeded" and isinstance(event, Result) and not (call.effected or entry.change("unverified")):
             run.awaited.add(entry.call)
+            run.overdue, run.linger = False, entry.time + call.reconcile if run.overdue else run.linger
     if entry.changes:
         _change(state, scope, chain, call, posting)
 

@@ -119,7 +119,7 @@ def decide_deadline(scope: Scope, event: Deadline, now: int) -> Outcome:
 
 
 def _close(run: Run, now: int) -> Outcome:
-    if run.awaited:
+    if run.awaited and not run.unsettled:
         return Outcome(deadline=max(now, run.linger), changes=[Change("end")])
     if run.unsettled or run.children:
         return Outcome(deadline=now + LATE_EVIDENCE, changes=[Change("end")])
