@@ -1,5 +1,82 @@
 """`callgate demo`."""
 
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from callgate.cli.output import say
+from callgate.errors import UsageError, needs_extra
+
+if TYPE_CHECKING:
+    from callgate.client.home import Home
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    broker: Annotated[str, typer.Option(help="Tell it through this Kafka (HOST:PORT) and a real worker.")] = "",
+    serve: Annotated[bool, typer.Option("--serve", help="Open the console on a run that waits for you.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's port.")] = 8780,
+) -> None:
+    """Watch an agent be allowed, held and refused, and the record be proved. It needs no set-up."""
+    import callgate
+    from callgate.cli import demo_story
+
+    home = _home(broker)
+    with _worker(home, broker), callgate.connect(directory=home.path, scope=demo_story.SCOPE) as gate:
+        story = demo_story.Story(gate)
+        if serve:
+            story.in_the_console(port)
+        else:
+            story.tell(home)
+    prefix = "" if home.path == _home("").path else f"CALLGATE_DIR={home.path} "
+    say()
+    say(f"The log is still there. Look at it with: {prefix}callgate runs")
+
+
+def _home(broker: str) -> "Home":
+    """The state folder, unless that would put the demo in a shared deployment or take the place of an embedded one."""
+    from callgate.client.credentials import SQLITE
+    from callgate.client.home import Home
+
+    home = Home()
+    if broker:
+        vacant = os.environ.get("CALLGATE_DIR") and not home.exists()
+        return home if vacant else Home(home.path / f"demo-{os.urandom(4).hex()}")
+    return Home(home.path / "demo") if home.exists() and not home.credentials().address.startswith(SQLITE) else home
+
+
+@contextmanager
+def _worker(home: "Home", broker: str) -> Iterator[None]:
+    if not broker:
+        yield
+        return
+    with needs_extra("worker"):
+        import faust  # noqa: F401
+
+    prefix = f"callgate-demo-{os.urandom(4).hex()}"
+    home.create_on_kafka(broker, prefix, partitions=1)
+    say(f"Created the topics {prefix}.* at {broker}. Starting a worker...")
+    command = [sys.executable, "-m", "callgate", "worker", "--credentials", str(home.gate)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            assert worker.stderr
+            said = []
+            for line in worker.stderr:
+                if " ready: " in line:
+                    break
+                said.append(line)
+            else:
+                raise UsageError(f"the worker did not start:\n{''.join(said)}")
+            threading.Thread(target=worker.stderr.read, daemon=True).start()  # a full pipe would stop it
+            yield
+        finally:
+            worker.terminate()
+            worker.wait()
