@@ -52,7 +52,7 @@ async def drain(log, messages):
     """Seconds from the first append until the last verdict can be read."""
     last, start = await log.end("verdicts", 0) + len(messages) - 1, time.perf_counter()
     await log.append("events", 0, messages)
-    while await log.end("verdicts", 0) <= last:
+    while await log.end("verdicts", 0) <= last:  # noqa: ASYNC110 (reading them all would load the gate's neighbour)
         await asyncio.sleep(0.01)
     seconds = time.perf_counter() - start
     assert VERDICTS.read((await at(log, "verdicts", 0, last)).value).state == "running"

@@ -114,12 +114,12 @@ class Story:
         at = exported.rindex(b"v41") + 2
         for what, data in [
             (path.name, exported),
-            ("a copy in which v41 reads v42", exported[:at] + b"2" + exported[at + 1 :]),
+            ("a copy with one byte changed (v41 to v42)", exported[:at] + b"2" + exported[at + 1 :]),
         ]:
             result = verify(io.BytesIO(data), key)
-            say(f"   Verifying {what} with root.pub alone: {'good' if result.ok else 'CAUGHT'}")
+            say(f"   Verifying, with root.pub alone, {what}: {'good' if result.ok else 'CAUGHT'}")
             if not result.ok:
-                say(f"     {result.integrity.summary}")
+                say(f"     {result.integrity.detail}")
             if result.ok != (data is exported):
                 raise LedgerDamaged("verification gave the wrong answer")
 
