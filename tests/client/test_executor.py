@@ -106,6 +106,26 @@ def test_concurrency_is_bounded_and_a_stop_finishes_only_what_is_in_hand(embedde
     assert len(embedded.effects()) == 12
 
 
+def test_a_call_whose_executor_died_is_unknown_and_never_runs_again(embedded):
+    with embedded.connect(POLICY.replace("runner}", "runner, timeout: 300ms}")).run("bot") as run:
+        [lost] = submit(run, "lost")
+        dying = """
+            from callgate.client.executor import Executor
+
+            @gate.tool
+            def ship(order: str) -> None:
+                did("ship", order)
+                os._exit(3)
+
+            Executor(gate, "one").start().wait()
+        """
+        with embedded.python(dying) as process:
+            assert process.wait() == 3
+        with executor(embedded, "two"):
+            assert outcome(run, lost) == "unknown"
+    assert embedded.effects() == ["lost"]
+
+
 def test_a_claim_is_decided_again(embedded):
     gate = embedded.connect(POLICY)
     with gate.run("bot") as run:

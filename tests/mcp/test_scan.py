@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 
-import jsonschema_rs
+import jsonschema
 import pytest
 
 from callgate.mcp.scan import scan, usual_files
@@ -126,6 +126,7 @@ def test_what_is_behind_the_proxy(file, line, expected):
         (f"uvx {PROXY} server", {"unpinned-package"}),
         ("callgate self-check", set()),
         ("callgate proxy --policy p.yaml --url http://mcp.example.com", {"plain-http"}),
+        ("callgate proxy --policy p.yaml --as=bot npx server", {"unpinned-package"}),
         ("server callgate proxy", {"unguarded"}),
         ("sh -c 'callgate proxy --help; server'", {"shell-command", "unguarded"}),
         ({"command": "npx -y @scope/server"}, {"unguarded", "unpinned-package"}),
@@ -135,6 +136,7 @@ def test_what_is_behind_the_proxy(file, line, expected):
         ({"command": ["npx"]}, {"bad-entry"}),
         ({"args": []}, {"bad-entry"}),
         (None, {"bad-entry"}),
+        ({"command": "server", "env": {"A": "a" * 300_000}}, {"bad-entry"}),
         ("env " * 20 + "server", {"bad-entry"}),
     ],
 )
@@ -247,7 +249,7 @@ def test_text_json_and_sarif(file):
     assert [(place["region"]["startLine"], rule) for place, rule in places] == EXPECTED
     assert places[0][0]["artifactLocation"] == {"uri": "mcp.json"}
     assert run["invocations"][0]["executionSuccessful"] is False
-    jsonschema_rs.validate(json.loads(installed("sarif/schema.json").read_text()), sarif, validate_formats=True)
+    jsonschema.validate(sarif, json.loads(installed("sarif/schema.json").read_text(encoding="utf-8")))
 
 
 def test_nothing_is_started_and_a_clean_file_passes(file):

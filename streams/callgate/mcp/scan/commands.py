@@ -21,6 +21,7 @@ _CODE_OPTIONS = {
 }
 # Programs that run the rest of their arguments, and their options that take a value.
 _WRAPPERS = {"env": "-[uC]", "sudo": "-[ug]", "wsl": "-[du]|--(?:distribution|user|cd)", "exec": "-a", "nohup": ""}
+_PROXY_OPTIONS = "--(?!unsafe-|help$)[a-z-]+"
 _KNOWN = {*PROGRAMS, *_WRAPPERS, "sh", "bash", "zsh", "cmd", "node", "python", "python3", "callgate"}
 _OPERATORS = "();<>|&\n`"
 
@@ -49,7 +50,15 @@ def read_command(command: Word, arguments: list[Word]) -> Reading:
 
 
 def _program(path: str) -> str:
-    return re.sub(r"\.(?:exe|cmd|bat|ps1)$", "", re.split(r"[/\\]", path)[-1].lower())
+    return re.sub(r"\.(?:exe|cmd|bat|ps1)$", "", re.split(r"[/\\]", path)[-1].strip().lower())
+
+
+def _operands(words: list[Word], valued: str) -> list[Word]:
+    """What follows the options, of which those that match `valued` take the next word."""
+    index = 0
+    while index < len(words) and words[index].text.startswith("-"):
+        index += 2 if re.fullmatch(valued, words[index].text) else 1
+    return words[index:]
 
 
 def _follow(reading: Reading, words: list[Word], depth: int) -> bool:
@@ -64,14 +73,12 @@ def _follow(reading: Reading, words: list[Word], depth: int) -> bool:
     texts = [word.text for word in arguments]
     if program == "callgate":
         if texts[:1] == ["proxy"]:
-            end = texts.index("--") if "--" in texts else len(texts)
-            reading.proxy_options, reading.behind = arguments[1:end], arguments[end + 1 :]
+            reading.behind = _operands(arguments[1:], _PROXY_OPTIONS)
+            reading.proxy_options = arguments[1 : len(arguments) - len(reading.behind)]
             _follow(reading, reading.behind, depth + 1)
         return texts[:1] in (["proxy"], ["self-check"])
     if program in _WRAPPERS:
-        while arguments and arguments[0].text.startswith("-"):
-            arguments = arguments[2 if re.fullmatch(_WRAPPERS[program], arguments[0].text) else 1 :]
-        return _follow(reading, arguments, depth + 1)
+        return _follow(reading, _operands(arguments, _WRAPPERS[program]), depth + 1)
     if pattern := next((option for name, option in _CODE_OPTIONS.items() if re.fullmatch(name, program)), None):
         is_shell = bool(re.fullmatch(f"{_SHELLS}|cmd|powershell|pwsh", program))
         for index, text in enumerate(texts[:-1]):

@@ -43,6 +43,7 @@ _INSTRUCTIONS = {
 }
 _PADDING = r"(?:[ \t]{200}|(?:\n[ \t\r]*){20})\s*\S"
 
+# Narrower than the guesses of `policy propose`, where doubt counts against a tool. Here it would be a false alarm.
 _READS = "get|list|read|search|find|fetch|show|describe|query|check|view|lookup|preview|validate|count|is|can|plan"
 _DESTROYS = "delete|remove|drop|destroy|purge|erase|wipe|truncate|kill|terminate|overwrite|revoke|uninstall"
 _WRITES = f"{_DESTROYS}|write|create|update|edit|modify|insert|send|upload|move|rename|deploy|publish|push|transfer|pay"

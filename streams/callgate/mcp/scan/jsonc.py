@@ -8,7 +8,7 @@ from typing import Any
 
 from pygments.lexer import Lexer
 from pygments.lexers.data import JsonLexer
-from pygments.token import Comment, Name, Punctuation, Whitespace
+from pygments.token import Comment, Name, Punctuation, Whitespace, is_token_subtype
 
 from callgate.errors import Problem, UsageError
 
@@ -60,10 +60,11 @@ def _tokens(text: str) -> Iterator[_Token]:
     last = ""
     lexer: Lexer = JsonLexer()
     for _, kind, run in lexer.get_tokens_unprocessed(text):
-        if kind in Comment or kind is Whitespace:
+        if is_token_subtype(kind, Comment) or kind is Whitespace:
             yield _Token(Whitespace, "\n".join(" " * len(line) for line in run.split("\n")))
             continue
-        for piece in str(run) if kind is Punctuation else [str(run)]:
+        pieces: list[str] = list(run) if kind is Punctuation else [run]
+        for piece in pieces:
             if comma and piece in ("]", "}"):
                 comma.kind, comma.text = Whitespace, " "
             token = _Token(kind, piece)

@@ -11,7 +11,7 @@ from callgate.policy.checks.guessing import SECRET_NAME, is_placeholder
 from callgate.policy.checks.secrets import MASKED, scan
 from callgate.records.payload import parse
 
-_LONGEST = 65_536
+_LONGEST = 262_144
 _SHORTEST = 4
 _SECRET_NAME = re.compile(f"(?i)(?:{SECRET_NAME}|[_-]pat)$")
 # Where a secret is kept, or a setting: a path, a vault's URL, a variable, a switch or a small number.
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 def find(value: Any, place: Place = (), name: str = "") -> Iterator[Found]:
-    """An argument goes by the name of the option before it."""
+    """An argument goes by the name of the option before it. Raises ValueError past the limit."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from find(inner, (*place, key), key)
@@ -39,7 +39,9 @@ def find(value: Any, place: Place = (), name: str = "") -> Iterator[Found]:
             is_option = isinstance(before, str) and re.fullmatch(r"--?[\w.-]{1,64}", before)
             yield from find(inner, (*place, index), before if is_option else "")
     elif isinstance(value, str):
-        for kind, secret in _in_text(name[-_LONGEST:], value[:_LONGEST], is_setting=len(place) > 1):
+        if len(name) + len(value) > _LONGEST:
+            raise ValueError(f"one of its values is longer than {_LONGEST} characters")
+        for kind, secret in _in_text(name, value, is_setting=len(place) > 1):
             yield Found(place, name, kind, secret)
 
 

@@ -18,6 +18,7 @@ from callgate.policy.checks.hosts import kind_of, normalise
 
 Fault = tuple[str, Place, str]  # the rule, the place in the entry, and what is wrong
 
+_MOST_CREDENTIALS = 200  # each message is searched for each of them
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _SHAPES = {"command": str, "args": list, "env": dict, "headers": dict, **dict.fromkeys(_URL_KEYS, str)}
 _SHAPE_NAMES = {str: "a string", list: "a list", dict: "an object"}
@@ -26,13 +27,14 @@ _PLAIN_URL = re.compile(r"""(?i)(?:^|[\s="'])(?:http|ws)://(?:[^\s/?#\\]*@)?(\[[
 
 def inspect(server: Server, tools: bool, proxies: Collection[str]) -> Iterator[Finding]:
     """All that is said of a server passes through here, where its credentials are taken out."""
-    found = list(secrets.find(server.entry))
-    hidden = {each.value for each in found}
-    faults: list[Fault] = [
-        ("inline-credential", each.place, f"{each.name or 'an argument'} holds a credential ({each.kind})")
-        for each in found
-    ]
+    hidden: set[str] = set()
+    faults: list[Fault] = []
     try:
+        for place, name, kind, value in secrets.find(server.entry):
+            if len(faults) == _MOST_CREDENTIALS:
+                raise ValueError(f"it holds more than {_MOST_CREDENTIALS} credentials")
+            hidden.add(value)
+            faults.append(("inline-credential", place, f"{name or 'an argument'} holds a credential ({kind})"))
         faults += _faults(server, tools, proxies, hidden)
     except ValueError as error:
         faults.append(("bad-entry", (), str(error)))
