@@ -1,6 +1,7 @@
-"""`callgate scan`."""
+"""`callgate scan` and `callgate self-check`."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callgate.cli.options import Json
+from callgate.cli.options import Credentials, Json, Scope, history_of
 from callgate.cli.output import complain, say, say_json, visible
+from callgate.cli.proxy import Policy
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
@@ -43,6 +45,30 @@ def scan(
     for error in report.errors:
         complain(visible(error))
     raise typer.Exit(2 if report.errors else 1 if report.findings else 0)
+
+
+@app.command("self-check")
+def self_check(
+    policy: Policy = None,
+    principal: Annotated[str | None, typer.Option("--as", help="Who asks. Default: the only principal.")] = None,
+    run: Annotated[str, typer.Option(envvar="CALLGATE_RUN", help="Default: the client's shared run.")] = "",
+    scope: Scope = "",
+    credentials: Credentials = None,
+) -> None:
+    """Be an MCP server with which an agent checks its own run's contract, claims and receipts."""
+    from callgate.adapters.client_run import ClientRun, ProcessRun
+    from callgate.adapters.client_setup import NoPolicy, open_setup
+    from callgate.mcp.selfcheck import SelfCheck, serve
+
+    try:
+        setup = open_setup(policy, credentials, scope)
+    except NoPolicy as error:
+        raise UsageError(f"{error}: give --policy the file that this client's proxies use") from None
+    with setup.gate, history_of(setup.gate) as history:
+        name = setup.principal(principal)
+        shared = ClientRun(setup, name, run) if run else ProcessRun(setup, name)
+        shared.known()  # which checks the id
+        serve(SelfCheck(shared, history), sys.stdin.buffer, sys.stdout.buffer)
 
 
 @contextmanager
