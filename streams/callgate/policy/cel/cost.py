@@ -119,6 +119,9 @@ def _function(name: str, operands: list[Size]) -> tuple[int, Size]:
             return total, SCALAR
         case "_+_":
             return total, Size(total, first.count + last.count, largest(first, last).item)
+        case "_mixed":
+            work, size = _function("_+_", operands[1:])
+            return _CALL_OUT + work * _HELPER, size
         case "contains":
             return total + first.weight * last.weight // 64, SCALAR
         case "indexOf" | "lastIndexOf":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache
 from math import isfinite
+from operator import add, mul, sub, truediv
 from typing import Any, Protocol
 
 from cel_expr_python import cel
@@ -13,6 +14,7 @@ from callgate.policy.cel import text
 from callgate.policy.shapes import EvaluationError, Shape
 
 _CHUNK = 64
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {"+": add, "-": sub, "*": mul, "/": truediv}
 _T = cel.Type
 _TYPES = {"string": _T.STRING, "int": _T.INT, "double": _T.DOUBLE, "bool": _T.BOOL, "time": _T.TIMESTAMP}
 _TYPES |= {f"list {kind}": _T.List(item) for kind, item in _TYPES.items()}
@@ -42,6 +44,20 @@ def _finite(number: float) -> float:
     return number
 
 
+def _mixed(operator: str, left: Any, right: Any) -> Any:
+    """Arithmetic on values whose types are known only now. The engine's own refuses an int beside a double."""
+    left, right = _plain(left), _plain(right)
+    if (operator != "+" and type(left) in (str, list)) or (operator == "/" and not right):
+        raise EvaluationError("the operands are not numbers, or the divisor is zero")
+    if type(left) is int and type(right) is int and operator == "/":
+        value = abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)  # CEL rounds towards zero
+    else:
+        value = _OPERATORS[operator](left, right)
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise EvaluationError("an integer is beyond 64 bits")
+    return _finite(value) if type(value) is float else value
+
+
 def _ordered(value: Any) -> Any:
     return sorted(value, key=lambda key: (type(key).__name__, key)) if isinstance(value, dict) else _plain(value)
 
@@ -65,6 +81,8 @@ def _declare(name: str, function: Callable[..., Any], *signatures: tuple[cel.Typ
 
 _KEYS = (_T.STRING, _T.INT)
 _JSON = (_T.STRING, _T.INT, _T.DOUBLE, _T.BOOL, _T.NULL, _T.LIST, _T.MAP)
+_OPERANDS = [(left, right) for left in (_T.INT, _T.DOUBLE) for right in (_T.INT, _T.DOUBLE)]
+_OPERANDS += [(kind, kind) for kind in (_T.STRING, _T.LIST)]
 _FUNCTIONS = [
     _declare("seen", lambda name, key: FACTS.get().seen(name, key), *((_T.STRING, key, _T.BOOL) for key in _KEYS)),
     _declare("fact", lambda name, key: FACTS.get().fact(name, key), *((_T.STRING, key, _T.DYN) for key in _KEYS)),
@@ -77,6 +95,7 @@ _FUNCTIONS = [
     _declare("host", text.host, (_T.STRING, _T.STRING)),
     _declare("digest", lambda value: text.digest(_plain(value)), *((kind, _T.STRING) for kind in _JSON)),
     _declare("_finite", _finite, *((kind, kind) for kind in (_T.DOUBLE, _T.INT, _T.UINT))),
+    _declare("_mixed", _mixed, *((_T.STRING, *pair, _T.DYN) for pair in _OPERANDS)),
     _declare("_chunks", _chunks, (_T.LIST, _T.LIST)),
     _declare("_joined", _joined, (_T.LIST, _T.LIST)),
     _declare("_ordered", _ordered, (_T.LIST, _T.LIST), (_T.MAP, _T.LIST)),

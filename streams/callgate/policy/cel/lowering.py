@@ -91,6 +91,7 @@ class Lowering:
         self.facts: dict[str, Shape] = {}  # the sets that it looks into
         self.probes: list[Node] = []  # calls on constants, such as a pattern, which must not fail
         self._has_times = False
+        self._beyond_json = False  # so far it has a value that no helper function takes
         self.typed, self.shape = self._lower(tree, {})
         # Chunks hide types from the engine's checker, and it cannot take a time back from a helper function.
         self.tree = self.typed if self._has_times else in_chunks(self.typed)
@@ -111,6 +112,7 @@ class Lowering:
     def _lower(self, node: Node, bound: dict[str, Term]) -> Term:
         kind, name = node.kind, node.name
         self._has_times |= name in ("now", "timestamp", "duration") and kind in ("ident", "call")
+        self._beyond_json |= self._has_times or (name in ("uint", "bytes") and kind in ("const", "call"))
         if found := self._path(node, bound):
             return self._input(found[0], "value", found[1])
         if kind == "const":
@@ -179,7 +181,10 @@ class Lowering:
     def _arithmetic(self, node: Node, left: Shape, right: Shape) -> Term:
         if {left.kind, right.kind} == _NUMBERS:
             return _call("_finite", replace(node, args=_as_doubles(node.args, [left, right]))), DOUBLE
-        shape = common([left, right])
+        shape, kinds = common([left, right]), {left.kind, right.kind}
+        if "any" in kinds and kinds <= {"any", *_NUMBERS} and node.name != "_%_" and not self._beyond_json:
+            operator = Node("const", "string", value=node.name[1])
+            return _call("_mixed", operator, *node.args), DOUBLE if "double" in kinds else shape
         if shape.kind in ("string", "int", "double"):
             shape = Shape(shape.kind)
         if "double" in (left.kind, right.kind) or (shape is ANY and node.name in ("_*_", "_/_")):
