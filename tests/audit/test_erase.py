@@ -5,7 +5,7 @@ from callgate.log.protocol import scan
 from callgate.records.codec import decode
 from callgate.records.events import Erasure, Intent
 from callgate.records.ledger import DataKey
-from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, sql
+from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, refused, sql, verified
 
 
 def everything(world):
@@ -62,3 +62,22 @@ def test_the_request_of_a_run_that_never_started_can_be_erased(embedded):
     assert PRIVATE not in command(embedded, "tail", "ledger", "--json")
     assert sql(embedded, "SELECT value FROM keys WHERE CAST(key AS TEXT) LIKE 'default/r/%'") == [(b"",)]
     command(embedded, "replay")
+
+
+def test_what_rested_on_an_erased_run_is_listed_and_is_no_tampering(embedded):
+    gate = embedded.connect(POLICY.replace("value: result}", "value: result, scope: scope, ttl: 1h}"))
+    with gate.run("bot", id="learner") as run:
+        refund(embedded, run, "o-1", 5, PRIVATE)
+    with gate.run("bot", id="user") as run:
+        with run.delegate("aide") as child:
+            embedded.call(child, "note", {"text": PRIVATE})
+        embedded.call(run, "refund", {"order": "o-1", "amount": 5}, id="rested")
+        for name in ("learner", child.id):
+            command(embedded, "erase", name)
+        refused(embedded, run, "refund", {"order": "o-1", "amount": 5})
+    assert "erased" in command(embedded, "replay")
+    command(embedded, "export", "all", "--private")
+    [story] = verified(embedded, "all", "--show", "rested")["calls"]
+    assert story["steps"][0]["not_decided_again"] == "erased"
+    assert PRIVATE.encode() not in everything(embedded) + (embedded.folder / "all").read_bytes()
+    command(embedded, "policy", "whatif", "policy.yaml")

@@ -8,13 +8,16 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from callgate.audit.verify import read_root_key, verify
 from callgate.client.credentials import read_credentials
 from callgate.errors import UsageError
+from callgate.processors.fold import ARTIFACTS
+from callgate.records.codec import encode
 from callgate.records.times import rfc3339
 from callgate.worker.clock import wall_clock
-from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, rewrite, statuses, tell, verified
+from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, rewrite, sql, statuses, tell, verified
 from tests.support.world import World
 
 
@@ -186,3 +189,15 @@ def test_a_terminal_sees_progress(embedded):
     os.close(terminal)
     assert b"Verifying" in os.read(screen, 4096)
     os.close(screen)
+
+
+@pytest.mark.parametrize(("kept", "aspect"), [("0, 2", "completeness"), ("0, 1, 2", "rederivation")])
+def test_a_missing_or_false_artifact_is_found(embedded, kept, aspect):
+    tell(embedded)
+    [(value,)] = sql(embedded, "SELECT value FROM artifacts WHERE position = 1")
+    false = encode(replace(ARTIFACTS.read(value), summary="Fine."))
+    [seal] = read_credentials(embedded.home.gate).signer().seal("artifact", [false])
+    sql(embedded, "UPDATE artifacts SET value = ?, seal = ? WHERE position = 1", false, seal)
+    sql(embedded, f"DELETE FROM artifacts WHERE position NOT IN ({kept})")
+    command(embedded, "export", "all", "--private")
+    assert "the artifact of" in verified(embedded, "all", status=1)[aspect]["detail"]

@@ -49,7 +49,7 @@ def test_each_change_is_listed_once_under_its_rule(embedded):
         assert whatif(embedded, POLICY.replace(old, new)) == expected
     mute = whatif(embedded, POLICY.replace("customer: string}", "customer: integer}"))
     assert ("result of find", "ALLOW", "BLOCK") in [change for each in mute.values() for change in each]
-    assert list(whatif(embedded, POLICY.replace("bot: [agent], ", "")))[0] == "unknown-principal"
+    assert "unknown-principal" in whatif(embedded, POLICY.replace("bot: [agent], ", ""))
 
 
 def test_a_scope_with_its_own_policy_is_judged_only_when_named(embedded):

@@ -33,10 +33,10 @@ def without_values(call: Call) -> Call:
     return replace(call, args=b"", result=b"", resource="", reasons=[], votes=votes)
 
 
-def same_links(found: Output, rebuilt: Output | None) -> bool:
+def same_links(found: Output, rebuilt: Output) -> bool:
     """An artifact's place in the chain needs no values, so it is checked even where its content cannot be."""
     links = ("sequence", "previous", "supersedes", "entry", "scope", "run_id")
-    return all(getattr(found, name) == getattr(rebuilt, name, None) for name in links)
+    return all(getattr(found, name) == getattr(rebuilt, name) for name in links)
 
 
 def sealed_outputs(log: Log, place: Place, stream: Stream) -> Iterator[tuple[Output, Record]]:

@@ -1,19 +1,20 @@
 """Making one partition of an export again: its decisions and its artifacts."""
 
+from collections import deque
+from hashlib import sha256
+
 from msgspec.structs import replace
 
 from callgate.audit.published import Compared, same_links
 from callgate.audit.rederive import Difference, Incomplete, Rederiver, Tally, differing
 from callgate.audit.stories import Stories
 from callgate.errors import UsageError
-from callgate.log.protocol import Record
 from callgate.processors.assurance.processor import ASSURANCE
-from callgate.processors.fold import ARTIFACTS, Output, Place
+from callgate.processors.fold import Place
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.codec import encode
+from callgate.records.codec import decode, encode
 from callgate.records.exports import ERASED, HASHED, ExportEntries, Selection
 from callgate.records.ledger import SEMANTICS, Posting
-from callgate.worker.outlet import unseal
 from callgate.worker.reader import posting_of
 
 
@@ -22,12 +23,16 @@ class Reworking:
         self.gate = Rederiver(place, tally)
         self._place, self._until, self._counts = place, selection.until, artifacts
         self._assurance = ASSURANCE.state()
+        self._stored: deque[bytes] = deque()
         self._beyond = False
         self._unpublished = -1  # the first entry whose artifact is not in the file
 
     def take(self, frame: ExportEntries, stories: Stories | None) -> None:
-        gate, stored = self.gate, self._artifacts(frame)
+        gate, known = self.gate, frame.semantics == SEMANTICS
         gate.state.secret = gate.state.secret or frame.secret
+        for sealed in frame.artifacts:
+            self._place.trust.from_gate("artifact", sealed.value, sealed.seal)
+        self._stored = deque(sealed.value for sealed in frame.artifacts)
         for form, leaf, private in zip(frame.forms, frame.entries, frame.private, strict=True):
             if form == HASHED:
                 if not self._beyond:
@@ -36,7 +41,7 @@ class Reworking:
             try:
                 posting = posting_of(leaf, private or None)
             except UsageError:
-                if frame.semantics == SEMANTICS:
+                if known:
                     raise Difference(f"{self._where(gate.state.size)} cannot be read") from None
                 gate.tally.skip("other-semantics", self._place.partition, gate.state.size)
                 gate.hide()
@@ -45,50 +50,46 @@ class Reworking:
                 gate.note_erasure(posting)
                 continue
             why = gate.take(posting, frame.semantics, "erased" if form == ERASED else "withheld")
-            rebuilt = gate.fold(ASSURANCE, self._assurance, posting)
-            published = stored.pop(posting.entry.sequence, None)
-            same = self._compare(posting, rebuilt, published) if rebuilt or published else False
+            rebuilt, published = gate.fold(ASSURANCE, self._assurance, posting), None
+            if known and isinstance(rebuilt, AssuranceArtifact):
+                published = self._compare(posting, rebuilt)
             self._beyond = 0 < self._until < posting.entry.time
             if stories:
-                stories.take(self._place.partition, posting, why, published[0] if published else None, same)
-        if stored:
-            raise Difference(f"{self._where(min(stored))} is not where its artifact is in the file")
+                stories.take(self._place.partition, posting, why, published, published is rebuilt)
+        if self._stored and known:
+            raise Difference(f"an artifact before {self._where(gate.state.size)} does not follow from the entries")
+        if self._stored:
+            last = decode(self._stored[-1], AssuranceArtifact)
+            self._assurance.count, self._assurance.previous = last.sequence + 1, sha256(self._stored[-1]).digest()
+            self._counts.not_rebuilt += len(self._stored)
 
-    def _artifacts(self, frame: ExportEntries) -> dict[int, tuple[AssuranceArtifact, bytes]]:
-        found = {}
-        for sealed in frame.artifacts:
-            artifact = unseal(self._place, ARTIFACTS, Record(0, b"", sealed.value, sealed.seal))
-            if not isinstance(artifact, AssuranceArtifact):
-                raise Difference(f"partition {self._place.partition} has an artifact that no gate sealed")
-            found[artifact.entry] = artifact, sealed.value
-        return found
-
-    def _compare(
-        self, posting: Posting, rebuilt: Output | None, published: tuple[AssuranceArtifact, bytes] | None
-    ) -> bool:
+    def _compare(self, posting: Posting, rebuilt: AssuranceArtifact) -> AssuranceArtifact | None:
+        """The published artifact, which is `rebuilt` itself where the two are the same."""
         sequence, counts = posting.entry.sequence, self._counts
-        if published is None:
+        if not self._stored:
             self._unpublished = sequence if self._unpublished < 0 else self._unpublished
             counts.unpublished += 1
-            return False
+            return None
         if self._unpublished >= 0:
             raise Incomplete(f"the artifact of {self._where(self._unpublished)} is missing")
-        found, value = published
-        if ASSURANCE.adopt:
-            ASSURANCE.adopt(self._assurance, value)
-        if isinstance(rebuilt, AssuranceArtifact):
-            if self.gate.hidden:  # other scopes' artifacts share the numbers and the chain
-                links = {name: getattr(found, name) for name in ("sequence", "previous", "supersedes")}
-                rebuilt = replace(rebuilt, **links)
-            if encode(rebuilt) == value:
+        value, made = self._stored.popleft(), self._assurance.previous
+        self._assurance.previous = sha256(value).digest()
+        if self._assurance.previous == made:
+            counts.same += 1
+            return rebuilt
+        found, linked = decode(value, AssuranceArtifact), rebuilt
+        if found.entry > sequence:
+            raise Incomplete(f"the artifact of {self._where(sequence)} is missing")
+        if self.gate.hidden:  # other scopes' artifacts share the numbers and the chain
+            linked = replace(rebuilt, sequence=found.sequence, previous=found.previous, supersedes=found.supersedes)
+            if encode(linked) == value:
                 counts.same += 1
-                return True
+                return rebuilt
         why = self.gate.excuse(posting)
-        if why != "other-semantics" and not (why and same_links(found, rebuilt)):
-            how = differing(found, rebuilt) if rebuilt else "there should be none"
-            raise Difference(f"the artifact of {self._where(sequence)}: {how}")
+        if why != "other-semantics" and not (why and same_links(found, linked)):
+            raise Difference(f"the artifact of {self._where(sequence)}: {differing(found, linked)}")
         counts.not_rebuilt += 1
-        return False
+        return found
 
     def _where(self, sequence: int) -> str:
         return f"partition {self._place.partition}, entry {sequence}"
