@@ -162,8 +162,13 @@ def _blanked(value: Any, key: str = "") -> Any:
     return 0 if type(value) in (int, float) else value
 
 
-def attach(run: Run, options: "ClaudeAgentOptions | None" = None) -> "ClaudeAgentOptions":
-    """Options under which every tool call is guarded in `run`, which the agent's proxied servers join too."""
+def attach(
+    run: Run, options: "ClaudeAgentOptions | None" = None, *, proxied: Collection[str] = ()
+) -> "ClaudeAgentOptions":
+    """Options under which every tool call is guarded in `run`.
+
+    Servers that the options start through `callgate proxy` join the run. `proxied` names any others behind a proxy.
+    """
     with needs_extra("claude-code"):
         from claude_agent_sdk import ClaudeAgentOptions, HookMatcher
 
@@ -171,8 +176,8 @@ def attach(run: Run, options: "ClaudeAgentOptions | None" = None) -> "ClaudeAgen
     if "bare" in options.extra_args:
         raise UsageError("Claude Code skips hooks with --bare, so its tools would bypass the guard: leave that out")
     servers: Mapping[str, Any] = options.mcp_servers if isinstance(options.mcp_servers, dict) else {}
-    proxied = [name for name, server in servers.items() if _starts_proxy(server)]
-    hooks = Hooks({}, proxied, defer=True)
+    started = [name for name, server in servers.items() if _starts_proxy(server)]
+    hooks = Hooks({}, [*started, *proxied], defer=True)
 
     async def callback(event: Any, *_: object) -> Any:
         try:
@@ -184,11 +189,11 @@ def attach(run: Run, options: "ClaudeAgentOptions | None" = None) -> "ClaudeAgen
     matcher = HookMatcher(hooks=[callback], timeout=run.wait + 60, on_failure="block")
     matchers: dict[Any, list[HookMatcher]] = dict(options.hooks or {})
     matchers |= {name: [*matchers.get(name, ()), matcher] for name in EVENTS}
-    joined = {name: _joining(run, servers[name]) for name in proxied}
+    joined = {name: _joining(run, servers[name]) for name in started}
     return replace(options, hooks=matchers, mcp_servers={**servers, **joined} if joined else options.mcp_servers)
 
 
-def _joining(run: Run, server: Mapping[str, Any]) -> dict[str, Any]:
+def _joining(run: Run, server: Mapping[str, Any]) -> Any:
     env, args = {**server.get("env", {}), "CALLGATE_RUN": run.id}, list(server["args"])
     if Home(run.gate.folder).exists():
         env["CALLGATE_DIR"] = str(run.gate.folder)

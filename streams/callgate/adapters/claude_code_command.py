@@ -49,7 +49,8 @@ class Command:
     def answer(self, event: Event) -> Output:
         """Whatever goes wrong stops the call. The cause goes to the user, in a field that the model does not see."""
         try:
-            setup = open_setup(self.policy, self.credentials, self.scope)
+            # This runs on every call, so an edit that the agent itself made would count from its very next one.
+            setup = open_setup(self.policy, self.credentials, self.scope, takes_edits=False)
             with setup.gate:
                 return self._answer(setup, event)
         except CallError as error:
@@ -61,6 +62,7 @@ class Command:
 
     def _answer(self, setup: Setup, event: Event) -> Output:
         principal, name = setup.principal(self.principal), event["hook_event_name"]
+        shared: ClientRun
         if self.run:
             shared = ClientRun(setup, principal, self.run, self.purpose)
         else:
@@ -68,7 +70,10 @@ class Command:
             keys = [f"conversation-{event['session_id']}", client_process.identity(client_process.client())]
             shared = SharedRun(setup, principal, keys, self.purpose)
             if name == "SessionEnd" and event.get("reason") == "clear":
-                shared.end()
+                try:
+                    shared.end()
+                finally:  # the conversation is empty now, so its successor starts afresh whatever is still held
+                    shared.forget()
         if name not in EVENTS:
             return {}
         run = shared.join() if name == BEFORE else shared.known()

@@ -89,9 +89,12 @@ class SharedRun(ClientRun):
         """The next call starts a new run."""
         if self._read()[1] and not super().end():
             return False
+        self.forget()
+        return True
+
+    def forget(self) -> None:
         for record in self._records:
             record.unlink(missing_ok=True)
-        return True
 
     def _read(self) -> tuple[Path, str, float]:
         """The record that counts, its run's id, and the seconds since it was last used."""

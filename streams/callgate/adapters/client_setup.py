@@ -1,11 +1,13 @@
 """What a proxy or a hook opens. A client starts them in any folder, so nothing here depends on the current one."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import json
 
+from callgate.client.admin import Admin
 from callgate.client.gate import Gate, connect
 from callgate.client.home import Home
 from callgate.client.policy_file import read_policy
@@ -45,13 +47,19 @@ class Setup:
     def principal(self, name: str | None) -> str:
         if self.credentials:
             return self.gate.principal(name)
-        names = sorted(self.policy().principals)
-        if name in names or (name is None and len(names) == 1):
-            return name or names[0]
+        policy = self.policy()
+        names = sorted(policy.principals)
+        if name in names:
+            return str(name)
+        # One who only approves is no candidate.
+        callers = [each for each in names if any(policy.could_allow(policy.principals[each], t) for t in policy.tools)]
+        if name is None and len(callers or names) == 1:
+            return (callers or names)[0]
         raise UsageError(f"say with --as which of the policy's principals acts: {', '.join(names) or 'it has none'}")
 
 
-def open_setup(policy: Path | None, credentials: Path | None, scope: str = "") -> Setup:
+def open_setup(policy: Path | None, credentials: Path | None, scope: str = "", takes_edits: bool = True) -> Setup:
+    """Without `takes_edits`, the file is applied only where there is no policy yet."""
     policy, credentials = (path and path.expanduser().absolute() for path in (policy, credentials))
     if policy and not policy.exists():
         raise NoPolicy(f"there is no policy at {policy}")
@@ -65,25 +73,32 @@ def open_setup(policy: Path | None, credentials: Path | None, scope: str = "") -
     source = read_policy(policy) if policy else None
     name = load(source).name if source else ""
     gate = connect(directory=home.path, scope=scope or None)
-    if source:
+    if policy and source:
         try:
-            _apply(gate, source, name, scope)
+            _check_replacement(gate, source, name, scope, policy, takes_edits)
+            # An agent that could write these files would write its own rules.
+            own = [home.path, policy, *(policy.parent / file for file in source.files)]
+            protect = sorted({str(form) for path in own for form in (path, path.resolve())})
+            Admin(gate.connection, protect).apply(source, scope, only_if_new=True)
         except BaseException:
             gate.close()
             raise
     return Setup(gate, home.path)
 
 
-def _apply(gate: Gate, source: Source, name: str, scope: str) -> None:
-    """A new edition of the policy replaces the old. Another policy would change the rules of its neighbours."""
+def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: Path, takes_edits: bool) -> None:
+    """A new edition of the policy may replace the old. Another policy would change the rules of its neighbours."""
     state = gate.connection.state(gate.connection.partition(gate.scope))
     known = state.scopes.get(scope)
-    if known and known.policies and known.policies[-1] != edition(source) and (current := state.policy(known)):
-        file = json.decode(known.policy, type=Source).file
-        if (file, current.name) != (source.file, name):
-            raise UsageError(
-                f"{gate.folder} is governed by another policy: {current.name} ({file}). Give all of one client's "
-                "proxies and hooks one policy file, keep unrelated policies in separate folders, or replace it with: "
-                f"CALLGATE_DIR={gate.folder} callgate policy apply {source.file}"
-            )
-    gate.admin.apply(source, scope, only_if_new=True)
+    if not (known and known.policies and known.policies[-1] != edition(source) and (current := state.policy(known))):
+        return
+    words = ["callgate", "policy", "apply", str(path), *(["--scope", scope] if scope else [])]
+    command = f"CALLGATE_DIR={shlex.quote(str(gate.folder))} {shlex.join(words)}"
+    file = json.decode(known.policy, type=Source).file
+    if (file, current.name) != (source.file, name):
+        raise UsageError(
+            f"{gate.folder} is governed by another policy: {current.name} ({file}). Give all of one client's proxies "
+            f"and hooks one policy file, keep unrelated policies in separate folders, or replace it with: {command}"
+        )
+    if not takes_edits:
+        raise UsageError(f"{path} is not the policy in force. If the change is yours, apply it with: {command}")

@@ -45,12 +45,16 @@ class Catalog:
 
     async def entry(self, call: Message, deliver: Deliver) -> Entry:
         """The called tool as the server defines it now. A client need not have listed it."""
+
+        def aside(message: Message) -> None:
+            (deliver if message.is_request else self._server.unsolicited)(message)
+
         async with self._refreshing:
             if time.monotonic() > self._fresh[0] or self._fresh[1:] != (self._server.generation, self._changes):
                 await self._server.connect()
                 fresh = time.monotonic() + FRESH_FOR, self._server.generation, self._changes
                 meta = {key: value for key, value in call.meta.items() if key.startswith(RESERVED)}
-                definitions = await all_pages(self._server, meta if call.is_stateless else {}, deliver)
+                definitions = await all_pages(self._server, meta if call.is_stateless else {}, aside)
                 self._entries, self._fresh = await asyncio.to_thread(self._judge, definitions), fresh
         return self._entries.get(call.params["name"], _NOT_OFFERED)
 

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
-from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from callgate.adapters.client_run import ClientRun, SharedRun
 from callgate.adapters.client_setup import Setup
@@ -30,6 +30,8 @@ MAX_CONNECTIONS = 64  # of one principal; each may be a process
 MAX_CALLERS = 4096
 
 _BEFORE_STREAMING = 2.0
+_EVENTS = "text/event-stream"
+_CAPABILITIES = jsonrpc.RESERVED + "clientCapabilities"
 _STATUS = {jsonrpc.METHOD_NOT_FOUND: 404, jsonrpc.HEADER_MISMATCH: 400, -32021: 400, -32022: 400}
 
 Who = tuple[str, str]  # a principal, and the id of its run, or none for its standing run
@@ -109,9 +111,11 @@ class HttpProxy:
         task = _start(connection, exchange, stream)
         events = stream.events(primed=given.get(headers.VERSION, "") >= "2025-11-25")
         # Here a client may come back for the answer. But an approval must not be spent on nobody.
-        return _streamed(events, lambda: exchange.is_held and task.cancel(), announced)
+        return _Streamed(events, lambda: exchange.is_held and task.cancel(), announced)
 
     async def _stateless(self, request: Request, message: Message, who: Who, given: Mapping[str, str]) -> Response:
+        if message.is_request and not (message.is_stateless and _CAPABILITIES in message.meta):
+            raise Malformed(jsonrpc.INVALID_PARAMS, "_meta lacks the protocol version or the capabilities", message.id)
         connection = self._connections.get(who) or self._connect(who, who)
         connection.used = time.monotonic()
         if not message.is_request:
@@ -125,9 +129,10 @@ class HttpProxy:
         gone.cancel()
         if len(stream.messages) == 1 and not (only := stream.messages[0][1]).method:
             code = jsonrpc.mapping(only.value.get("error")).get("code")
-            fallback = 400 if code and not _has_envelope(message) else 200
-            return _json(only, only.status if only.status in (400, 404) else _STATUS.get(code or 0, fallback))
-        return _streamed(stream.events(), task.cancel, {})
+            return _json(
+                only, only.status if only.status in (400, 404) else _STATUS.get(code if type(code) is int else 0, 200)
+            )
+        return _Streamed(stream.events(), task.cancel, {})
 
     async def _manage(self, request: Request, who: Who) -> Response:
         if headers.SESSION not in request.headers:
@@ -138,7 +143,7 @@ class HttpProxy:
             return Response()
         if not (events := connection.streams.resume(request.headers.get("last-event-id", ""))):
             raise Denied(400, "this stream can no longer be resumed")
-        return _streamed(events, lambda: None, {})
+        return _Streamed(events, lambda: None, {})
 
     async def _end_run(self, who: Who) -> Response:
         caller = self._caller(who)
@@ -193,10 +198,6 @@ def _start(connection: _Connection, exchange: Exchange, stream: Stream) -> async
     return task
 
 
-def _has_envelope(message: Message) -> bool:
-    return message.is_stateless and jsonrpc.RESERVED + "clientCapabilities" in message.meta
-
-
 async def _cancel_on_disconnect(request: Request, task: asyncio.Task[None]) -> None:
     await request.receive()  # the body has been read, so nothing else can come
     task.cancel()
@@ -206,9 +207,18 @@ def _json(message: Message, status: int) -> Response:
     return Response(message.raw, status, media_type="application/json")
 
 
-def _streamed(events: AsyncIterator[bytes], on_close: Callable[[], object], extra: dict[str, str]) -> Response:
-    async def closed() -> None:
-        on_close()
+class _Streamed(StreamingResponse):
+    """It notices at once that the client has gone, and not only at the next write."""
 
-    fields = {"cache-control": "no-store", "x-accel-buffering": "no", **extra}
-    return StreamingResponse(events, 200, fields, "text/event-stream", BackgroundTask(closed))
+    def __init__(self, events: AsyncIterator[bytes], on_close: Callable[[], object], extra: dict[str, str]) -> None:
+        super().__init__(events, 200, {"cache-control": "no-store", "x-accel-buffering": "no", **extra}, _EVENTS)
+        self._on_close = on_close
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        tasks = Tasks()
+        try:
+            both = tasks.start(self.stream_response(send)), tasks.start(self.listen_for_disconnect(receive))
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._on_close()
+            await tasks.finish()

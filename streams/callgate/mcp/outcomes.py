@@ -51,7 +51,7 @@ def as_result(error: CallError) -> dict[str, object]:
 
 def told(request: Message, error: CallError) -> Message:
     """As a tool's own error, which a model reads. A request for a task cannot be answered with a result."""
-    if "task" in request.params:
+    if "task" in request.params and not request.is_stateless:
         return jsonrpc.error(request.id, jsonrpc.INTERNAL_ERROR, str(error))
     kind = {"resultType": "complete"} if request.is_stateless else {}
     return jsonrpc.make(id=request.id, result=as_result(error) | kind)
@@ -112,7 +112,9 @@ class Outcomes:
         if task in self._shown and self._shown[task][0] == member and not holder.keys() >= {"result", "error"}:
             return response.with_part(Raw(self._shown[task][1]), *within, member)
         if member == "error":
-            return jsonrpc.error(request.id, jsonrpc.INVALID_PARAMS, "the task has no result that can be given")
+            code = mapping(holder["error"]).get("code")
+            text = "the task has no result that can be given"
+            return jsonrpc.error(request.id, code if type(code) is int else jsonrpc.INVALID_PARAMS, text)
         return response.with_part(as_result(MayHaveRun()), *within, member)
 
     def _remember(self, task: str, member: str, shown: bytes) -> None:

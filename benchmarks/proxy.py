@@ -1,0 +1,54 @@
+"""What the stdio proxy adds to a call on the embedded log, beside the same server reached directly."""
+
+import sys
+import tempfile
+from contextlib import closing
+
+from benchmarks.embedded import bare_commits
+from benchmarks.harness import figure, main, percentile, timings
+from benchmarks.workload import POLICY, calls
+from tests.mcp.support import CALLGATE, StdioClient, said
+from tests.support.world import World
+
+SERVER = """
+import json, sys
+for line in sys.stdin:
+    message = json.loads(line)
+    result = {"content": [{"type": "text", "text": "paid"}]}
+    if message["method"] == "tools/list":
+        result = {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]}
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+def measure(quick: bool) -> list[dict]:
+    count, rounds = 300, 2 if quick else 10
+    with tempfile.TemporaryDirectory() as folder, closing(World(folder)) as world:
+        world.policy_file.write_text(POLICY)
+        server = [sys.executable, "-c", SERVER]
+        proxy = [*CALLGATE, "proxy", "--policy", str(world.policy_file), "--as", "bot", "--run", "r", "--", *server]
+        twice, direct, proxied, bare = bare_commits(folder), [], [], []
+        with closing(StdioClient(server, world.env)) as plain, closing(StdioClient(proxy, world.env)) as guarded:
+            for seed in range(rounds):
+                direct += timings(_caller(plain), list(calls(count, seed=seed)))
+                proxied += timings(_caller(guarded), list(calls(count, seed=seed)))
+                bare += timings(twice, range(count))
+    alone, through, commits = (percentile(each, 0.5) for each in (direct, proxied, bare))
+    return [
+        figure("An MCP call over stdio, direct, p50", alone, "µs"),
+        figure("The same through the proxy, p50", through, "µs"),
+        figure("Two bare commits, p50", commits, "µs"),
+        figure("What the proxy adds beyond its two commits", through - alone - commits, "µs", most=1000),
+    ]
+
+
+def _caller(client):
+    def call(arguments):
+        assert said(client.ask("tools/call", name="pay", arguments=arguments)) == "paid"
+
+    return call
+
+
+if __name__ == "__main__":
+    main(measure)
