@@ -1,5 +1,8 @@
 """Loading and binding contracts."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from callgate import PolicyError
@@ -117,3 +120,14 @@ def test_a_run_keeps_the_contract_that_it_started_with():
     scene.send(None, PolicyChange(partition=0, replaces=2), {"text": BARE + "\n"})
     scene.artifacts()
     assert (len(scene.gate.state.editions), len(scene.state.editions)) == (0, 1)
+
+
+def test_the_manuals_contract_loads():
+    (text,) = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/assurance.md").read_text(), re.DOTALL)
+    assert list(load_contract(text, "manual").evidence) == ["incident", "root_cause", "healed"]
+
+
+def test_a_hostile_pattern_and_text_still_finish():
+    scene = Scene(POLICY.replace("'rolled it back'", "'(a+)+b'"))
+    scene.call("lookup", FOUND)
+    assert scene.end(text="a" * 1_000_000).verdict == "PASS"

@@ -188,3 +188,14 @@ def test_the_command(embedded):
     assert (artifact["incidentId"], artifact["enforcement"]) == ("INC-042", "observed, not enforced")
     assert "TARGET_UNVERIFIED" in assure(LOOKED, "--target", "INC-043", status=1).stdout
     assert "run.jsonl:3: this is not a TrueForge event" in assure('\n\n{"name": "x"}', status=2).stderr
+
+
+def test_each_list_of_messages_is_a_run_of_its_own():
+    assert [len(each.calls) for each in parse(f"{json.dumps(CHAT)}\n{json.dumps(CHAT[:3])}")] == [2, 1]
+
+
+def test_a_call_that_ran_although_it_was_rejected_or_that_still_waits_fails():
+    held = [*asks("m", a=wrapped()), {"type": "tool.approval_required", "id": "h", "tool_calls": [{"id": "a"}]}]
+    no = {"type": "user.tool_approval", "id": "n", "tool_call_id": "a", "approval": {"status": "deny"}}
+    assert codes(assured(turn(*held, no, answers("a")))) == {"APPROVAL_MISSING"}
+    assert assured(turn(*held)).execution.summary.startswith("Line 3: this call has no result")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
 
 from callgate.client.faults import is_lost, is_transient
 from callgate.client.modes import AWAITING, BLOCKING, Mode
@@ -86,7 +86,7 @@ async def _recover(
             break  # the bound is reached, and what went wrong is the attempt before
         except Exception as error:
             failure = error
-        if failure is None and not is_error(to_jsonable_python(result, fallback=str, bytes_mode="base64")):
+        if failure is None and not is_error(_fields(result)):
             break
         if not _did_nothing(failure, retry):
             harmless = failure is None or isinstance(failure, ResultWithheld) or is_lost(failure)
@@ -95,6 +95,10 @@ async def _recover(
     if failure:
         raise failure
     return result
+
+
+def _fields(result: Any) -> Any:
+    return result.model_dump(by_alias=True) if isinstance(result, BaseModel) else result
 
 
 def _did_nothing(failure: Exception | None, retry: Retry) -> bool:

@@ -6,9 +6,9 @@ The calls have already happened, so they are written down as entries that were o
 from collections.abc import Iterator
 from hashlib import sha256
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from callgate.audit.recordings.model import RecordedCall, Recording
+from callgate.audit.recordings.model import RecordedCall, Recording, texts
 from callgate.policy.cel.text import canonical
 from callgate.policy.contracts import Contract
 from callgate.policy.outcomes import is_error
@@ -64,7 +64,7 @@ class _Ledger:
 
     def postings(self, target: str) -> Iterator[Posting]:
         recording = self._recording
-        about = _texts(request=recording.request, target=target)
+        about = texts(request=recording.request, target=target)
         yield self._post(RunStart(run=self.run), 0, about, Change("contract", self._contract.name, value="0"))
         for step, index in recording.steps:
             call = recording.calls[index]
@@ -81,7 +81,7 @@ class _Ledger:
                 yield self._result(call, index)
 
     def end(self) -> Posting:
-        return self._post(RunEnd(run=self.run), 0, _texts(text=self._recording.text), Change("end"), Change("forget"))
+        return self._post(RunEnd(run=self.run), 0, texts(text=self._recording.text), Change("end"), Change("forget"))
 
     def _id(self, index: int) -> str:
         given = self._recording.calls[index].id
@@ -102,6 +102,8 @@ class _Ledger:
         would: Decision = (
             "ALLOW" if call.listing and action not in self._contract.names else self._contract.decide(action)
         )
+        if call.approvals and would == "ALLOW":  # the runtime itself asked for one
+            would = "APPROVAL_REQUIRED"
         observed = Change("observed", value="ALLOW" if approved and would == "APPROVAL_REQUIRED" else would)
         intent = Intent(run=self.run, call=self._id(index), tool=action)
         posting = self._post(intent, call.line, args.raw if args else b"", observed, state=state)
@@ -138,7 +140,3 @@ def _read(raw: bytes) -> Document | None:
 
 def _name(text: str) -> str:
     return text if is_name(text) else ascii(text)[:200]
-
-
-def _texts(**texts: str) -> bytes:
-    return json.encode({key: text.encode(errors="replace").decode() for key, text in texts.items()})

@@ -40,7 +40,7 @@ def conversation(messages: list[Item], file: str, whole: bool) -> Recording:
 def _take(builder: Builder, message: Item) -> None:
     role, text, recording = message.text("role"), text_of(message.get("content")), builder.recording
     if role == "user":
-        recording.request = f"{recording.request}\n{text}" if recording.request else text
+        builder.said.append(text)
     elif role == "assistant":
         content = message.get("content")
         if isinstance(content, list) and any(isinstance(part, dict) and "input" in part for part in content):

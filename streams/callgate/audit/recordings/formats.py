@@ -35,7 +35,10 @@ def parse(text: str, file: str = "recording") -> list[Recording]:
     if not items:
         raise BadRecording(file, 1, "the file holds no recording")
     try:
-        recordings = _recordings(items, file, whole=isinstance(found[-1][1], list))
+        if "role" in items[0] and all(isinstance(value, list) for _, value in found):
+            recordings = [chat.conversation(messages, file, whole=True) for _, messages in found if messages]
+        else:
+            recordings = _recordings(items, file)
     except Malformed as fault:
         raise BadRecording(file, fault.line, fault.message) from None
     for recording in recordings:
@@ -44,10 +47,10 @@ def parse(text: str, file: str = "recording") -> list[Recording]:
     return recordings
 
 
-def _recordings(items: list[Item], file: str, whole: bool) -> list[Recording]:
+def _recordings(items: list[Item], file: str) -> list[Recording]:
     first = items[0]
     if "role" in first:
-        return [chat.conversation(items, file, whole)]
+        return [chat.conversation(items, file, whole=False)]
     if "messages" in first or "traj" in first:
         return [chat.run(item, file) for item in items]
     if otel.fits(first):

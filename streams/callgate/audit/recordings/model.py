@@ -55,6 +55,7 @@ class Builder:
         self.file, self.recording = file, Recording(id, format)
         self._open: dict[str, deque[int]] = {}
         self._ids: set[str] = set()
+        self.said: list[str] = []  # by the user
 
     def problem(self, line: int, message: str) -> None:
         self.recording.problems.append(Problem(self.file, line, message))
@@ -97,8 +98,9 @@ class Builder:
         self._open.clear()
 
     def finish(self) -> Recording:
+        self.recording.request = "\n".join(self.said)
         for call in self.recording.calls:
-            if call.status == "unknown":
+            if call.status in ("unknown", "held"):
                 self.problem(call.line, "this call has no result: the recording may be cut off")
         return self.recording
 
@@ -120,6 +122,11 @@ def text_of(content: Any) -> str:
 
 def arguments(args: Any) -> bytes:
     return b"{}" if args in (None, "") else _bytes(args) if isinstance(args, str) else _json(args)
+
+
+def texts(**fields: str) -> bytes:
+    """The payload of a run's start or end."""
+    return _json({key: text.encode(errors="replace").decode() for key, text in fields.items()})
 
 
 def _json(value: Any) -> bytes:

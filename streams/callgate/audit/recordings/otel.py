@@ -122,7 +122,7 @@ def _recording(by_id: dict[str, _Span], outputs: dict[str, Any], file: str) -> R
         if span.parent and span.parent not in by_id and span.first("operation.name") and span.end > enclosed:
             builder.problem(span.line, "this span's parent is missing: the recording may be cut off")
             break
-    recording.request = next(filter(None, (_said(span.first("input.messages"), "user") for span in spans)), "")
+    builder.said = [next(filter(None, (_said(span.first("input.messages"), "user") for span in spans)), "")]
     answers = (_answer(span) for span in sorted(spans, key=lambda span: -span.end))
     recording.text = text_of(outputs[recording.id]) or next(filter(None, answers), "")
     return builder.finish()

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from hashlib import sha256
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from callgate.audit.recordings.model import RecordedCall, Recording
+from callgate.audit.recordings.model import RecordedCall, Recording, texts
 from callgate.audit.simulation import Simulation
 from callgate.errors import UsageError
 from callgate.records.events import Approval, Cancel, Intent, Result, RunEnd, RunStart
@@ -29,7 +29,7 @@ def play(
     recorded, unless the recording rejects it or `approve` is false. Listing tools is no call, unless the policy has it.
     """
     run = f"{recording.id[:200]}@{simulation.state.size}"
-    about = _encoded({"request": recording.request, "target": target})
+    about = texts(request=recording.request, target=target)
     start = simulation.send(principal, RunStart(run=run, purpose=purpose), about)
     if start.entry.decision != "ALLOW":
         why = start.private.reasons[0].message if start.private else start.entry.code
@@ -55,7 +55,7 @@ def play(
             result.status = "succeeded" if call.status == "succeeded" else "failed"
             result.elapsed = max(0, call.finished - call.requested)
             played[index].reported = simulation.send(principal, result, call.result)
-    simulation.send(principal, RunEnd(run=run), _encoded({"text": recording.text}))
+    simulation.send(principal, RunEnd(run=run), texts(text=recording.text))
     return list(played.values())
 
 
@@ -84,7 +84,3 @@ def _admit(simulation: Simulation, principal: str, intent: Intent, played: Playe
     elif entry.state == "running" and not ran:
         simulation.send(principal, Result(run=run, call=entry.call, nonce=intent.nonce, status="not_started"))
     return entry.state == "running" and entry.decision == "ALLOW" and ran
-
-
-def _encoded(texts: dict[str, str]) -> bytes:
-    return json.encode({key: text.encode(errors="replace").decode() for key, text in texts.items()})

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from json import decoder, scanner
 from typing import Any, TypeVar
 
@@ -31,7 +32,7 @@ class Item(dict[str, Any]):
     line = 1
 
     def any(self, name: str) -> Any:
-        return self[name] if name in self else self.get(re.sub(r"_(.)", lambda found: found[1].upper(), name))
+        return self[name] if name in self else self.get(_camel(name))
 
     def text(self, name: str) -> str:
         return self._typed(name, str, "text")
@@ -50,6 +51,11 @@ class Item(dict[str, Any]):
         if value is not None and not isinstance(value, kind):
             raise Malformed(self.line, f"{name} is not {noun}")
         return kind() if value is None else value
+
+
+@cache
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda found: found[1].upper(), name)
 
 
 class Malformed(Exception):

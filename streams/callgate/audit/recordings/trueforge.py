@@ -108,7 +108,7 @@ class _Session:
     def _input(self, given: Item, time: int) -> None:
         kind, call = given.text("type"), given.text("tool_call_id")
         if kind == "user.message":
-            self.recording.request = f"{self.recording.request}\n{text_of(given.get('content'))}".lstrip("\n")
+            self.builder.said.append(text_of(given.get("content")))
         elif kind == "user.tool_approval":
             self.builder.decide(call, given.part("approval").text("status") == "allow", given.line, time)
         elif kind == "user.tool_response":

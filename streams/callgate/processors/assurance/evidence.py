@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any, Literal, cast
 
 import jiter
-from msgspec import Struct, json
+from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression, Frame
-from callgate.policy.cel.text import mentions
+from callgate.policy.cel.text import canonical, mentions
 from callgate.policy.contracts import Contract, Evidence
 from callgate.policy.facts import unwrap
 from callgate.policy.rulings import Context
@@ -109,7 +109,10 @@ def _shows(evidence: Evidence, root: Dossier, seen: _Frame) -> bool:
         if (not root.target and ("run", "target") in evidence.when.paths) or not _holds(evidence.when, frame):
             return False
     if evidence.kept:
-        root.kept[evidence.name] = json.encode(_parts(frame, evidence.kept), enc_hook=str)
+        try:
+            root.kept[evidence.name] = canonical(_parts(frame, evidence.kept))
+        except EvaluationError:
+            return False
     return True
 
 

@@ -1,0 +1,59 @@
+"""How many ledger entries a second assurance takes in, the correlator's fold and the artifacts included."""
+
+import sys
+import time
+
+from callgate.audit.simulation import Simulation
+from callgate.policy.rulings import Source
+from callgate.processors.assurance.processor import Assurance, assure
+from callgate.records.events import Intent, Result, RunEnd, RunStart
+
+TARGET = 20_000
+CALLS = 10
+POLICY = """
+version: 1
+name: bench
+principals: {bot: [agent]}
+tools: {lookup: {effect: read, args: {id: string, page: integer}}}
+rules: [{allow: [lookup]}]
+"""
+CONTRACT = """
+contracts:
+  - contract:
+      name: bench
+      requirements: {requiredActions: [lookup], requiredEvidence: [found]}
+      evidence: {found: {action: lookup, when: args.id == run.target && result.found == true}}
+      claims: {found: {evidence: found, patterns: [found]}}
+"""
+
+
+def _rate(policy: str, runs: int) -> float:
+    gate = Simulation(Source(policy), 10**15)
+    for run in map(str, range(runs)):
+        gate.send("bot", RunStart(run=run), b'{"target":"INC-042"}')
+        for call in range(CALLS):
+            nonce = b"%016d" % call
+            intent = Intent(run=run, call=str(call), tool="lookup", nonce=nonce)
+            gate.send("bot", intent, b'{"id":"INC-042","page":%d}' % call)
+            result = Result(run=run, call=str(call), nonce=nonce, status="succeeded")
+            gate.send("bot", result, b'{"found":true,"id":"INC-042","text":"%s"}' % (b"word " * 60))
+        gate.send("bot", RunEnd(run=run), b'{"text":"I found it."}')
+    state, began = Assurance(), time.process_time()
+    passed = sum(made.verdict == "PASS" for each in gate.postings if (made := assure(gate.place, state, each)))
+    spent = time.process_time() - began
+    assert passed == runs
+    return len(gate.postings) / spent
+
+
+def measure(quick: bool) -> list[dict]:
+    cases = {"no contract": POLICY, "evidence checked on every call": POLICY + CONTRACT}
+    rates = {what: round(_rate(policy, 200 if quick else 2000)) for what, policy in cases.items()}
+    return [
+        {"what": f"assurance, {what}", "ours": rate, "unit": "entries/s", "target": TARGET, "met": rate >= TARGET}
+        for what, rate in rates.items()
+    ]
+
+
+if __name__ == "__main__":
+    for row in measure("--quick" in sys.argv):
+        print(f"{row['what']:45} {row['ours']:>8} {row['unit']}  target {row['target']}")
