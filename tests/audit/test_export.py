@@ -177,6 +177,7 @@ def test_files_as_people_save_them_or_mix_them_up(embedded):
         assert json.loads(command(embedded, "verify", file, "--key", "key", "--head", "heads", "--json"))["ok"]
     assert "not a root public key" in command(embedded, "verify", "all", "--key", embedded.home.root_key, status=2)
     assert "does not start as an export" in command(embedded, "verify", "heads", "--key", "key", status=2)
+    assert "not an earlier export" in command(embedded, "export", "key", status=2)
     assert "not a file that" in command(embedded, "checkpoint", "key", status=2)
 
 

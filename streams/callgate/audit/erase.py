@@ -69,7 +69,7 @@ def _find(history: History, run: str, scope: str) -> tuple[str, list[str], set[s
     for row in rows:
         rows += index.select(RunRow, "parent = ? AND scope = ? AND sequence > ?", row.id, row.scope, row.sequence)
         if not row.ended:
-            raise UsageError(f"run {row.id} is still open: wait for its end, or end it with `callgate revoke`")
+            raise UsageError(f"run {row.id} is still open: erase it once it has ended, or been closed as idle")
     return rows[0].scope, [row.id for row in reversed(rows)], {row.id for row in rows if not row.erased}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from callgate.audit.frames import FrameWriter
+from callgate.audit.frames import MAGIC, FrameWriter
 from callgate.audit.heads import Checkpointed
 from callgate.audit.published import sealed_outputs
 from callgate.audit.rederive import Progress, is_erasure, revoked_by
@@ -47,8 +47,7 @@ def export(
     selection = replace(selection, scope=selection.scope or credentials.scope)
     if selection.run and not selection.scope:
         raise UsageError("an export of one run needs that run's scope")
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise UsageError(f"cannot write {path}: name a file in a folder that exists")
+    _need_vacant(path)
     log, signer = connection.log, credentials.signer()
     first = log.run(at(log, "ledger", 0, 0))
     genesis = Sealed(connection.trust.genesis, first.seal if first else b"")
@@ -72,6 +71,15 @@ def export(
             os.fsync(file.fileno())
         draft.replace(path)
     return counts
+
+
+def _need_vacant(path: Path) -> None:
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise UsageError(f"cannot write {path}: name a file in a folder that exists")
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) not in (b"", MAGIC):
+                raise UsageError(f"{path} exists and is not an earlier export: name another file")
 
 
 class _Partition:

@@ -39,7 +39,7 @@ class Outlook(Struct):
     def add(self, stricter: Posting | None, changed: Changed) -> None:
         """It goes under the rule that the stricter of the two answers came from."""
         first = stricter.private.reasons[:1] if stricter and stricter.private else []
-        rule = (first and first[0].rule) or (stricter.entry.code if stricter else "not approved as recorded")
+        rule = (first and first[0].rule) or (stricter.entry.code if stricter else "no approval needed")
         changed.reason = first[0].message if first else ""
         self.changes.setdefault(rule, []).append(changed)
 
