@@ -10,6 +10,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from callgate import ApprovalPending
 from callgate.audit.verify import read_root_key, verify
 from callgate.client.credentials import read_credentials
 from callgate.errors import UsageError
@@ -17,7 +18,20 @@ from callgate.processors.fold import ARTIFACTS
 from callgate.records.codec import encode
 from callgate.records.times import rfc3339
 from callgate.worker.clock import wall_clock
-from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, rewrite, sql, statuses, tell, verified
+from tests.assurance.support import ERROR, FOUND, INCIDENT, requiring
+from tests.audit.story import (
+    POLICY,
+    PRIVATE,
+    approved_refund,
+    command,
+    refund,
+    refused,
+    rewrite,
+    sql,
+    statuses,
+    tell,
+    verified,
+)
 from tests.support.world import World
 
 
@@ -202,3 +216,27 @@ def test_a_missing_or_false_artifact_is_found(embedded, kept, aspect):
     sql(embedded, f"DELETE FROM artifacts WHERE position NOT IN ({kept})")
     command(embedded, "export", "all", "--private")
     assert "the artifact of" in verified(embedded, "all", status=1)[aspect]["detail"]
+
+
+def test_a_run_under_a_contract_verifies_with_its_values_without_them_and_once_erased(embedded):
+    gate = embedded.connect(requiring("incident"))
+    for name in ("one", "two"):
+        with gate.run("bot", id=name, target="INC-042") as run:
+            embedded.call(run, "lookup", INCIDENT, ERROR)
+            embedded.call(run, "lookup", INCIDENT, FOUND)
+            with pytest.raises(ApprovalPending) as held:
+                embedded.call(run, "rollback", INCIDENT)
+            gate.approver("dana").approve(held.value)
+            embedded.call(run, "rollback", INCIDENT)
+            refused(embedded, run, "delete", INCIDENT)
+            run.conclude("I rolled back INC-042")
+    for erase, options, rebuilt in [(False, ["--private"], 2), (False, [], 0), (True, ["--private"], 1)]:
+        if erase:
+            command(embedded, "erase", "one")
+        command(embedded, "export", "all", *options)
+        artifacts = verified(embedded, "all")["artifacts"]
+        assert (artifacts["same"], artifacts["not_rebuilt"]) == (rebuilt, 2 - rebuilt)
+        command(embedded, "replay")
+        command(embedded, "policy", "whatif", "policy.yaml")
+    (embedded.folder / "policy.yaml").write_text(requiring("incident").replace("maxRetries: 1", "maxRetries: 0"))
+    assert "contract incident: 1 ALLOW -> BLOCK" in command(embedded, "policy", "whatif", "policy.yaml", status=1)
