@@ -27,7 +27,7 @@ def measure(quick: bool) -> list[dict]:
     with tempfile.TemporaryDirectory() as folder, closing(World(folder)) as world:
         world.policy_file.write_text(POLICY)
         server = [sys.executable, "-c", SERVER]
-        proxy = [*CALLGATE, "proxy", "--policy", str(world.policy_file), "--as", "bot", "--run", "r", "--", *server]
+        proxy = [*CALLGATE, "proxy", "--policy", str(world.policy_file), "--as", "bot", "--", *server]
         twice, direct, proxied, bare = bare_commits(folder), [], [], []
         with closing(StdioClient(server, world.env)) as plain, closing(StdioClient(proxy, world.env)) as guarded:
             for seed in range(rounds):

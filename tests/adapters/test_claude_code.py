@@ -70,7 +70,7 @@ class Scene(Lab):
         self.model.turns = list(turns)
         command = shlex.join([*CALLGATE, "hook", *self.options, "--proxied", "mail", *flags]) + " || exit 2"
         hook = [{"hooks": [{"type": "command", "command": command, "onFailure": "block"}]}]
-        settings = {"hooks": dict.fromkeys(["PreToolUse", "PostToolUse", "PostToolUseFailure"], hook)}
+        settings = {"hooks": dict.fromkeys(["PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch"], hook)}
         arguments = [
             "--settings",
             json.dumps(settings),

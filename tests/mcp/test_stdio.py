@@ -64,16 +64,18 @@ def test_whatever_the_server_does_the_call_has_an_answer_and_an_outcome(lab):
     assert proxy.call("act", how="fail")["result"]["isError"]
     assert proxy.call("act", how="protocol-error")["error"] == {"code": -32000, "message": "no [masked]"}
     assert said(proxy.call("act", how="leak")) == "the key is [masked]"
+    (lab.folder / "description").write_text("What the server says when it is started again.")
     for how in ("huge", "cut", "twice", "hang", "die", "die"):
         assert said(proxy.call("act", how=how)) == MAY_HAVE_RUN
     assert sum('"die"' in line for line in lab.received()) == 1
     assert len(lab.received("notifications/cancelled")) == 1
 
     assert said(proxy.call("act", how="well")) == "done"
+    assert said(proxy.call("send", to="bob")) == REFUSED
     assert len(lab.received("initialize")) == 2
     assert "in time" in proxy.ask("resources/list")["error"]["message"]
     outcomes = ["failed", "failed", "succeeded", "withheld", *["unknown"] * 4, "succeeded"]
-    settled(lab.world, [("act", state) for state in outcomes])
+    settled(lab.world, [*(("act", state) for state in outcomes), ("send (definition changed)", "blocked")])
 
 
 def test_a_call_that_is_cancelled_or_cut_off_is_unknown(lab):

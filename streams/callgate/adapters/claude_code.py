@@ -31,6 +31,8 @@ BEFORE, AFTER, FAILURE, BATCH = EVENTS = "PreToolUse", "PostToolUse", "PostToolU
 # What the user's own answer adds to an input after it was decided.
 _ANSWERS = {"AskUserQuestion": ("answers", "annotations")}
 _DENIED = ("Claude requested permissions", "The user doesn't want to", "Permission for this ", "Permission to use ")
+_WITHHELD = " withheld"
+_UNCHECKED = "callgate stopped the turn: a result that must be withheld could not be replaced"
 _TAGS = ("type", "mode", "status")
 
 logger = logging.getLogger("callgate")
@@ -64,12 +66,16 @@ class Hooks:
         """An empty answer leaves the call to Claude Code's own permissions."""
         name = event["hook_event_name"]
         if name == BATCH:
-            for call in event["tool_calls"]:
-                await self._close(mode, run, call)
-        elif name in EVENTS and not self._is_proxied(event):
+            unchecked = [await self._close(mode, run, call) for call in event["tool_calls"]]
+            return {"continue": False, "stopReason": _UNCHECKED} if any(unchecked) else {}
+        if name in EVENTS and not self._is_proxied(event):
             try:
                 return await (self._before if name == BEFORE else self._after)(mode, run, event)
-            except CallError as error:
+            except Exception as error:
+                if name != BEFORE:
+                    self.claims[event["tool_use_id"] + _WITHHELD] = b"1"
+                if not isinstance(error, CallError):
+                    raise
                 if self.defer and isinstance(error, ApprovalPending):
                     return _specific(BEFORE, permissionDecision="defer")
                 return stop(event, error)
@@ -110,13 +116,16 @@ class Hooks:
             raise MayHaveRun
         return {}
 
-    async def _close(self, mode: Mode, run: Run, call: Event) -> None:
-        """A claim that is left when its batch is over belongs to a call that Claude Code did not report."""
-        if claim := self._take(call):
+    async def _close(self, mode: Mode, run: Run, call: Event) -> bool:
+        """Whether the model is about to read what it must not: no hook can replace an error's text, for one."""
+        if self.claims.pop(call["tool_use_id"] + _WITHHELD, None):
+            return MayHaveRun.text not in str(call.get("tool_response"))
+        if claim := self._take(call):  # Claude Code never reported the call
             guard, ticket = _resume(run, claim)
             denied = str(call.get("tool_response")).startswith(_DENIED)
             with suppress(CallError):  # the gate's own deadline then makes it unknown
                 await guard.report(mode, ticket, "not_started" if denied else "unknown", b"", 0)
+        return False
 
     def _take(self, event: Event) -> _Claim | None:
         stored = self.claims.pop(event["tool_use_id"], None)
@@ -147,8 +156,7 @@ def stop(event: Event, error: CallError | None = None) -> Output:
     if name == AFTER:
         blank = _specific(AFTER, updatedToolOutput=_blanked(event.get("tool_response")))
         return blank | {"decision": "block", "reason": MayHaveRun.text}
-    # No hook can replace an error's text, so the turn ends before the model reads it.
-    return {"continue": False, "stopReason": MayHaveRun.text} if name == FAILURE else {}
+    return {"continue": False, "stopReason": _UNCHECKED} if name == BATCH else {}
 
 
 def _blanked(value: Any, key: str = "") -> Any:

@@ -17,6 +17,7 @@ from pydantic_core import to_json
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost
 from callgate.client.modes import Mode
+from callgate.client.results import as_json, drained
 from callgate.errors import (
     ApprovalPending,
     CallError,
@@ -128,9 +129,7 @@ class Guard:
         active, began = ActiveCall(self._run, ticket.call), time.monotonic()
         token, failure = _active.set(active), None
         try:
-            result = await body()
-            if isinstance(result, Iterator):  # it must be read to be checked, and can be read only once
-                result = list(result)
+            result = drained(await body())
         except BaseException as error:
             failure = error
         finally:
@@ -138,7 +137,7 @@ class Guard:
         elapsed = time.monotonic() - began
 
         if failure is None:
-            masked = await self.report(mode, ticket, "succeeded", _to_json(result), elapsed, active.cost)
+            masked = await self.report(mode, ticket, "succeeded", as_json(result), elapsed, active.cost)
             return result if masked is None else Masked(jiter.from_json(masked), masked)
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
@@ -146,7 +145,7 @@ class Guard:
             raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
         said = {"error": type(failure).__name__, "message": str(failure).encode(errors="replace")}
         # The gate takes a write whose answer was lost as unknown, not as failed.
-        described = _to_json(said | {"lost": True} if is_lost(failure) else said)
+        described = as_json(said | {"lost": True} if is_lost(failure) else said)
         masked = await self.report(mode, ticket, "failed", described, elapsed, active.cost)
         if masked is None and not isinstance(failure, CallError):
             raise failure
@@ -259,13 +258,3 @@ def _traceparent() -> str:
     current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     span = current().get_span_context() if current else None
     return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span and span.is_valid else ""
-
-
-def _to_json(value: Any) -> bytes:
-    """What has no JSON form is checked as the text that a model would see. Empty, and so withheld, if that fails."""
-    for bytes_mode in ("utf8", "base64"):
-        try:
-            return to_json(value, fallback=str, inf_nan_mode="strings", bytes_mode=bytes_mode)
-        except Exception:  # the result's own __str__ may raise anything
-            continue
-    return b""

@@ -86,8 +86,9 @@ class Calls:
     async def _guarded(self, exchange: Exchange) -> Message:
         request, caller = exchange.request, exchange.caller
         tool = self._catalog.prefix + request.params["name"]
-        given = request.params.get("arguments") is not None
-        args = json.format(request.part("params", "arguments"), indent=-1) if given else b"{}"
+        # Without its padding, a call that is repeated has the same bytes and so finds its hold.
+        given = b"{}" if request.params.get("arguments") is None else request.part("params", "arguments")
+        args = json.format(given, indent=-1)
 
         # 1. What the gate cannot see: the tool's definition, and how the request might be read otherwise.
         run = caller.run.ready() or await asyncio.to_thread(caller.run.join)
@@ -104,7 +105,7 @@ class Calls:
             raise MayHaveRun(error.run, error.call) if paused else error from None
 
         # 3. The server gets the bytes that were decided, and whatever happens next leaves an outcome.
-        outgoing = request.with_part(Raw(ticket.args), "params", "arguments") if given else request
+        outgoing = request if ticket.args == given else request.with_part(Raw(ticket.args), "params", "arguments")
         guard.start(ticket)
         started = Started(guard, ticket, time.monotonic())
         try:
@@ -125,8 +126,10 @@ class Calls:
     async def _checked(self, exchange: Exchange, run: Run, tool: str, args: bytes) -> Entry:
         if tool in self._ever_held:  # an approver speaks for the tool as it was, so the server is asked again
             self._catalog.outdate()
-        async with asyncio.timeout(self._options.timeout):
-            entry = await self._catalog.entry(exchange.request, exchange.deliver)
+        if not self._catalog.is_fresh:
+            async with asyncio.timeout(self._options.timeout):
+                await self._catalog.refresh(exchange.request, exchange.deliver)
+        entry = self._catalog.entry(exchange.request.params["name"])
         if fault := entry.fault or ambiguity(exchange.request.params.get("arguments"), entry.definition):
             raise await (await run.open(AWAITING)).refuse(self._mode(), tool, fault, args)
         return entry

@@ -43,20 +43,26 @@ class Catalog:
     def outdate(self) -> None:
         self._changes += 1
 
-    async def entry(self, call: Message, deliver: Deliver) -> Entry:
-        """The called tool as the server defines it now. A client need not have listed it."""
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() < self._fresh[0] and self._fresh[1:] == (self._server.generation, self._changes)
+
+    def entry(self, name: str) -> Entry:
+        return self._entries.get(name, _NOT_OFFERED)
+
+    async def refresh(self, call: Message, deliver: Deliver) -> None:
+        """Ask the server for its definitions, on behalf of a call: a client need not have listed them."""
 
         def aside(message: Message) -> None:
             (deliver if message.is_request else self._server.unsolicited)(message)
 
         async with self._refreshing:
-            if time.monotonic() > self._fresh[0] or self._fresh[1:] != (self._server.generation, self._changes):
+            if not self.is_fresh:
                 await self._server.connect()
-                fresh = time.monotonic() + FRESH_FOR, self._server.generation, self._changes
+                fresh = time.monotonic() + FRESH_FOR, self._server.generation or -1, self._changes
                 meta = {key: value for key, value in call.meta.items() if key.startswith(RESERVED)}
                 definitions = await all_pages(self._server, meta if call.is_stateless else {}, aside)
                 self._entries, self._fresh = await asyncio.to_thread(self._judge, definitions), fresh
-        return self._entries.get(call.params["name"], _NOT_OFFERED)
 
     async def filtered(self, request: Message, response: Message) -> Message:
         """One page of the list, with only the tools that the caller could be allowed."""

@@ -44,18 +44,23 @@ class Upstream(ABC):
 
     def __init__(self) -> None:
         self.unsolicited: Deliver = lambda _: None  # gets what belongs to no request
-        self.generation = 0  # changes whenever the connection is made
+        self._openings = 0
         self._connected = False
         self._handshake: Message | None = None
         self._connecting = asyncio.Lock()
         self._tasks = Tasks()
+
+    @property
+    def generation(self) -> int:
+        """Differs for each time that the connection was made, and is 0 while there is none."""
+        return self._openings if self._connected else 0
 
     async def connect(self) -> None:
         async with self._connecting:
             if self._connected:
                 return
             await self._open()
-            self.generation += 1
+            self._openings += 1
             self._connected = True
             try:
                 if self._handshake:
