@@ -13,7 +13,11 @@ from filelock import FileLock
 
 VERSION = "4.4.0"
 CACHE = Path.home() / ".cache" / "callgate-tests" / f"kafka-{VERSION}"
-ARTIFACTS = [("org.apache.kafka", "kafka_2.13", VERSION), ("org.slf4j", "slf4j-simple", "1.7.36")]
+ARTIFACTS = [
+    ("org.apache.kafka", "kafka_2.13", VERSION),
+    ("org.apache.kafka", "kafka-tools", VERSION),
+    ("org.slf4j", "slf4j-simple", "1.7.36"),
+]
 QUICK_START = ("-Xms64m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 FULL_SPEED = ("-Xms1g", "-Xmx1g")
 
