@@ -1,0 +1,112 @@
+"""Every process of a fault run starts here: the real worker or client, with a clock that its parent can move."""
+
+import asyncio
+import json
+import mmap
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from callgate.client.connection import Connection, open_log
+from callgate.client.credentials import read_credentials
+from callgate.log.database import Database
+from callgate.worker.reader import place_of
+from callgate.worker.service import GateService
+from tests.faults.sabotage import SAFEGUARDS
+from tests.faults.workload import Journal, play
+
+CLOCK, DEATH = 0, 1  # the dials: seconds to add to the time of day, and where in its next commit to die
+BEFORE, DURING, AFTER = 1, 2, 3
+
+
+def dials_in(path):
+    """Two numbers that parent and child share."""
+    with open(path, "a+b") as file:
+        file.truncate(16)
+        return memoryview(mmap.mmap(file.fileno(), 16)).cast("q")
+
+
+def _bend_clock(dials):
+    true = time.time_ns
+    time.time_ns = lambda: true() + dials[CLOCK] * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+def _arm_commits(dials):
+    execute = Database.execute
+
+    def die():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def mortal(self, sql, values=()):
+        if sql.startswith("INSERT INTO ledger"):
+            self.has_block = True
+        if sql != "COMMIT" or not vars(self).pop("has_block", False) or not (when := dials[DEATH]):
+            return execute(self, sql, values)
+        if when == DURING:
+            threading.Timer(0.0001, die).start()  # SQLite lets other threads run while it writes
+        try:
+            if when != BEFORE:
+                execute(self, sql, values)
+        finally:
+            die()
+
+    Database.execute = mortal
+
+
+def _tap_verdicts(journal):
+    ask = Connection.ask
+
+    async def heard(self, *arguments):
+        answer = await ask(self, *arguments)
+        said = [answer.event, answer.time, answer.decision, answer.state]
+        journal("verdict", partition=answer.partition, sequence=answer.sequence, said=said)
+        return answer
+
+    Connection.ask = heard
+
+
+async def _rival(file):
+    """A gate for every partition that belongs to no consumer group, as one does that has not heard of a rebalance."""
+    credentials = read_credentials(file)
+    log, trust = open_log(credentials), credentials.trust()
+    places = (place_of(trust, partition) for partition in range(trust.partitions))
+    await asyncio.gather(*(GateService(log, place, credentials.signer()).run() for place in places))
+
+
+def _crash(failure):
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+def _end_with_parent():
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(name, role, credentials, dials, journal, seed, without):
+    threading.excepthook = _crash
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    dials, journal = dials_in(dials), Journal(journal, name)
+    _bend_clock(dials)
+    for safeguard in without:
+        SAFEGUARDS[safeguard]()
+    if role == "worker":
+        from callgate.cli.main import main as command
+
+        sys.argv = ["callgate", "worker", "--credentials", *credentials]
+        command()
+    elif role == "rival":
+        asyncio.run(_rival(Path(credentials[0])))
+    else:
+        _arm_commits(dials)
+        _tap_verdicts(journal)
+        play(role, credentials, journal, seed)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

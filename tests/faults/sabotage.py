@@ -1,0 +1,84 @@
+"""Safeguards that a child process takes out of its own copy of callgate, to show that the checker notices."""
+
+from msgspec.structs import replace
+
+from callgate.client.guard import Guard, Ticket
+from callgate.errors import NotPermitted, Unavailable
+from callgate.processors.gate import approvals, calls, rights
+from callgate.processors.gate.case import Refusal
+from callgate.worker.writer import GateWriter
+
+
+def block_check():
+    """A writer believes that its block counts, wherever it landed."""
+
+    async def trusting(*_):
+        pass
+
+    _patch(GateWriter, "_check_first", trusting)
+
+
+def first_claim():
+    """A call that has been claimed can be claimed again."""
+    find = calls._find
+
+    def forgetful(*arguments):
+        name, call = find(*arguments)
+        return name, replace(call, state="not_started") if call and call.state in ("running", "succeeded") else call
+
+    _patch(calls, "_find", forgetful)
+
+
+def reservations():
+    """Limits are not charged, and facts are not spent."""
+    _patch(calls, "_reserve", lambda *_: [])
+
+
+def holds():
+    """No call waits for its approvers."""
+    _patch(approvals, "unmet", lambda *_: [])
+
+
+def refusals():
+    """The guard runs a tool that the gate refused."""
+    admit = Guard.admit
+
+    async def heedless(self, mode, tool, args, call, *rest, **options):
+        try:
+            return await admit(self, mode, tool, args, call, *rest, **options)
+        except NotPermitted:
+            ticket = self._unspent[call.encode()] = Ticket(call, call.encode(), args, float("inf"))
+            return ticket
+
+    _patch(Guard, "admit", heedless)
+
+
+def honesty():
+    """The guard says that a tool did not run, after it has."""
+    report = Guard.report
+
+    async def lying(self, mode, ticket, *rest):
+        await report(self, mode, ticket, *rest)
+        raise Unavailable("", ticket.call)
+
+    _patch(Guard, "report", lying)
+
+
+def service():
+    """The gate refuses every call, which is perfectly safe."""
+
+    def frozen(*_):
+        raise Refusal("frozen", "everything is")
+
+    _patch(rights, "need_unfrozen", frozen)
+
+
+def _patch(owner, name, replacement):
+    getattr(owner, name)  # a safeguard that was renamed must not be left in unnoticed
+    setattr(owner, name, replacement)
+
+
+SAFEGUARDS = {
+    take_out.__name__.replace("_", "-"): take_out
+    for take_out in (block_check, first_claim, reservations, holds, refusals, honesty, service)
+}
