@@ -23,13 +23,14 @@ faults: .venv/.dev
 	$(BIN)/python -m tests.faults --faults 200
 
 fuzz: .venv/.dev
+	$(INSTALL) atheris==3.0.0
 	$(BIN)/python -m tests.fuzz
 
 # Pins every version. The files name no index, so they work with any mirror.
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
-		--extra worker --extra server --extra mcp --extra dev --extra pydantic-ai --extra langchain --extra openai-agents \
-		--output-file requirements/dev.txt
+	$(COMPILE) $(addprefix --extra ,worker server otel mcp pydantic-ai langchain openai-agents claude-code dev) --output-file requirements/dev.txt
+	$(COMPILE) --extra crewai --output-file requirements/crewai.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "callgate needs Python 3.11 or later: set PYTHON")'

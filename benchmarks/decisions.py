@@ -14,7 +14,8 @@ from callgate.audit.simulation import SCOPE, Simulation
 from callgate.client.transport import Letter, seal_letters
 from callgate.log.protocol import Ack, Record, run_now
 from callgate.policy.rulings import Source
-from callgate.processors.gate.decide import decide_record
+from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.decide import decide
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import View
 from callgate.processors.gate.state import FactMemory
@@ -92,11 +93,11 @@ class Bench:
     def entries(self, count, seed):
         """The gate's whole decision, with its state, for a batching client."""
 
-        def decide(record):
-            decided = decide_record(self.gate.place, self.gate.state, 0, record.value, record.seal, self.gate.now)
+        def one(record):
+            decided = decide(self.gate.place, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
             assert decided.posting.entry.decision == "ALLOW"
 
-        return timings(decide, self.records(count, seed, batch=128))
+        return timings(one, self.records(count, seed, batch=128))
 
     def fill(self, customers, facts=0, keys=0):
         """Straight into the state, which is what evolving that many entries would leave."""

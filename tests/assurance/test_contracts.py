@@ -46,7 +46,7 @@ def test_agentguards_form_is_bound_as_it_is():
     scene.call("lookup", FOUND)
     scene.call("rollback")
     artifact = scene.end(claims=[{"action": "mcp:incidents:rollback", "target": "INC-042"}])
-    assert (artifact.contract, artifact.verdict, artifact.incident_id) == ("desk", "PASS", "INC-042")
+    assert (artifact.contract, artifact.verdict, artifact.incident_id) == ("desk", "PASS", None)
     assert {"APPROVAL_GRANTED", "ORDERING_SATISFIED", "REQUIRED_EVIDENCE_PRESENT"} <= codes(artifact, "PASS")
 
 

@@ -9,6 +9,7 @@ from callgate.policy.rulings import Erased
 from callgate.processors.correlator import RunKey
 from callgate.processors.fold import Fold, Output, Place, S
 from callgate.processors.gate import door
+from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.decide import decide, decide_own
 from callgate.processors.gate.evolve import evolve
@@ -221,7 +222,9 @@ class Rederiver:
             else:
                 sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
                 try:
-                    again = decide(self.place, self.state, entry.offset, sent, entry.seal, entry.time, replaying=True)
+                    again = decide(
+                        self.place, self.state, entry.offset, arrive(sent, entry.seal), entry.time, replaying=True
+                    )
                 except Erased:
                     why = self.doubt or self._lacking
                 else:

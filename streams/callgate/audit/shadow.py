@@ -11,6 +11,7 @@ from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Erased, Source
 from callgate.processors.correlator import RunKey
 from callgate.processors.fold import Place
+from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve import evolve
@@ -96,7 +97,9 @@ class Shadow:
         if real and ours and isinstance(before.event, Approval):
             ours.hold = real.hold
         try:
-            return decide(self._place, self._state, entry.offset, sent, entry.seal, entry.time, replaying=True).posting
+            return decide(
+                self._place, self._state, entry.offset, arrive(sent, entry.seal), entry.time, replaying=True
+            ).posting
         except Erased:
             return None
         finally:

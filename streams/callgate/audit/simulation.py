@@ -7,6 +7,7 @@ from msgspec import json
 
 from callgate.policy.load import load
 from callgate.policy.rulings import Source
+from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import Decided, decide, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
@@ -47,7 +48,7 @@ class Simulation:
         event.digest = payload_digest(salt, payload)
         body = encode(event)
         submission, seal = Submission(body, salt, payload), signer.seal("event", [body])[0]
-        return self._post(decide(self.place, self.state, self.state.size, submission, seal, self.now))
+        return self._post(decide(self.place, self.state, self.state.size, arrive(submission, seal), self.now))
 
     def advance(self, microseconds: int) -> None:
         """Let time pass, and what falls due happen."""

@@ -1,5 +1,6 @@
 """The command's entry point. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
+import io
 import os
 import sys
 
@@ -42,6 +43,9 @@ for module in (demo, setup, worker, serve, proxy, scan, authorize, operate, look
 
 def main() -> None:
     """Exit status: 0 fine, 1 a finding, 2 bad input or usage."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # an agent's text may not fit the terminal's encoding
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="callgate")
     except BrokenPipeError:

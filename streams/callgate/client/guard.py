@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from hashlib import sha256
 from typing import Any
 
 import jiter
-from pydantic_core import to_json
 
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost

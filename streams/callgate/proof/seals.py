@@ -22,8 +22,10 @@ MAX_SEAL = 2048
 # Past this, a longer path in every record costs more than the signatures that it saves.
 _BATCH = 128
 
-# Signatures that this process has verified or made, so that a batch is verified once.
-_good: set[tuple[bytes, bytes]] = set()
+# For each signature that this process has verified or made: the nodes that are known to lead to its root, each with
+# the path that does. So a batch's signature is verified once, and most of its records need only a step or two.
+_good: dict[tuple[bytes, Domain], dict[bytes, bytes]] = {}
+_NOTHING: dict[bytes, bytes] = {}
 
 
 class BadSeal(ValueError):
@@ -54,9 +56,8 @@ class Signer:
         seals: list[bytes] = []
         for start in range(0, len(values), _BATCH):
             root, paths = _tree([leaf_hash(value) for value in values[start : start + _BATCH]])
-            message = signed_message(domain, root)
-            head = _ED25519 + self.key + self.secret.sign(message)
-            _remember(head, message)
+            head = _ED25519 + self.key + self.secret.sign(signed_message(domain, root))
+            _remember(head, domain, root)
             head += self._tail
             seals += [head + path for path in paths]
         return seals
@@ -68,24 +69,29 @@ def verify(domain: Domain, value: bytes, seal: bytes) -> bytes:
     start = _CERTIFICATE_AT + int.from_bytes(seal[97:99])
     if not start <= size <= MAX_SEAL or (size - start) % _STEP or seal[:1] != _ED25519:
         raise BadSeal("the seal is missing or malformed")
-    node = leaf_hash(value)
-    for at in range(start, size, _STEP):
-        side = seal[at]
-        if side > 1:
+    head, node, climbed = seal[:97], leaf_hash(value), []
+    known = _good.get((head, domain), _NOTHING)
+    while known.get(node) != (rest := seal[start:]):
+        if not rest:
+            if not is_signed(key_of(seal), signed_message(domain, node), seal[33:97]):
+                raise BadSeal("the signature is wrong")
+            known = _remember(head, domain, node)
+            break
+        if rest[0] > 1:
             raise BadSeal("the seal is malformed")
-        node = node_hash(node, seal[at + 1 : at + _STEP]) if side else node_hash(seal[at + 1 : at + _STEP], node)
-    head, message = seal[:97], signed_message(domain, node)
-    if (head, message) not in _good:
-        if not is_signed(key_of(seal), message, seal[33:97]):
-            raise BadSeal("the signature is wrong")
-        _remember(head, message)
-    return key_of(seal)
+        node = node_hash(node, rest[1:_STEP]) if rest[0] else node_hash(rest[1:_STEP], node)
+        start += _STEP
+        climbed.append((node, seal[start:]))
+    if len(known) < 4 * _BATCH:
+        known.update(climbed)
+    return seal[1:33]
 
 
-def _remember(head: bytes, message: bytes) -> None:
-    if len(_good) >= 4096:
+def _remember(head: bytes, domain: Domain, root: bytes) -> dict[bytes, bytes]:
+    if len(_good) >= 256:
         _good.clear()
-    _good.add((head, message))
+    known = _good[head, domain] = {root: b""}
+    return known
 
 
 def _tree(nodes: list[bytes]) -> tuple[bytes, list[bytes]]:

@@ -59,7 +59,9 @@ class AssuranceArtifact(Struct, kw_only=True, rename="camel"):
     entry: Annotated[int, "The ledger entry that it was made at."]
     scope: str
     run_id: str
-    incident_id: Annotated[str | None, "The target of a run with a contract. Like the run's id, it is public."]
+    incident_id: Annotated[
+        str | None, "The target of a recorded run. A stored artifact has none, or erasure would miss it."
+    ]
     principal: str
     contract: str
     enforcement: Annotated[str, "'enforced', or how it was not."]

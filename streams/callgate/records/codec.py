@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from operator import call
 from pathlib import Path
@@ -62,29 +62,33 @@ def _writer(namespace: str, field: dict[str, Any], named: dict[str, Any]) -> Cal
     if kind == "long":
         return _LONGS.__getitem__
     alone = {"type": "record", "name": f"{namespace}._{field['name']}", "fields": [{"name": "value", "type": kind}]}
-    known = _Encodings(parse_schema(alone, named))
+    schema = parse_schema(alone, named)
+
+    def afresh(value: Any) -> bytes:
+        return _write(schema, {"value": to_builtins(value, builtin_types=(bytes,))})
+
+    known = _Remembered(afresh)
 
     def write(value: Any) -> bytes:
-        if type(value) is not list:
-            return known.write(value) if isinstance(value, Struct) else known[value]
-        return known[tuple(value)] if not value or type(value[0]) is str else known.write(value)
+        if type(value) is list:
+            return known[tuple(value)] if not value or type(value[0]) is str else afresh(value)
+        return known[value] if type(value) is str else afresh(value)
 
     return write
 
 
-class _Encodings(dict[Any, bytes]):
-    """What fastavro makes of the values of one field."""
+def _write(schema: Any, datum: Any) -> bytes:
+    out = BytesIO()
+    schemaless_writer(out, schema, datum)
+    return out.getvalue()
 
-    def __init__(self, schema: Any) -> None:
-        self._schema = schema
 
-    def write(self, value: Any) -> bytes:
-        out = BytesIO()
-        schemaless_writer(out, self._schema, {"value": to_builtins(value, builtin_types=(bytes,))})
-        return out.getvalue()
+class _Remembered(dict[Any, bytes]):
+    def __init__(self, write: Callable[[Any], bytes]) -> None:
+        self._write = write
 
     def __missing__(self, value: Any) -> bytes:
-        encoded = self.write(value)
+        encoded = self._write(value)
         if len(self) > 8192:
             self.clear()
         if len(encoded) < 256:
@@ -92,7 +96,7 @@ class _Encodings(dict[Any, bytes]):
         return encoded
 
 
-_LONGS = _Encodings(parse_schema({"type": "record", "name": "_", "fields": [{"name": "value", "type": "long"}]}))
+_LONGS = _Remembered(partial(_write, "long"))
 
 
 class Decoder(Generic[R_co]):

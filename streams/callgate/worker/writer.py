@@ -9,7 +9,8 @@ from callgate.errors import LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place, key_of_run
 from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.decide import Decided, decide_own, decide_record
+from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.decide import Decided, decide, decide_own, size_of
 from callgate.processors.gate.state import State
 from callgate.processors.gate.timers import next_due
 from callgate.proof.chain import extend, propose
@@ -36,7 +37,6 @@ class GateWriter(Follower[State]):
         self.signer = signer
         self.checkpointed = -1  # the size at this writer's last checkpoint
         self._draft: list[Decided] = []
-        self._leaves: list[bytes] = []
         self._outputs: list[Output] = []
         self._bytes = 0
         self._may_open = True
@@ -66,17 +66,18 @@ class GateWriter(Follower[State]):
         """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
         state, offset, answers = self.state, self.next_offset, []
         now = max(now, state.time)
+        opened = iter(arrivals([(record.value, record.seal) for record in records]))
         for record in [*records, None]:
             if self._may_open:
                 answers += await self._open_limits(offset, now)
-            while state.timers and (deadline := next_due(state, now)):
+            while state.timers and state.timers[0][0] <= now and (deadline := next_due(state, now)):
                 if self._add(decide_own(state, deadline, now)):
                     answers += await self._commit(offset)
             if record:
                 if record.offset > offset:
                     self._add(decide_own(state, Gap(record.offset - offset), now, offset))
                 offset = record.offset + 1
-                decided = decide_record(self.place, state, record.offset, record.value, record.seal, now)
+                decided = decide(self.place, state, record.offset, next(opened), now)
                 self._may_open = isinstance(decided.posting.event, PolicyChange)
                 if self._add(decided):
                     answers += await self._commit(offset)
@@ -91,13 +92,12 @@ class GateWriter(Follower[State]):
 
     def _add(self, decided: Decided) -> bool:
         """Returns whether the block is full."""
-        leaf = encode(decided.posting.entry)
-        output = self._step(decided.posting)
+        entry, output = decided.posting.entry, self._step(decided.posting)
         assert output
         self._draft.append(decided)
-        self._leaves.append(leaf)
         self._outputs.append(output)
-        self._bytes += len(leaf) + len(decided.private)
+        self._bytes += len(entry.event) + len(entry.seal) + len(decided.private) + size_of(entry.changes)
+        self._bytes += 100 + sum(map(len, entry.rules))
         return self._bytes >= BLOCK_BYTES
 
     async def _open_limits(self, offset: int, now: int) -> list[Output]:
@@ -112,10 +112,10 @@ class GateWriter(Follower[State]):
         return answers
 
     async def _commit(self, next_offset: int) -> list[Output]:
-        draft, leaves, outputs = self._draft, self._leaves, self._outputs
+        draft, outputs = self._draft, self._outputs
         if not draft:
             return []
-        self._draft, self._leaves, self._outputs, self._bytes = [], [], [], 0
+        self._draft, self._outputs, self._bytes = [], [], 0
         before, partition = self.reader.position, self.place.partition
         if self.signer.key in before.head.revoked:
             raise UsageError("this gate's key was revoked: give the worker new credentials (callgate keys certify)")
@@ -126,6 +126,7 @@ class GateWriter(Follower[State]):
         private = [ciphers[run].encrypt(each.private) if run else b"" for run, each in zip(runs, draft, strict=True)]
 
         # 2. The block is durable.
+        leaves = [encode(each.posting.entry) for each in draft]
         value, head = propose(self.place.trust, before.head, BlockBody(leaves, private, _revoked(draft)), next_offset)
         seal = self.signer.seal("block", [value])[0]
         ack = await self.log.append("ledger", partition, [(b"", value, seal)])

@@ -52,7 +52,7 @@ def judge(recording: Recording, contract: Contract, target: str = "") -> Assured
     ]
     artifact = assure(place, state, ledger.end())
     assert artifact
-    artifact.deployment, artifact.enforcement = b"", OBSERVED
+    artifact.deployment, artifact.enforcement, artifact.incident_id = b"", OBSERVED, target or None
     return Assured(artifact, ledger.lines)
 
 

@@ -73,7 +73,7 @@ def judge(place: Place, dossier: Dossier, root: Dossier, contract: Contract | No
         entry=entry.sequence,
         scope=dossier.scope,
         run_id=dossier.run,
-        incident_id=root.target[:256] or None,
+        incident_id=None,
         principal=dossier.principal,
         contract=root.contract,
         enforcement="not enforced" if any(trace.observed for trace in traces) else "enforced",

@@ -10,18 +10,17 @@ from callgate.policy.checks import credentials, hits
 from callgate.policy.rulings import Erased
 from callgate.processors.fold import Place
 from callgate.processors.gate import approvals, calls, control, door, results, runs
+from callgate.processors.gate.arrivals import Arrival, Rejected
 from callgate.processors.gate.case import Case, Outcome, Refusal
 from callgate.processors.gate.state import Scope, State
-from callgate.proof import seals
 from callgate.records import events
-from callgate.records.codec import Unreadable, decode, encode
-from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission, Unusable
+from callgate.records.codec import encode
+from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission
 from callgate.records.ledger import Change, Entry, Posting, Private, Reason
 from callgate.records.payload import BadPayload, Document, mask, parse
 
 # An entry that the log would not take would stop its partition.
-MAX_PRIVATE = 17 * 1024 * 1024
-MAX_CHANGES = results.MAX_FACTS + 1000
+MAX_ENTRY = 17 * 1024 * 1024
 MAX_REASONS = 20
 
 _DECIDERS: dict[type[Event], Callable[[Case, Any], Outcome]] = {
@@ -49,26 +48,13 @@ class Decided(Struct, gc=False):
     private: bytes  # encoded, and still to be encrypted
 
 
-def decide_record(place: Place, state: State, offset: int, value: bytes, seal: bytes, now: int) -> Decided:
-    """Whatever the record holds, it gets an entry and the stream goes on."""
-    try:
-        submission = decode(value, Submission)
-        return decide(place, state, offset, submission, seal, now)
-    except Unreadable:
-        code = "unreadable"
-    except seals.BadSeal:
-        code = "forged" if seal else "unsigned"
-    return _own(state, Unusable(sha256(value).digest(), len(value)), Outcome("BLOCK"), now, offset, code)
-
-
 def decide(
-    place: Place, state: State, offset: int, submission: Submission, seal: bytes, now: int, replaying: bool = False
+    place: Place, state: State, offset: int, arrival: Arrival | Rejected, now: int, replaying: bool = False
 ) -> Decided:
-    """Raises Unreadable or BadSeal for what is not a signed event and, in a replay, Erased."""
-    if len(submission.event) > door.MAX_EVENT:
-        raise Unreadable("the event is too large")
-    seals.verify("event", submission.event, seal)
-    event = door.read_event(submission.event)
+    """Whatever the record held, it gets an entry and the stream goes on. Only a replay is told of Erased."""
+    if isinstance(arrival, Rejected):
+        return _own(state, arrival.record, Outcome("BLOCK"), now, offset, arrival.code)
+    event, submission, seal = arrival.event, arrival.submission, arrival.seal
     principal, policy, private, encoded = "", b"", None, b""
     try:
         who = door.identify(place, state, event, seal)
@@ -84,8 +70,8 @@ def decide(
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
             encoded = encode(private)
-            if len(encoded) > MAX_PRIVATE or len(outcome.changes) > MAX_CHANGES:
-                outcome = Outcome("BLOCK", reasons=[Reason("too-large", "", "its entry would not fit in a block")])
+            if len(encoded) + size_of(outcome.changes) > MAX_ENTRY:
+                outcome = _too_large(outcome)
                 private = _private(case, submission, outcome)
                 encoded = encode(private)
     entry = Entry(
@@ -115,6 +101,11 @@ def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: 
     return _own(state, cause, outcome, now, offset, outcome.reasons[0].code if outcome.reasons else "")
 
 
+def size_of(changes: list[Change]) -> int:
+    """At least their encoded size."""
+    return sum(4 * len(each.name) + len(each.key) + len(each.value) + 20 for each in changes) if changes else 0
+
+
 def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: str) -> Decided:
     decided = (out.decision, code, out.rules, out.call, out.state, out.deadline, out.changes)
     return Decided(
@@ -141,6 +132,13 @@ def _consider(case: Case, event: Event, replaying: bool) -> Outcome:
     except Exception as fault:
         # A fault of ours refuses one event. Raising would stop the partition at it, after every restart too.
         return Outcome("BLOCK", reasons=[Reason("internal-error", "", type(fault).__name__)])
+
+
+def _too_large(outcome: Outcome) -> Outcome:
+    refusal = Outcome("BLOCK", reasons=[Reason("too-large", "", "with its facts, it is more than 17 MiB")])
+    if outcome.state == "succeeded":  # the tool has run, and must not be left running
+        refusal.call, refusal.state = outcome.call, "withheld"
+    return refusal
 
 
 def _private(case: Case, submission: Submission, outcome: Outcome) -> Private:

@@ -8,14 +8,11 @@ from callgate.processors.gate.codes import explain_code
 from callgate.processors.gate.state import FRESHNESS, Holder, State, event_mark
 from callgate.proof import seals
 from callgate.proof.trust import Trust
-from callgate.records.codec import Decoder
-from callgate.records.events import SIGNED, Control, Event, Result, Submission, payload_digest
+from callgate.records.events import Control, Event, Result, Submission, payload_digest
 from callgate.records.times import SECOND
 
-MAX_EVENT = 16 * 1024
 SCOPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}")
 
-read_event = Decoder(*SIGNED)
 _ADMIN = frozenset({"admin"})
 
 

@@ -40,6 +40,8 @@ def evolve_call(state: State, posting: Posting) -> None:
         _move(state, scope, chain, call, posting)
     if entry.deadline and (not call.deadline or entry.deadline < call.deadline):
         timers.arm(state, entry.deadline, name, run.id, entry.call)
+    if call.deadline and call.deadline != entry.deadline:
+        state.stale_timers += 1
     call.deadline = entry.deadline
     touch(state, name, chain, entry.time)
 
@@ -147,4 +149,5 @@ def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
 def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:
     earlier, run.deadline = deadline < run.deadline, deadline
     if earlier:
+        state.stale_timers += 1
         timers.arm(state, deadline, scope, run.id)

@@ -37,6 +37,7 @@ def learn(state: State, scope: Scope, root: Run | None, account: str, posting: P
 
 def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
     del scope.runs[run.id]
+    state.stale_timers += 1 + len(run.unsettled)
     if run.parent:
         scope.runs[run.parent].children.remove(run.id)
     for facts in run.facts.values():

@@ -14,8 +14,6 @@ from callgate.records.events import Effect, Resolution, Result
 from callgate.records.ledger import Change, Reason
 
 MAX_MASKS = 10_000
-MAX_FACTS = 20_000
-MAX_FACT_BYTES = 8 * 1024 * 1024
 
 _RECONCILED = Reason("reconciled", "", "the target reported it")
 _COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
@@ -106,8 +104,6 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
 
 
 def _learn(case: Case, run: Run, facts: list[Learned], out: Outcome) -> None:
-    if len(facts) > MAX_FACTS or sum(len(fact.value) for fact in facts) > MAX_FACT_BYTES:
-        raise Refusal("too-many-facts", f"one result may give {MAX_FACTS} facts and 8 MiB of values")
     case.need_room(run.account)
     for fact in facts:
         reach, until = "scope" if fact.shared else "run", case.now + fact.ttl if fact.ttl else 0

@@ -178,7 +178,7 @@ class State(Struct):
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
     timers: list[tuple[int, str, str, str]] = []  # a heap of time, scope, run and call; see timers.py
-    live_timers: int = 0
+    stale_timers: int = 0  # about how many of those stand for nothing any more
 
     def __post_init__(self) -> None:
         self.scopes.setdefault("", Scope())
@@ -210,6 +210,7 @@ def edition(source: Source) -> bytes:
     return sha256(json.encode([source.text, sorted(source.files.items())])).digest()[:16]
 
 
+@lru_cache(maxsize=1)  # the door asks, and then `evolve` does
 def event_mark(key: bytes, event_id: str) -> int:
     return int.from_bytes(sha256(key + event_id.encode()).digest()[:8])
 

@@ -13,10 +13,10 @@ from callgate.records.events import Deadline
 def arm(state: State, time: int, scope: str, run: str, call: str = "") -> None:
     timers = state.timers
     heappush(timers, (time, scope, run, call))
-    if len(timers) > 2 * state.live_timers + 1024:
+    if 2 * state.stale_timers > len(timers) + 1024:
         timers[:] = {(time, *timer[1:]) for timer in timers if (time := _actual(state, timer))}
         heapify(timers)
-        state.live_timers = len(timers)
+        state.stale_timers = 0
 
 
 def next_due(state: State, now: int) -> Deadline | None:

@@ -1,0 +1,47 @@
+"""A tool's result as the JSON that the gate checks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pydantic_core import to_json
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+def drained(result: Any) -> Any:
+    """With lists in place of iterators: those must be read to be checked, and can be read only once."""
+    return _rebuilt(result, lambda item: list(item) if isinstance(item, Iterator) else item, set())
+
+
+def as_json(result: Any) -> bytes:
+    """What has no JSON form is checked as the text that a model would see. Empty, and so withheld, if that fails."""
+    try:
+        try:
+            return to_json(result, fallback=str, inf_nan_mode="strings")
+        except ValueError:
+            return to_json(_rebuilt(result, _as_text, set()), fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+    except Exception:  # the result's own __str__ may raise anything
+        return b""
+
+
+def _as_text(item: Any) -> Any:
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes | bytearray) else item
+
+
+def _rebuilt(value: Any, change: Callable[[Any], Any], seen: set[int]) -> Any:
+    """The same object, unless `change` replaces something inside it."""
+    if type(value) in _PLAIN:
+        return value
+    changed = change(value)
+    if type(changed) not in (dict, list, tuple) or id(value) in seen:
+        return changed
+    seen.add(id(value))
+    items = changed.items() if type(changed) is dict else enumerate(changed)
+    new = {
+        key: other
+        for key, item in items
+        if type(item) not in _PLAIN and (other := _rebuilt(item, change, seen)) is not item
+    }
+    if not new:
+        return changed
+    return changed | new if type(changed) is dict else type(changed)(new.get(n, item) for n, item in enumerate(changed))
