@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from callgate import ApprovalPending, UsageError, current_call
+from callgate import ApprovalPending, OutcomeUnknown, UsageError, current_call
 from callgate.client.executor import Executor, aoutcome, outcome
 from tests.support.world import eventually
 
@@ -47,6 +47,22 @@ def test_racing_executors_run_each_call_once(world):
             calls += submit(run, *range(10, 20))
             assert {outcome(run, call) for call in calls} == {"succeeded"}
     assert sorted(map(int, world.effects())) == list(range(20))
+
+
+@pytest.mark.parametrize("world", ["kafka"], indirect=True)
+def test_a_submission_with_no_answer_is_not_said_not_to_run(world):
+    gate = world.connect(POLICY)
+    with gate.run("bot") as run:
+        world.stop()
+        gate.connection.timeout = 0.5
+        with pytest.raises(OutcomeUnknown) as unanswered:
+            submit(run, "late")
+        gate.connection.timeout = 15
+        world.start()
+        with executor(world):
+            eventually(world.effects)
+            assert submit(run, "late") == [unanswered.value.call]
+    assert world.effects() == ["late"]
 
 
 def test_an_agents_key_learns_each_outcome_from_verdicts_alone(world):

@@ -24,6 +24,7 @@ from callgate.errors import (
     LogUnavailable,
     MayHaveRun,
     NotPermitted,
+    OutcomeUnknown,
     ResultWithheld,
     Unavailable,
     UsageError,
@@ -226,6 +227,9 @@ class Run:
         except (ApprovalPending, Unavailable) as unanswered:
             if call is None and unanswered.call:
                 self._held[key] = unanswered.call
+            if isinstance(unanswered, Unavailable) and unanswered.call:
+                # The request may still land, and then an executor runs it without asking us.
+                raise OutcomeUnknown(self.id, unanswered.call) from unanswered.__cause__
             raise
         except NotPermitted:
             if resumed is None:
