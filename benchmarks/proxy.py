@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from contextlib import closing
+from pathlib import Path
 
 from benchmarks.embedded import bare_commits
 from benchmarks.harness import figure, main, percentile, timings
@@ -24,23 +25,32 @@ for line in sys.stdin:
 
 def measure(quick: bool) -> list[dict]:
     count, rounds = 300, 2 if quick else 10
-    with tempfile.TemporaryDirectory() as folder, closing(World(folder)) as world:
+    with tempfile.TemporaryDirectory() as folder, closing(World(folder)) as world, closing(_beside(folder)) as own:
         world.policy_file.write_text(POLICY)
         server = [sys.executable, "-c", SERVER]
         proxy = [*CALLGATE, "proxy", "--policy", str(world.policy_file), "--as", "bot", "--", *server]
-        twice, direct, proxied, bare = bare_commits(folder), [], [], []
+        twice, direct, proxied, bare, local = bare_commits(folder), [], [], [], []
+        run = own.connect(POLICY).run("bot")
         with closing(StdioClient(server, world.env)) as plain, closing(StdioClient(proxy, world.env)) as guarded:
             for seed in range(rounds):
                 direct += timings(_caller(plain), list(calls(count, seed=seed)))
                 proxied += timings(_caller(guarded), list(calls(count, seed=seed)))
+                local += timings(lambda args: run.guard("pay", args, lambda _: "paid"), list(calls(count, seed=seed)))
                 bare += timings(twice, range(count))
     alone, through, commits = (percentile(each, 0.5) for each in (direct, proxied, bare))
+    gate = percentile(local, 0.5)
     return [
         figure("An MCP call over stdio, direct, p50", alone, "µs"),
         figure("The same through the proxy, p50", through, "µs"),
         figure("Two bare commits, p50", commits, "µs"),
         figure("What the proxy adds beyond its two commits", through - alone - commits, "µs", most=1000),
+        figure("Of that, the guard and the gate, as for a Python tool", gate - commits, "µs"),
     ]
+
+
+def _beside(folder):
+    Path(folder, "beside").mkdir()
+    return World(Path(folder, "beside"))
 
 
 def _caller(client):

@@ -74,6 +74,8 @@ def call(id, params):
             return {"resultType": "input_required", "requestState": "opaque"}
         case "task":
             return {"resultType": "task", "taskId": "t1", "status": "working"}
+        case "old-task":
+            return {"task": {"taskId": "t2", "status": "working"}}
     return text("done")
 
 
@@ -101,6 +103,8 @@ for line in sys.stdin:
             result = call(message["id"], params)
         case "tasks/get":
             result = task(params)
+        case "tasks/result":
+            result = text(f"it failed on {TOKEN}", isError=True)
         case "resources/list":
             continue
     if result is not None:

@@ -5,7 +5,7 @@ import ssl
 import httpx
 import pytest
 
-from tests.mcp.support import HELLO, REFUSED, Lab, response_in, said, settled
+from tests.mcp.support import HELLO, REFUSED, Lab, response_in, said, settled, states
 from tests.support.programs import package
 from tests.support.world import eventually
 
@@ -74,6 +74,12 @@ def test_a_broken_connection_loses_neither_an_answer_nor_an_approval(lab):
     with pytest.raises(httpx.ReadTimeout):
         client.stateless("echo", how="hang")
     settled(lab.world, [("echo", "succeeded"), ("pay", "succeeded"), ("echo", "succeeded"), ("echo", "unknown")])
+
+
+def test_stopping_the_proxy_leaves_no_call_running(embedded):
+    with Lab(embedded) as lab:
+        assert "taskId" in response_in(lab.client(lab.http()).stateless("echo", how="task"))["result"]
+    assert states(embedded) == [("echo", "unknown")]
 
 
 def test_the_servers_credential_stays_with_the_proxy(lab):

@@ -133,6 +133,16 @@ def test_a_request_for_input_and_a_task_are_not_outcomes(lab):
     settled(lab.world, [("pay", "succeeded"), ("echo", "succeeded"), ("pay", "held"), ("echo", "blocked")])
 
 
+def test_a_task_of_the_handshake_revisions_is_followed_to_its_result(lab):
+    proxy = lab.stdio()
+    assert proxy.ask("tools/call", name="hidden", task={})["error"]["message"] == REFUSED
+    assert proxy.ask("tools/call", name="echo", arguments={"how": "old-task"}, task={})["result"]["task"]["taskId"]
+    assert said(proxy.ask("tasks/result", taskId="t2")) == "it failed on [masked]"
+    proxy.call("echo", how="task")
+    proxy.close()
+    settled(lab.world, [("hidden", "blocked"), ("echo", "failed"), ("echo", "unknown")])
+
+
 def test_a_pin_in_the_policy_wins_and_a_prefix_separates_servers(embedded):
     with Lab(embedded) as lab:
         assert "send" in lab.stdio().tools()
@@ -172,9 +182,16 @@ def test_a_first_start_names_the_one_command_and_that_command_works(lab):
     assert program == "callgate" and run(*advised).returncode == 0
 
     request = (CALL % b'{"name":"echo"}').decode()
-    done = run("proxy", "--policy", folder / "policy.yaml", "--run", "r", "--", *lab.server, cwd="/", text=request)
+    for extra in ("mcp", "starlette", "uvicorn"):  # python -m looks here first
+        (lab.folder / f"{extra}.py").write_text("raise ModuleNotFoundError(name=__name__)")
+    done = run(
+        "proxy", "--policy", folder / "policy.yaml", "--run", "r", "--", *lab.server, cwd=lab.folder, text=request
+    )
     assert said(json.loads(done.stdout.splitlines()[-1])) == "done"
     assert (folder / ".callgate" / "log.db").exists()
+    assert (
+        "'mcp' extra" in run("proxy", "--policy", folder / "policy.yaml", "--listen", "0", "x", cwd=lab.folder).stderr
+    )
     missing = run("proxy", "--policy", "policy.yaml", "--", "no-such-program")
     assert missing.returncode == 2 and "cannot start the server no-such-program" in missing.stderr
 

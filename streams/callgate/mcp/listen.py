@@ -1,6 +1,7 @@
 """Opening the proxy's port."""
 
 import logging
+import signal
 import socket
 import ssl
 from contextlib import suppress
@@ -38,5 +39,7 @@ def listen(application: ASGIApp, address: str, certificate: Path | None, unsafe_
     opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     shown = f"[{host}]" if ":" in host else host
     logger.info("listening on %s://%s:%d/mcp", "https" if certificate else "http", shown, opened.getsockname()[1])
+    # uvicorn raises the signal again when it has stopped, which must not end us before the last outcomes are written.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with opened, suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([opened])
