@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 TOOLS = {
     "topics": "org.apache.kafka.tools.TopicCommand",
     "acls": "org.apache.kafka.tools.AclCommand",
-    "configs": "kafka.admin.ConfigCommand",
+    "configs": "org.apache.kafka.tools.ConfigCommand",
 }
 
 

@@ -57,7 +57,7 @@ def world(tmp_path_factory):
         contextlib.closing(World(folder, cluster.address)) as made,
     ):
         made.secured = f"127.0.0.1:{cluster.nodes[0].ports['SASL']}"
-        made.connect(POLICY)
+        made.apply(POLICY)
         made.stop()
         yield made
 

@@ -59,7 +59,12 @@ def worker(
     _set_up_logging()
     tune_collector()
     roles = [each.value for each in Role if each in (role or Role)]
-    asyncio.run(work(log, found.trust(), found.signer(), roles, (metrics_host, metrics_port) if metrics_port else None))
+    metrics_at = (metrics_host, metrics_port) if metrics_port else None
+    try:
+        # Not asyncio.run, which would wait for what Faust leaves waiting on a broker that has frozen.
+        asyncio.new_event_loop().run_until_complete(work(log, found.trust(), found.signer(), roles, metrics_at))
+    finally:
+        logging.disable()
 
 
 @app.command()

@@ -6,6 +6,7 @@ A ciphertext starts with its key's offset on `keys`. Finding a key then takes on
 import os
 from collections import OrderedDict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -17,19 +18,24 @@ from callgate.records.codec import Unreadable, decode, encode
 from callgate.records.ledger import DataKey
 
 _CACHED = 20_000
+# A key that is set up for use takes kilobytes, so only the busiest are kept that way.
+_aes = lru_cache(maxsize=512)(AESGCM)
 
 
 class Cipher:
+    __slots__ = ("_key", "_offset")
+
     def __init__(self, offset: int, key: bytes) -> None:
-        self._offset, self._aes = offset.to_bytes(8), AESGCM(key)
+        _aes(key)  # refuses a key of the wrong length
+        self._offset, self._key = offset.to_bytes(8), key
 
     def encrypt(self, plain: bytes) -> bytes:
         nonce = os.urandom(12)
-        return self._offset + nonce + self._aes.encrypt(nonce, plain, None)
+        return self._offset + nonce + _aes(self._key).encrypt(nonce, plain, None)
 
     def decrypt(self, stored: bytes) -> bytes | None:
         try:
-            return self._aes.decrypt(stored[8:20], stored[20:], None)
+            return _aes(self._key).decrypt(stored[8:20], stored[20:], None)
         except InvalidTag:
             return None
 
@@ -69,7 +75,7 @@ class Keyring:
         return {run: cipher for run, cipher in found.items() if cipher}
 
     def retire(self, run: bytes) -> None:
-        """The run is being erased, so its key must not be used again."""
+        """The run is forgotten, or is being erased, after which its key must not be used again."""
         self._own.pop(run, None)
 
     async def decrypt(self, stored: bytes) -> bytes | None:

@@ -19,7 +19,7 @@ from callgate.records.codec import Unreadable, decode, encode
 from callgate.records.ledger import SEMANTICS, Snapshot
 from callgate.worker.reader import LedgerReader, Position
 
-_PART = 8 * 1024 * 1024
+_PART = 1024 * 1024  # each is copied several times on its way to the log
 
 
 class Saved(Struct, Generic[S]):

@@ -124,6 +124,9 @@ class GateWriter(Follower[State]):
         runs = [key_of_run(each.posting.scope, each.posting.run) if each.private else b"" for each in draft]
         ciphers = await self.reader.keyring.for_runs(filter(None, runs))
         private = [ciphers[run].encrypt(each.private) if run else b"" for run, each in zip(runs, draft, strict=True)]
+        for each in draft:
+            if each.posting.entry.change("forget"):
+                self.reader.keyring.retire(key_of_run(each.posting.scope, each.posting.run))
 
         # 2. The block is durable.
         leaves = [encode(each.posting.entry) for each in draft]
