@@ -25,7 +25,9 @@ class History:
             reader = LedgerReader(log, connection.place(partition))
             try:
                 for block in reader.blocks():
-                    self.postings |= {(partition, each.entry.sequence): each for each in log.run(reader.postings(block))}
+                    self.postings |= {
+                        (partition, each.entry.sequence): each for each in log.run(reader.postings(block))
+                    }
             except LedgerDamaged as error:
                 self.damage.append(str(error))
             self.lost_blocks += reader.position.offset - reader.head.index - 1
@@ -76,7 +78,9 @@ def _key(effect):
 
 def without_grant(history):
     for effect in history.effects:
-        granted = [(each.event.tool, json.loads(each.private.payload)) for each in history.grants[_key(effect)].values()]
+        granted = [
+            (each.event.tool, json.loads(each.private.payload)) for each in history.grants[_key(effect)].values()
+        ]
         if (effect["tool"], effect["args"]) not in granted:
             yield f"no standing grant of these arguments: {effect}"
 
@@ -118,7 +122,7 @@ def verdict_lost(history):
 
 
 def false_refusal(history):
-    """An executor's effect belongs to no one attempt, so there every attempt must have been told that it did not run."""
+    """An executor's effect belongs to no one attempt, so it counts if every attempt was told that it did not run."""
     refused = {note["attempt"]: note["outcome"] for note in history.notes["outcome"] if note["outcome"] in DID_NOT_RUN}
     attempts = defaultdict(list)
     for note in history.notes["attempt"]:

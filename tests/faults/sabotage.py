@@ -6,6 +6,7 @@ from callgate.client.guard import Guard, Ticket
 from callgate.errors import NotPermitted, Unavailable
 from callgate.processors.gate import approvals, calls, rights
 from callgate.processors.gate.case import Refusal
+from callgate.processors.lifecycle import MOVES
 from callgate.worker.writer import GateWriter
 
 
@@ -19,7 +20,8 @@ def block_check():
 
 
 def first_claim():
-    """A call that has been claimed can be claimed again."""
+    """A call that has been claimed can be claimed again. The decision and the table of moves each forbid it."""
+    MOVES["succeeded"] = {"running": "claim"}
     find = calls._find
 
     def forgetful(*arguments):
