@@ -10,6 +10,7 @@ from msgspec import Struct, json
 from callgate.audit.index import CallRow, EntryRow, Index, RunRow
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
+from callgate.log.protocol import Record
 from callgate.log.search import at
 from callgate.policy.rulings import Source
 from callgate.processors.correlator import Correlation, Joining, correlate
@@ -41,7 +42,8 @@ class History:
         self.connection = connection
         self.index = Index(connection, folder)
         self._keyrings: dict[int, Keyring] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._stretch: dict[tuple[int, int], Record] = {}  # of the ledger, as last read
 
     def within(self, scope: str = "") -> tuple[str, str]:
         """A condition on `scope`, and the value for its one placeholder."""
@@ -68,12 +70,19 @@ class History:
             raise UsageError(f"there is no call {call}: `callgate runs RUN` lists a run's calls")
         return found[0]
 
+    def keyring(self, partition: int) -> Keyring:
+        """One that knows of every erasure so far."""
+        log = self.connection.log
+        with self._lock:
+            keyring = self._keyrings.get(partition) or self._keyrings.setdefault(partition, Keyring(log, partition))
+            log.run(keyring.honour_deletions())
+            return keyring
+
     def postings(self, partition: int, sequences: Iterable[int]) -> list[Posting]:
         """These entries, with their values unless those were erased."""
         log, found = self.connection.log, []
         with self._lock:
-            keyring = self._keyrings.get(partition) or self._keyrings.setdefault(partition, Keyring(log, partition))
-            log.run(keyring.honour_deletions())
+            keyring = self.keyring(partition)
             first, body = 0, BlockBody([], [], [])
             for sequence in sequences:
                 if not first <= sequence < first + len(body.entries):
@@ -88,6 +97,17 @@ class History:
         where = "call = ? AND call != '' AND scope = ? AND run = ? AND sequence >= ? ORDER BY sequence"
         rows = self.index.select(EntryRow, where, call.id, call.scope, call.run, call.sequence)
         return self.postings(call.partition, [row.sequence for row in rows])
+
+    def changes_of(self, call: CallRow) -> list[Posting]:
+        """Only the entries that `joined` needs. An agent that polls a held call may add thousands of others."""
+        query = (
+            "SELECT sequence FROM (SELECT sequence, kind, decision, state, lag(state) OVER (ORDER BY sequence) AS was"
+            " FROM entries INDEXED BY entries_of_call"
+            " WHERE call = ? AND call != '' AND scope = ? AND run = ? AND sequence >= ? AND state != 'none')"
+            " WHERE state IS NOT was OR (kind = 'Approval' AND decision = 'ALLOW')"
+        )
+        rows = self.index.query(query, call.id, call.scope, call.run, call.sequence)
+        return self.postings(call.partition, [sequence for (sequence,) in rows])
 
     def joined(self, row: CallRow, postings: list[Posting]) -> Call:
         """The call as the correlator makes it from those entries."""
@@ -106,11 +126,16 @@ class History:
 
     def policies(self, scope: str) -> list[PolicyVersion]:
         """The scope's own policies and the default ones, oldest first."""
-        partition = self.connection.partitions(scope)[0]
+        return self.policy_versions(self.policy_entries(scope))
+
+    def policy_entries(self, scope: str) -> list[EntryRow]:
         where = "scope IN ('', ?) AND run = '' AND kind = 'PolicyChange' AND decision = 'ALLOW' AND +partition = ?"
-        rows = self.index.select(EntryRow, where, scope, partition)
+        rows = self.index.select(EntryRow, where, scope, self.connection.partitions(scope)[0])
+        return sorted(rows, key=lambda row: row.sequence)
+
+    def policy_versions(self, rows: list[EntryRow]) -> list[PolicyVersion]:
         versions = []
-        for posting in self.postings(partition, sorted(row.sequence for row in rows)):
+        for posting in self.postings(rows[0].partition, [row.sequence for row in rows]) if rows else ():
             entry, event, payload = posting.entry, posting.event, posting.private.payload if posting.private else b""
             assert isinstance(event, PolicyChange)
             source = json.decode(payload, type=Source) if payload else None
@@ -122,7 +147,9 @@ class History:
         query = "SELECT first, offset FROM blocks WHERE partition = ? AND first <= ? ORDER BY first DESC LIMIT 1"
         [(first, offset)] = self.index.query(query, partition, sequence)
         log = self.connection.log
-        record = log.run(at(log, "ledger", partition, offset))
+        if (partition, offset) not in self._stretch:
+            self._stretch = {(partition, each.offset): each for each in log.run(log.read("ledger", partition, offset))}
+        record = self._stretch.get((partition, offset))
         try:
             if record and self.connection.trust.from_gate("block", record.value, record.seal):
                 return first, decode(decode(record.value, Block).body, BlockBody)

@@ -4,6 +4,7 @@ It holds only what is public. Values are fetched from the ledger when they are a
 leaves nothing here to clear.
 """
 
+from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +16,16 @@ from callgate.processors.fold import ARTIFACTS
 from callgate.records import events
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.ledger import Posting
+from callgate.records.times import DAY, HOUR, SECOND
 from callgate.worker.outlet import unseal
 from callgate.worker.reader import LedgerReader, Position, posting_of
 
 R = TypeVar("R", bound=Struct)
 
-LAYOUT = 1
+LAYOUT = 2
+# Tallies are kept for periods of these lengths. 0 stands for all time.
+WIDTHS = (60 * SECOND, HOUR, DAY, 0)
+
 _SCHEMA = (
     "CREATE TABLE progress (partition INTEGER PRIMARY KEY, position BLOB, artifacts INTEGER)",
     "CREATE TABLE blocks (partition, first, offset, PRIMARY KEY (partition, first)) WITHOUT ROWID",
@@ -28,13 +33,21 @@ _SCHEMA = (
     " PRIMARY KEY (partition, sequence)) WITHOUT ROWID",
     "CREATE INDEX entries_of_run ON entries (scope, run, sequence)",
     "CREATE INDEX entries_of_call ON entries (call, scope, run, sequence) WHERE call != ''",
+    "CREATE INDEX refusals ON entries (time, sequence) WHERE decision = 'BLOCK'",
+    "CREATE INDEX refusals_of_scope ON entries (scope, time, sequence) WHERE decision = 'BLOCK'",
+    "CREATE INDEX policies ON entries (scope, run, decision) WHERE kind = 'PolicyChange'",
     "CREATE TABLE runs (scope, id, partition, sequence, principal, on_behalf_of, purpose, parent, started,"
     " ended DEFAULT 0, erased DEFAULT 0, calls DEFAULT 0, status DEFAULT '', verdict DEFAULT '', artifact DEFAULT -1,"
-    " artifact_number DEFAULT -1, UNIQUE (id, scope))",
+    " artifact_number DEFAULT -1, entries DEFAULT 0, UNIQUE (id, scope))",
     "CREATE INDEX runs_by_time ON runs (started)",
+    *(f"CREATE INDEX runs_by_{name} ON runs ({name}, started)" for name in ("scope", "principal", "status", "verdict")),
     "CREATE TABLE calls (scope, run, id, partition, sequence, tool, principal, state, decision, code, rules,"
-    " requested, time, UNIQUE (id, run, scope))",
+    " requested, time, hold, deadline, trace, UNIQUE (id, run, scope))",
     "CREATE INDEX calls_of_run ON calls (scope, run, sequence)",
+    "CREATE INDEX calls_by_state ON calls (state, requested)",
+    # By time: decision, rule and refusal. For all time only: state (how many calls are in it now), artifact and entry.
+    "CREATE TABLE tallies (width, kind, start, scope, name, count, PRIMARY KEY (width, kind, start, scope, name))"
+    " WITHOUT ROWID",
 )
 
 
@@ -69,6 +82,7 @@ class RunRow(Struct):
     verdict: str
     artifact: int  # the offset of its latest, or -1
     artifact_number: int
+    entries: int
 
 
 class CallRow(Struct):
@@ -85,9 +99,12 @@ class CallRow(Struct):
     rules: str  # one a line
     requested: int
     time: int
+    hold: int  # the entry that last held it, or -1
+    deadline: int
+    trace: str
 
 
-_TABLES: dict[type[Struct], str] = {EntryRow: "entries", RunRow: "runs", CallRow: "calls"}
+TABLES: dict[type[Struct], str] = {EntryRow: "entries", RunRow: "runs", CallRow: "calls"}
 
 
 class Index:
@@ -95,32 +112,38 @@ class Index:
         self.connection = connection
         self.path = folder / f"index-{LAYOUT}-{connection.trust.deployment.hex()[:16]}.db"
         self._db = Database(self.path, LAYOUT, _SCHEMA)
+        self._reader = Database(self.path, LAYOUT, _SCHEMA)  # a look-up never waits for an update
+        self._tallies: Counter[tuple[int, str, int, str, str]] = Counter()
+        self._run_entries: Counter[tuple[str, str]] = Counter()
 
     def update(self) -> None:
         """Take in what the log has gained."""
         self.connection.transport.refresh()
         for partition in self.connection.partitions(self.connection.credentials.scope):
-            while self._advance(partition):
+            while self.advance(partition):
                 pass
 
     def select(self, row: type[R], where: str = "1", *values: Any) -> list[R]:
         """`where` is SQL that we wrote, and may go on to order and limit. Anything from outside goes in `values`."""
-        return [row(*each) for each in self.query(f"SELECT * FROM {_TABLES[row]} WHERE {where}", *values)]
+        return [row(*each) for each in self.query(f"SELECT * FROM {TABLES[row]} WHERE {where}", *values)]
 
     def query(self, sql: str, *values: Any) -> list[Any]:
-        self._db.acquire()
+        self._reader.acquire()
         try:
-            return self._db.execute(sql, values).fetchall()
+            return self._reader.execute(sql, values).fetchall()
         finally:
-            self._db.release()
+            self._reader.release()
 
     def close(self) -> None:
+        self._reader.close()
         self._db.close()
 
-    def _advance(self, partition: int) -> bool:
+    def advance(self, partition: int) -> bool:
         """One stretch of the ledger or, once that is all in, of the artifacts. The lock keeps two updaters apart."""
         log, place, db = self.connection.log, self.connection.place(partition), self._db
         with db:
+            self._tallies.clear()
+            self._run_entries.clear()
             saved = db.execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone()
             reader = LedgerReader(log, place, msgpack.decode(saved[0], type=Position) if saved else None)
             offset = saved[1] if saved else 0
@@ -138,6 +161,7 @@ class Index:
                 if isinstance(artifact, AssuranceArtifact):
                     self._add_artifact(artifact, record.offset)
             if blocks or artifacts:
+                self._save_counts()
                 position = msgpack.encode(reader.position)
                 db.execute("REPLACE INTO progress VALUES (?, ?, ?)", (partition, position, offset))
         return bool(blocks or artifacts)
@@ -153,12 +177,15 @@ class Index:
             "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (partition, entry.sequence, entry.time, scope, run, call, *what),
         )
+        self._tallies[0, "entry", 0, scope, ""] += 1
+        self._run_entries[run, scope] += 1
         if entry.state != "none":
             self._add_call(partition, posting)
         elif entry.decision != "ALLOW":
             return
         elif isinstance(event, events.RunStart) and not entry.code:
             about = (event.delegate or entry.principal, event.on_behalf_of, event.purpose, event.parent)
+            self._run_entries[run, scope] = 1
             execute(
                 "REPLACE INTO runs (scope, id, partition, sequence, principal, on_behalf_of, purpose, parent, started)"
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -170,26 +197,52 @@ class Index:
             execute("UPDATE runs SET ended = ? WHERE id = ? AND scope = ?", (entry.time, run, scope))
 
     def _add_call(self, partition: int, posting: Posting) -> None:
-        entry, event, execute = posting.entry, posting.event, self._db.execute
-        key, rules = (entry.call, posting.run, posting.scope), "\n".join(entry.rules)
-        if isinstance(event, events.Intent):
-            values = (*reversed(key), partition, entry.sequence, event.tool, entry.principal, entry.state)
-            insert = "INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            if execute(insert, (*values, entry.decision, entry.code, rules, entry.time, entry.time)).rowcount:
-                execute("UPDATE runs SET calls = calls + 1 WHERE id = ? AND scope = ?", key[1:])
-                return
-        decided = isinstance(event, events.Intent | events.Execution)
-        execute(
-            "UPDATE calls SET state = ?1, time = ?2, code = iif(?3 OR ?4 != '', ?4, code),"
-            " decision = iif(?3, ?5, decision), rules = iif(?3, ?6, rules)"
-            " WHERE id = ?7 AND run = ?8 AND scope = ?9 AND state != ?1",
-            (entry.state, entry.time, decided, entry.code, entry.decision, rules, *key),
-        )
+        entry, event, scope, execute = posting.entry, posting.event, posting.scope, self._db.execute
+        key, rules = (entry.call, posting.run, scope), "\n".join(entry.rules)
+        [before] = execute("SELECT state FROM calls WHERE id = ? AND run = ? AND scope = ?", key).fetchone() or [""]
+        decided, hold = isinstance(event, events.Intent | events.Execution), -1
+        if before == entry.state:
+            if entry.deadline:  # one of several approvals can move it
+                execute("UPDATE calls SET deadline = ? WHERE id = ? AND run = ? AND scope = ?", (entry.deadline, *key))
+            return
+        if entry.state == "held":
+            hold = entry.sequence
+        if before:
+            execute(
+                "UPDATE calls SET state = ?1, time = ?2, code = iif(?3 OR ?4 != '', ?4, code), hold = max(hold, ?7),"
+                " decision = iif(?3, ?5, decision), rules = iif(?3, ?6, rules), deadline = ?8"
+                " WHERE id = ?9 AND run = ?10 AND scope = ?11",
+                (entry.state, entry.time, decided, entry.code, entry.decision, rules, hold, entry.deadline, *key),
+            )
+            self._tallies[0, "state", 0, scope, before] -= 1
+        elif isinstance(event, events.Intent):
+            what = (event.tool, entry.principal, entry.state, entry.decision, entry.code, rules)
+            when = (entry.time, entry.time, hold, entry.deadline, event.trace[:64])
+            insert = f"INSERT INTO calls VALUES (?{', ?' * 15})"
+            execute(insert, (*reversed(key), partition, entry.sequence, *what, *when))
+            execute("UPDATE runs SET calls = calls + 1 WHERE id = ? AND scope = ?", key[1:])
+        else:
+            return
+        self._tallies[0, "state", 0, scope, entry.state] += 1
+        # Claiming what was allowed is no second verdict.
+        if decided and (before, entry.state) != ("granted", "running"):
+            names = [("decision", entry.decision), *(("rule", rule) for rule in entry.rules)]
+            names += [("refusal", entry.code)] if entry.decision == "BLOCK" else []
+            for width in WIDTHS:
+                start = entry.time // width * width if width else 0
+                self._tallies.update((width, kind, start, scope, name) for kind, name in names)
 
     def _add_artifact(self, artifact: AssuranceArtifact, offset: int) -> None:
         """An old artifact that is published again must not replace the one that superseded it."""
-        self._db.execute(
+        self._tallies[0, "artifact", 0, artifact.scope, artifact.verdict] += self._db.execute(
             "UPDATE runs SET status = ?, verdict = ?, artifact = ?, artifact_number = ?4"
             " WHERE id = ? AND scope = ? AND artifact_number < ?4",
             (artifact.status, artifact.verdict, offset, artifact.sequence, artifact.run_id, artifact.scope),
-        )
+        ).rowcount
+
+    def _save_counts(self) -> None:
+        add = "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
+        for key, count in self._tallies.items():
+            self._db.execute(add, (*key, count))
+        for run, count in self._run_entries.items():
+            self._db.execute("UPDATE runs SET entries = entries + ? WHERE id = ? AND scope = ?", (count, *run))

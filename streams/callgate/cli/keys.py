@@ -13,13 +13,16 @@ from callgate.errors import UsageError
 if TYPE_CHECKING:
     from callgate.client import credentials as files
     from callgate.client.gate import Gate
+    from callgate.proof.keys import SecretKey
     from callgate.records.events import KeyKind
 
 app = typer.Typer(help="Add, list, rotate and revoke keys.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The principal, as the policy names it.")]
 Out = Annotated[Path | None, typer.Option(help="Where to write the credentials. Default: in the state folder.")]
+RootKey = Annotated[Path | None, typer.Option(help="Default: root.key in the state folder.")]
 KeyScope = Annotated[str, typer.Option("--scope", help="The tenant or team. '*': every scope.")]
+Url = Annotated[str, typer.Option(help="The address of `callgate serve`, for a holder who cannot reach the log.")]
 
 
 class Kind(StrEnum):
@@ -27,6 +30,9 @@ class Kind(StrEnum):
     approver = "approver"
     executor = "executor"
     source = "source"
+
+
+Kinds = Annotated[list[Kind] | None, typer.Option(help="What the key may do; repeat it for several.")]
 
 
 class Role(StrEnum):
@@ -38,7 +44,8 @@ class Role(StrEnum):
 def add(
     name: Name,
     scope: KeyScope = "",
-    kind: Annotated[list[Kind] | None, typer.Option(help="What the key may do; repeat it for several.")] = None,
+    kind: Kinds = None,
+    url: Url = "",
     out: Out = None,
     credentials: Credentials = None,
     as_json: Json = False,
@@ -47,8 +54,52 @@ def add(
     with opened(credentials) as gate:
         scope = _scope(gate, scope)
         path = _vacant(out or _default_file(gate, scope, name))
-        kinds = cast("list[KeyKind]", [each.value for each in kind or [Kind.agent]])
-        _write(gate.admin.add_key(name, scope, kinds), path, as_json)
+        url = _checked(url)
+        _write(gate.admin.add_key(name, scope, _kinds(kind)), path, as_json, url)
+
+
+@app.command()
+def token(
+    name: Name, scope: KeyScope = "", kind: Kinds = None, credentials: Credentials = None, as_json: Json = False
+) -> None:
+    """Make a bearer token for the HTTP API (an agent's, unless --kind says otherwise). It is shown only once."""
+    from callgate.web.tokens import Token
+
+    with opened(credentials) as gate:
+        made = Token.new(_scope(gate, scope))
+        key = made.register(gate.admin, name, _kinds(kind))
+    if as_json:
+        say_json({"principal": name, "scope": made.scope, "key": key.hex(), "token": made.text()})
+    else:
+        say(made.text())
+
+
+@app.command()
+def link(
+    name: Name,
+    scope: KeyScope = "",
+    admin: Annotated[bool, typer.Option("--admin", help="For an admin, not an approver. Needs the root key.")] = False,
+    url: Annotated[str, typer.Option(envvar="CALLGATE_URL", help="The console's address.")] = "http://127.0.0.1:8780",
+    root_key: RootKey = None,
+    credentials: Credentials = None,
+    as_json: Json = False,
+) -> None:
+    """Make one person's sign-in link to the console. It works until its key is revoked."""
+    from callgate.web.tokens import Token
+
+    url = _checked(url)
+    with opened(credentials) as gate:
+        if admin:
+            made = Token.new(scope.strip("*")).certified(gate.connection.trust, _root(root_key), name)
+            key = made.key(gate.connection.trust).public
+        else:
+            made = Token.new(_scope(gate, scope))
+            key = made.register(gate.admin, name, ["approver"])
+    if as_json:
+        say_json({"principal": name, "scope": made.scope, "key": key.hex(), "link": made.link(url)})
+    else:
+        say(made.link(url))
+        say(f"To end it: callgate keys revoke {key.hex()}" + (f" --scope {made.scope}" if made.scope else ""))
 
 
 @app.command("list")
@@ -56,23 +107,31 @@ def list_keys(scope: Scope = "", credentials: Credentials = None, as_json: Json 
     """List the registered keys."""
     with opened(credentials) as gate:
         keys = gate.admin.keys(scope or gate.connection.credentials.scope)
-    rows = [(holder.principal, where or "*", sorted(holder.kinds), key.hex()) for where, key, holder in keys]
+    rows = [(each.principal, where or "*", sorted(each.kinds), key.hex(), each.custodian) for where, key, each in keys]
     if as_json:
-        say_json([dict(zip(("principal", "scope", "kinds", "key"), row, strict=True)) for row in rows])
+        say_json([dict(zip(("principal", "scope", "kinds", "key", "custodian"), row, strict=True)) for row in rows])
     else:
-        table(["PRINCIPAL", "SCOPE", "KINDS", "KEY"], [(*row[:2], ",".join(row[2]), row[3]) for row in rows])
+        table(
+            ["PRINCIPAL", "SCOPE", "KINDS", "KEY", "HELD BY"], [(*row[:2], ",".join(row[2]), *row[3:]) for row in rows]
+        )
 
 
 @app.command()
 def rotate(
-    name: Name, scope: KeyScope = "", out: Out = None, credentials: Credentials = None, as_json: Json = False
+    name: Name,
+    scope: KeyScope = "",
+    url: Url = "",
+    out: Out = None,
+    credentials: Credentials = None,
+    as_json: Json = False,
 ) -> None:
-    """Give a principal a new key of the same kinds, then revoke their old ones."""
+    """Give a principal a new key of the same kinds, then revoke their old ones, tokens and sign-in links too."""
+    url = _checked(url)
     with opened(credentials) as gate:
         scope = _scope(gate, scope)
         old = _keys_of(gate, scope, name)
         kinds = cast("list[KeyKind]", sorted(set().union(*old.values())))
-        _write(gate.admin.add_key(name, scope, kinds), out or _default_file(gate, scope, name), as_json)
+        _write(gate.admin.add_key(name, scope, kinds), out or _default_file(gate, scope, name), as_json, url)
         for key in old:
             gate.admin.revoke_key(key, scope)
 
@@ -105,21 +164,40 @@ def certify(
     name: Annotated[str, typer.Argument(help="What the ledger will call it.")],
     out: Annotated[Path, typer.Option(help="Where to write the credentials.")],
     scope: Annotated[str, typer.Option(help="The only scope that this admin may act in.")] = "",
-    root_key: Annotated[Path | None, typer.Option(help="Default: root.key in the state folder.")] = None,
+    root_key: RootKey = None,
+    url: Url = "",
     credentials: Credentials = None,
     as_json: Json = False,
 ) -> None:
     """Make credentials for a gate or an admin with the root key. It needs no broker, so it works offline."""
     from callgate.client import home
     from callgate.client.credentials import read_credentials
-    from callgate.proof.keys import SecretKey
 
     known = read_credentials(credentials) if credentials else home.Home().credentials()
-    root = SecretKey.from_text((root_key or home.Home().root_key).read_text(encoding="utf-8-sig", errors="replace"))
+    root = _root(root_key)
+    if url and role is Role.gate:
+        raise UsageError("a gate writes to the log itself: leave out --url")
     if scope and role is Role.gate:
         raise UsageError("a gate serves every scope: leave out --scope")
     made = home.certify(known.trust(), root, role.value, name, scope, known.address, known.prefix)
-    _write(made, _vacant(out), as_json)
+    _write(made, _vacant(out), as_json, _checked(url))
+
+
+def _root(file: Path | None) -> "SecretKey":
+    from callgate.client.home import Home
+    from callgate.proof.keys import SecretKey
+
+    return SecretKey.from_text((file or Home().root_key).read_text(encoding="utf-8-sig", errors="replace"))
+
+
+def _kinds(chosen: list[Kind] | None) -> "list[KeyKind]":
+    return [each.value for each in chosen or [Kind.agent]]
+
+
+def _checked(url: str) -> str:
+    from callgate.client.credentials import server_url
+
+    return url and server_url(url)
 
 
 def _scope(gate: "Gate", scope: str) -> str:
@@ -145,9 +223,12 @@ def _vacant(path: Path) -> Path:
     return path
 
 
-def _write(made: "files.Credentials", path: Path, as_json: bool) -> None:
+def _write(made: "files.Credentials", path: Path, as_json: bool, url: str) -> None:
+    from msgspec.structs import replace
+
     from callgate.client.credentials import write_secret
 
+    made = replace(made, address=url, prefix="") if url else made
     write_secret(path, made.text(), overwrite=True)
     key = made.signer().key.hex()
     if as_json:

@@ -2,12 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
+from typing import Self
 
-from callgate.client.credentials import SQLITE, Credentials, read_credentials
+from callgate.client.credentials import HTTP, SQLITE, Credentials, read_credentials
 from callgate.client.embedded import Embedded
 from callgate.client.home import Home
 from callgate.client.modes import BLOCKING, Mode
+from callgate.client.remote import Remote, RemoteLog
 from callgate.client.transport import Letter, Transport
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused
 from callgate.log.partition import partition_of
@@ -31,7 +34,9 @@ from callgate.worker.reader import place_of, posting_of
 TIMEOUT = 15.0
 
 
-def open_log(credentials: Credentials) -> Log:
+def open_log(credentials: Credentials, clock: Callable[[], int] = wall_clock) -> Log:
+    if credentials.address.startswith(HTTP):
+        return RemoteLog(credentials, clock)
     if credentials.address.startswith(SQLITE):
         path = Path(credentials.address.removeprefix(SQLITE))
         if not path.exists():
@@ -47,11 +52,13 @@ class Connection:
     def __init__(self, credentials: Credentials, timeout: float = TIMEOUT, clock: Callable[[], int] = wall_clock):
         self.credentials, self.timeout = credentials, timeout
         self.trust = credentials.trust()
-        self.log = open_log(credentials)
+        self.log = open_log(credentials, clock)
         self.transport: Transport
         if isinstance(self.log, SqliteLog):
             gate = read_credentials(Home(self.log.path.parent).gate).signer()
             self.transport = Embedded(self.log, self.place(0), gate, clock)
+        elif isinstance(self.log, RemoteLog):
+            self.transport = Remote(self.log, self.trust, clock)
         else:
             from callgate.client.brokered import Brokered
 
@@ -62,6 +69,12 @@ class Connection:
     @property
     def is_embedded(self) -> bool:
         return isinstance(self.transport, Embedded)
+
+    def acting_as(self, credentials: Credentials) -> Self:
+        """The same log and transport under other credentials. It ends with this connection, and is not closed."""
+        other = copy(self)
+        other.credentials = credentials
+        return other
 
     def close(self) -> None:
         self.transport.close()
@@ -94,7 +107,7 @@ class Connection:
         """For people and their programs, never for a model: a refusal is raised with its reason."""
         answer = run_now(self.ask(BLOCKING, signer, event, payload))
         if answer.decision == "BLOCK":
-            reason = self._reason(answer)
+            reason = self.reason(answer)
             raise Refused(f"refused: {reason.message}", reason.code)
         return answer
 
@@ -111,7 +124,11 @@ class Connection:
             self._followers[partition] = follower
             return follower.state
 
-    def _reason(self, answer: Answer) -> Reason:
+    def reason(self, answer: Answer) -> Reason:
+        """Why one of our events was refused, as far as these credentials may know."""
+        if isinstance(self.transport, Remote) and (told := self.transport.reasons.pop(answer.event, None)):
+            return told
+
         def find(records: list[Record]) -> tuple[bytes, bytes] | None:
             for record in records:
                 try:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec import MsgspecError, Struct, json
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from callgate.proof.trust import Trust
 from callgate.records.codec import Unreadable
 
 SQLITE = "sqlite:"
+HTTP = ("http://", "https://")
 
 
 class Credentials(Struct, frozen=True, kw_only=True):
@@ -24,7 +26,7 @@ class Credentials(Struct, frozen=True, kw_only=True):
     key: str
     certificate: bytes = b""
     genesis: bytes
-    address: str  # Kafka's HOST:PORT, or "sqlite:" and a path, which may be relative to this file
+    address: str  # Kafka's HOST:PORT, a server's URL, or "sqlite:" and a path, which may be relative to this file
     prefix: str = ""
 
     def __repr__(self) -> str:
@@ -55,6 +57,17 @@ def read_credentials(path: Path) -> Credentials:
     if not found.address.startswith(SQLITE):
         return found
     return replace(found, address=f"{SQLITE}{(path.parent / found.address.removeprefix(SQLITE)).resolve()}")
+
+
+def server_url(text: str) -> str:
+    """A server's address as people type it, in the form in which a browser gives it as an origin."""
+    with suppress(ValueError):
+        parts = urlsplit(text.strip())
+        bare = not (parts.path.strip("/") or parts.query or parts.fragment or parts.username) and parts.port != 0
+        if parts.scheme in ("http", "https") and parts.hostname and bare:
+            usual = ":443" if parts.scheme == "https" else ":80"
+            return f"{parts.scheme}://{parts.netloc.lower().removesuffix(usual)}"
+    raise UsageError(f"{text!r} is not a server's URL: give one with no path, such as https://callgate.example.com")
 
 
 def write_secret(path: Path, data: bytes, overwrite: bool = False) -> bool:

@@ -63,11 +63,17 @@ def current_call() -> ActiveCall:
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """A claim that the gate granted. It runs a tool only while the guard that made it holds its nonce."""
+class Claim:
+    """What a report names. Anybody can make one, and it runs nothing."""
 
     call: str
     nonce: bytes
+
+
+@dataclass(frozen=True)
+class Ticket(Claim):
+    """A claim that the gate granted. It runs a tool only while the guard that made it holds its nonce."""
+
     args: bytes
     start_by: float
 
@@ -154,7 +160,7 @@ class Guard:
     async def report(
         self,
         mode: Mode,
-        ticket: Ticket,
+        ticket: Claim,
         status: ResultStatus,
         payload: bytes,
         elapsed: float,

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from types import SimpleNamespace
+from typing import Protocol, TypeVar, cast
 
-from callgate.proof.seals import Signer
+from callgate.proof.seals import Signer, key_of
 from callgate.records.codec import encode
 from callgate.records.events import Event, Result, RunEnd, Submission, payload_digest
 from callgate.records.verdicts import Answer
@@ -40,6 +41,18 @@ class Letter:
         return encode(Submission(self.body, self.salt, self.payload))
 
 
+class Relayed(Letter):
+    """An event that somebody else has sealed, and that goes on byte for byte."""
+
+    __slots__ = ("their_seal",)
+
+    def __init__(self, partition: int, event: Event, submission: Submission, seal: bytes) -> None:
+        self.partition, self.event, self.their_seal = partition, event, seal
+        self.signer = cast(Signer, SimpleNamespace(key=key_of(seal)))  # enough to know its answer by
+        self.body, self.salt, self.payload, self.seal = submission.event, submission.salt, submission.payload, b""
+        self.answer = Future()
+
+
 class Transport(Protocol):
     def now(self) -> int:
         """The time to sign with."""
@@ -63,7 +76,9 @@ def seal_letters(letters: Sequence[Letter], deployment: bytes, now: int) -> None
     """Whatever is waiting shares one signature."""
     by_signer: dict[Signer, list[Letter]] = {}
     for letter in letters:
-        if not letter.seal:
+        if isinstance(letter, Relayed):
+            letter.seal = letter.their_seal
+        elif not letter.seal:
             letter.event.deployment, letter.event.time = deployment, now
             letter.body = encode(letter.event)
             by_signer.setdefault(letter.signer, []).append(letter)

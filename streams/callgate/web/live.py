@@ -1,0 +1,104 @@
+"""Keeping up with the log: the index, the gate's state, and waking whoever waits for either to change."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from callgate.audit.history import History
+from callgate.errors import CallgateError
+from callgate.processors.gate.state import State
+
+_POLL = 0.03
+
+logger = logging.getLogger("callgate")
+
+
+class Live:
+    """Readers are only woken, and fetch for themselves. Nothing is queued for them, so a slow one holds nobody up."""
+
+    def __init__(self, history: History) -> None:
+        self.history, self.connection = history, history.connection
+        self.partitions = self.connection.partitions(self.connection.credentials.scope)
+        self.version = 0
+        self.fault = ""
+        self.caught_up = threading.Event()
+        self.stopping = threading.Event()
+        self.listeners: list[Callable[[], None]] = []  # called on the indexer's thread after each change
+        self._states: dict[int, tuple[int, State]] = {}
+        self._indexed: dict[int, tuple[int, int]] = {}
+        self._changed = asyncio.Event()
+        self._thread = threading.Thread(target=self._follow, name="callgate-indexer", daemon=True)
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def state(self, partition: int) -> State:
+        """As of now, so that a revocation counts at once. While the ledger stands still it takes no write lock."""
+        log = self.connection.log
+        end, known = log.run(log.end("ledger", partition)), self._states.get(partition)
+        if known is None or known[0] != end:
+            known = self._states[partition] = end, self.connection.state(partition)
+        return known[1]
+
+    def refresh(self) -> None:
+        """Embedded, bring `calls` and `artifacts` up to the ledger, unless they are already."""
+        log = self.connection.log
+        if self.connection.is_embedded and log.run(log.end("ledger", 0)) != self._indexed.get(0, (-1,))[0]:
+            self.connection.transport.refresh()
+
+    async def changed(self, version: int, timeout: float) -> None:
+        """Returns once `self.version` is another, or after `timeout` seconds."""
+        if version == self.version and not self.stopping.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._changed.wait()
+
+    def _wake(self) -> None:
+        self.version += 1
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _follow(self) -> None:
+        while not self.stopping.wait(1 if self.fault else _POLL):
+            try:
+                for partition in self.partitions:
+                    self._catch_up(partition)
+            except Exception as error:
+                if self.fault != repr(error):
+                    logger.error(
+                        "the index is not up to date: %s", error, exc_info=not isinstance(error, CallgateError)
+                    )
+                self.fault = repr(error)
+            else:
+                self.fault = ""
+                self.caught_up.set()
+        self._announce()
+
+    def _catch_up(self, partition: int) -> None:
+        connection, log = self.connection, self.connection.log
+        ends = log.run(log.end("ledger", partition)), log.run(log.end("artifacts", partition))
+        # Embedded, no worker keeps time: a deadline becomes an entry only when somebody acts as the gate.
+        timers = self._states[partition][1].timers[:1] if connection.is_embedded and partition in self._states else []
+        if ends == self._indexed.get(partition) and not (timers and timers[0][0] <= connection.transport.now()):
+            return
+        connection.transport.refresh()
+        self._states[partition] = ends[0], connection.state(partition)
+        while not self.stopping.is_set() and self.history.index.advance(partition):
+            self._announce()
+        self.history.keyring(partition)
+        self._indexed[partition] = ends
+        self._announce()  # another process may have done the indexing
+        for listener in self.listeners:
+            listener()
+
+    def _announce(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._wake)

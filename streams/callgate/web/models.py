@@ -1,0 +1,286 @@
+"""The shapes of the JSON API. Times are RFC 3339."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from fastapi import Path
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from callgate.processors.gate.case import MAX_NAME, is_name
+from callgate.records.events import Settlement
+from callgate.records.ledger import CallState, Decision
+
+MAX_NUMBER = 2**53
+
+
+def _name(text: str) -> str:
+    if text and not is_name(text):
+        raise ValueError(f"it must be at most {MAX_NAME} printable characters")
+    return text
+
+
+def _segment(text: str) -> str:
+    return _name(unquote(text.removeprefix("="), errors="strict") or "\0")
+
+
+Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_name)]
+Id = Annotated[
+    str, Path(description="Percent-encoded. A leading = is dropped, so =.. names the id .."), AfterValidator(_segment)
+]
+Note = Annotated[str, Field(max_length=2000)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class Form(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
+
+
+class Error(Model):
+    error: str
+    message: str = Field(description="For a call, this is safe to show a model.")
+    field: str = ""
+    run_id: str = ""
+    call_id: str = ""
+
+
+class StartForm(Form):
+    id: Name = Field("", description="Rejoins the open run of this id, or starts it.")
+    request: str = Field("", max_length=500_000, description="The user's own words.")
+    target: str = Field("", max_length=4096)
+    purpose: Name = ""
+    on_behalf_of: Name = ""
+    read_only: bool = False
+
+
+class ApprovalForm(Form):
+    hold: int = Field(ge=0, le=MAX_NUMBER, description="The `hold` of the call as the approver saw it.")
+    approve: bool
+    note: Note = ""
+
+
+class ResolutionForm(Form):
+    outcome: Settlement
+    note: Note = ""
+
+
+class FreezeForm(Form):
+    frozen: bool
+    principal: Name = ""
+    tool: Name = ""
+
+
+class RunState(Model):
+    run_id: str
+    open: bool
+
+
+class Standing(Model):
+    """How a call stands. It gives no authority: only a Grant lets a tool run."""
+
+    call_id: str
+    state: CallState
+
+
+class Grant(Model):
+    """Leave to run the tool once, on exactly the arguments that were sent."""
+
+    call_id: str
+    nonce: str
+    start_within_ms: int = Field(description="Counted from when the claim was sent. Later, report not_started.")
+
+
+class Reported(Model):
+    result: Any = Field(description="What to show the model: the result, with any credential masked.")
+
+
+class Summary(Model):
+    run_id: str
+    scope: str
+    principal: str
+    on_behalf_of: str
+    purpose: str
+    parent: str
+    started_at: str
+    completed_at: str | None
+    call_count: int
+    event_count: int
+    status: str | None
+    verdict: str | None
+    artifact_available: bool
+    connection_state: Literal["LIVE", "VERIFYING", "VERIFIED", "WARN", "FAILED"]
+    erased: bool
+    prompt: str | None = Field(None, description="The run's request. Not in lists.")
+    incident_id: str | None = Field(None, description="The run's target. Not in lists.")
+
+
+class EventData(Model):
+    kind: str
+    tool: str
+    decision: Decision
+    code: str
+
+
+class Event(Model):
+    """One entry of the ledger, without its values."""
+
+    id: int
+    run_id: str
+    source: str = Field(description="Who signed it, or empty for the gate.")
+    type: str
+    timestamp: str
+    correlation_id: str = Field(description="The call.")
+    status: CallState
+    data: EventData
+
+
+class Runs(Model):
+    runs: list[Summary]
+    next: str | None = Field(description="The cursor of the next page. A page may be short and still have one.")
+
+
+class RunStatus(Model):
+    summary: Summary
+    artifact: dict[str, Any] | None = Field(description="See schemas/assurance-artifact.avsc. Bytes are hex.")
+
+
+class RunDetail(RunStatus):
+    events: list[Event]
+    next: int | None = Field(description="The `after` of the next page of events.")
+
+
+class CallSummary(Model):
+    call_id: str
+    run_id: str
+    scope: str
+    tool: str
+    principal: str
+    state: CallState
+    code: str
+    rules: list[str]
+    requested_at: str
+    deadline: str | None
+    hold: int | None
+
+
+class Calls(Model):
+    calls: list[CallSummary]
+    next: str | None
+
+
+class Reason(Model):
+    code: str
+    rule: str
+    message: str
+    exception: str
+
+
+class Need(Model):
+    rule: str
+    role: str
+    quorum: int
+    condition: str = Field(description="The rule's condition, while the same policy is in force.")
+
+
+class Vote(Model):
+    principal: str
+    approve: bool
+    note: str
+
+
+class CallDetail(CallSummary):
+    args: str | None = Field(description="The exact JSON text.")
+    masked: bool
+    result: str | None = Field(description="JSON text.")
+    observed: str
+    on_behalf_of: str
+    erased: bool
+    reasons: list[Reason]
+    needs: list[Need]
+    votes: list[Vote]
+    prompt: str | None
+    earlier: list[CallSummary] = Field(description="The ten calls of the run before this one.")
+    earlier_count: int
+
+
+class Evidence(Model):
+    entry: dict[str, Any]
+    payload: str | None = Field(description="JSON text.")
+    reasons: list[Reason]
+    erased: bool
+
+
+class Count(Model):
+    name: str
+    count: int
+
+
+class Period(Model):
+    start: str
+    allowed: int
+    held: int
+    blocked: int
+
+
+class LimitUse(Model):
+    scope: str
+    name: str
+    key: str = Field(description="A keyed digest of what the limit is counted per.")
+    used: str
+    maximum: str
+    share: float
+    run_id: str | None = Field(description="Where it was last charged.")
+    call_id: str | None
+
+
+class Overview(Model):
+    periods: list[Period]
+    rules: list[Count]
+    refusals: list[Count]
+    states: dict[str, int] = Field(description="How many calls are in each state now.")
+    limits: list[LimitUse]
+
+
+class PolicyVersion(Model):
+    scope: str
+    version: int
+    digest: str
+    applied_at: str
+    admin: str
+    file: str
+    in_force: bool
+    text: str
+    diff: list[str] = Field(description="A unified diff from the version before, the files that it names included.")
+
+
+class Policies(Model):
+    policies: list[PolicyVersion]
+    next: int | None
+
+
+class Freeze(Model):
+    scope: str
+    principal: str
+    tool: str
+
+
+class Session(Model):
+    principal: str
+    scope: str
+    kinds: list[str]
+
+
+class Pulse(Model):
+    """What every page of the console shows."""
+
+    version: int = Field(description="It changes when anything that this caller can see has.")
+    time: str
+    held: int
+    unknown: int
+    freezes: list[Freeze]
+    scopes: list[str]
+    roles: dict[str, list[str]] = Field(description="The caller's, by scope.")
+    indexing: bool = Field(description="Whether what is shown may be behind the ledger.")

@@ -1,0 +1,78 @@
+"""What every request passes before any route sees it, and the headers of every answer."""
+
+import time
+from collections.abc import Callable, Collection
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callgate.records.payload import MAX_PAYLOAD
+from callgate.web.problems import Problem, response_to
+
+# A route that takes a payload reads it only once its caller is known. Every other body is a small form.
+_PAYLOAD_ROUTES = ("/calls", "/claim", "/result", "/end")
+_MAX_FORM = 1024 * 1024
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Perimeter:
+    def __init__(
+        self, app: ASGIApp, url: str, hosts: Collection[str], observe: Callable[[str, int, float], None]
+    ) -> None:
+        self._app, self._url, self._observe = app, url, observe
+        self._hosts = {"localhost", urlsplit(url).hostname, *(host.lower() for host in hosts)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # An id may hold a slash, so routes match the path as it was sent and each id is decoded afterwards.
+        path = scope["path"] = scope["raw_path"].decode("latin-1")
+        limit = MAX_PAYLOAD if path.endswith(_PAYLOAD_ROUTES) else _MAX_FORM
+        limit = MAX_PAYLOAD + _MAX_FORM if path == "/relay/events" else limit
+        too_large = Problem(413, "too-large", f"body: the limit is {limit // 2**20} MiB", "body")
+        size, began = 0, time.monotonic()
+
+        async def bounded() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > limit:
+                raise too_large
+            return message
+
+        async def stamped(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+                self._observe(getattr(scope.get("route"), "name", ""), message["status"], time.monotonic() - began)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        refusal = too_large if int(headers.get("content-length", 0)) > limit else None
+        if path != "/healthz":
+            refusal = self._check(headers) or refusal
+        return await (response_to(refusal) if refusal else self._app)(scope, bounded, stamped)
+
+    def _check(self, headers: Headers) -> Problem | None:
+        """There is no cookie for another site to ride on. These checks stand behind that."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            if name not in self._hosts:
+                ip_address(name)  # only a name can be rebound
+        except ValueError:
+            return Problem(421, "wrong-host", "Host: the server has no such name; add it with --allow-host", "Host")
+        if origin not in (None, self._url, f"http://{host}", f"https://{host}"):
+            return Problem(403, "wrong-origin", "Origin: another site may not use this server", "Origin")
+        return None

@@ -1,0 +1,51 @@
+"""Server-sent events. Each stream reads the index at its own pace."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from callgate.errors import CallgateError
+from callgate.web.access import Caller, bearer
+from callgate.web.problems import Problem
+
+_KEEP_ALIVE = 15
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+def message(name: str, data: BaseModel, id: int | None = None) -> str:
+    return (
+        f"event: {name}\n{'' if id is None else f'id: {id}' + chr(10)}data: {data.model_dump_json(by_alias=True)}\n\n"
+    )
+
+
+def follow(request: Request, caller: Caller, news: Callable[[], str]) -> EventStream:
+    """`news` gives what has not been sent yet. The stream ends when the credential does."""
+    live = caller.live
+
+    def checked() -> str:
+        bearer(request)
+        return news()
+
+    async def chunks() -> AsyncIterator[str]:
+        yield "retry: 3000\n\n"
+        quiet = time.monotonic()
+        while not live.stopping.is_set():
+            version = live.version  # taken first, so that a change during the reading is not slept through
+            try:
+                text = await run_in_threadpool(checked)
+            except (Problem, CallgateError):
+                return
+            if text or time.monotonic() - quiet >= _KEEP_ALIVE:
+                yield text or ": keep-alive\n\n"
+                quiet = time.monotonic()
+            else:
+                await live.changed(version, _KEEP_ALIVE - (time.monotonic() - quiet))
+
+    return EventStream(chunks(), headers={"X-Accel-Buffering": "no"})

@@ -1,0 +1,174 @@
+"""From the index and the ledger to what the API shows. Values are read from the ledger each time, never kept."""
+
+import re
+from typing import Any, cast
+
+from msgspec import DecodeError, json
+from msgspec.structs import asdict
+
+from callgate.audit.explain import Explanation
+from callgate.audit.history import History
+from callgate.audit.index import CallRow, EntryRow, RunRow
+from callgate.audit.views import plain, plain_posting
+from callgate.processors.gate.runs import Start
+from callgate.processors.gate.state import Scope
+from callgate.records.calls import Call
+from callgate.records.ledger import CallState, Decision, Posting
+from callgate.records.times import rfc3339
+from callgate.web import models
+from callgate.web.access import Caller
+from callgate.web.live import Live
+from callgate.web.problems import Problem
+
+_TYPES = {"RunStart": "EXECUTION_STARTED", "RunEnd": "EXECUTION_COMPLETED", "Intent": "TOOL_CALL"}
+_TYPES |= {"Execution": "TOOL_CLAIM", "Result": "TOOL_RESULT"}
+_ENDINGS = {"": "VERIFYING", "PASS": "VERIFIED", "WARN": "WARN", "FAIL": "FAILED"}
+_PROMPT = 16_384
+
+
+def find_run(caller: Caller, run: str, scope: str) -> RunRow:
+    found = caller.live.history.index.select(RunRow, "id = ? AND ? IN ('', scope)", run, caller.within(scope))
+    if len(found) > 1:
+        raise Problem(409, "ambiguous", "scope: several scopes have a run of this id, so name one", "scope")
+    if not found:
+        raise Problem(404, "not-found", "run: there is no such run", "run")
+    return found[0]
+
+
+def find_call(history: History, run: RunRow, call: str) -> CallRow:
+    if found := history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run.id, run.scope):
+        return found[0]
+    raise Problem(404, "not-found", "call: the run has no such call", "call")
+
+
+def summary(run: RunRow) -> models.Summary:
+    return models.Summary(
+        run_id=run.id,
+        scope=run.scope,
+        principal=run.principal,
+        on_behalf_of=run.on_behalf_of,
+        purpose=run.purpose,
+        parent=run.parent,
+        started_at=rfc3339(run.started),
+        completed_at=rfc3339(run.ended) if run.ended else None,
+        call_count=run.calls,
+        event_count=run.entries,
+        status=run.status or None,
+        verdict=run.verdict or None,
+        artifact_available=run.artifact >= 0,
+        connection_state=cast(Any, _ENDINGS[run.verdict] if run.ended else "LIVE"),
+        erased=bool(run.erased),
+    )
+
+
+def status(history: History, run: RunRow) -> models.RunStatus:
+    shown, start = summary(run), _start(history, run)
+    shown.prompt, shown.incident_id = start.request[:_PROMPT] or None, start.target[:_PROMPT] or None
+    return models.RunStatus(summary=shown, artifact=plain(history.artifact(run)))
+
+
+def events(history: History, run: RunRow, after: int, limit: int) -> list[models.Event]:
+    query = (
+        "SELECT e.*, coalesce(c.tool, '') FROM entries e INDEXED BY entries_of_run"
+        " LEFT JOIN calls c ON c.id = e.call AND c.run = e.run AND c.scope = e.scope"
+        " WHERE e.scope = ? AND e.run = ? AND e.sequence >= ? ORDER BY e.sequence LIMIT ?"
+    )
+    rows = history.index.query(query, run.scope, run.id, max(after + 1, run.sequence), limit)
+    return [_event(EntryRow(*row[:-1]), row[-1]) for row in rows]
+
+
+def call_summary(row: CallRow) -> models.CallSummary:
+    return models.CallSummary(
+        call_id=row.id,
+        run_id=row.run,
+        scope=row.scope,
+        tool=row.tool,
+        principal=row.principal,
+        state=cast(CallState, row.state),
+        code=row.code,
+        rules=row.rules.splitlines(),
+        requested_at=rfc3339(row.requested),
+        deadline=rfc3339(row.deadline) if row.deadline else None,
+        hold=row.hold if row.hold >= 0 else None,
+    )
+
+
+def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
+    history = live.history
+    postings = _unless_erased(run, history.changes_of(row))
+    call = history.joined(row, postings)
+    before = "scope = ? AND run = ? AND sequence < ?", run.scope, run.id, row.sequence
+    earlier = history.index.select(CallRow, before[0] + " ORDER BY sequence DESC LIMIT 10", *before[1:])
+    [(count,)] = history.index.query(f"SELECT count(*) FROM calls WHERE {before[0]}", *before[1:])
+    conditions = _conditions(live, call)
+    return models.CallDetail(
+        # The hold comes from the same reading as the arguments, so that an approval is for what was shown.
+        **dict(call_summary(row)) | {"state": call.state, "hold": call.hold if call.hold >= 0 else None},
+        args=_text(call.args),
+        masked=call.masked,
+        result=_text(call.result),
+        observed=call.observed,
+        on_behalf_of=call.on_behalf_of,
+        erased=any(posting.erased for posting in postings),
+        reasons=[models.Reason(**asdict(each)) for each in call.reasons],
+        needs=[models.Need(**asdict(each), condition=conditions.get(each.rule, "")) for each in call.needs],
+        votes=[models.Vote(**asdict(each)) for each in call.votes],
+        prompt=_start(history, run).request[:_PROMPT] or None,
+        earlier=[call_summary(each) for each in reversed(earlier)],
+        earlier_count=count,
+    )
+
+
+def evidence(history: History, run: RunRow, sequence: int) -> models.Evidence:
+    """An artifact may cite an entry of another run of its family, so any of the scope's is given."""
+    rows = history.index.select(
+        EntryRow, "partition = ? AND sequence = ? AND scope = ?", run.partition, sequence, run.scope
+    )
+    if not rows:
+        raise Problem(404, "not-found", "entry: the run's scope has no such entry", "entry")
+    owner = history.index.select(RunRow, "id = ? AND scope = ?", rows[0].run, run.scope) or [run]
+    [posting] = _unless_erased(owner[0], history.postings(run.partition, [sequence]))
+    return models.Evidence(
+        entry=plain_posting(Posting(posting.entry, posting.event, None)) | {"erased": posting.erased},
+        payload=_text(posting.private.payload) if posting.private else None,
+        reasons=[models.Reason(**asdict(each)) for each in Explanation.reasons(posting)],
+        erased=posting.erased,
+    )
+
+
+def _event(row: EntryRow, tool: str) -> models.Event:
+    return models.Event(
+        id=row.sequence,
+        run_id=row.run,
+        source=row.principal,
+        type=_TYPES.get(row.kind) or re.sub("(?<!^)(?=[A-Z])", "_", row.kind).upper(),
+        timestamp=rfc3339(row.time),
+        correlation_id=row.call,
+        status=cast(CallState, row.state),
+        data=models.EventData(kind=row.kind, tool=tool, decision=cast(Decision, row.decision), code=row.code),
+    )
+
+
+def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:
+    """An erasure counts from its entry on, even if deleting the keys is still to come."""
+    return [Posting(each.entry, each.event, None) for each in postings] if run.erased else postings
+
+
+def _start(history: History, run: RunRow) -> Start:
+    [posting] = _unless_erased(run, history.postings(run.partition, [run.sequence]))
+    try:
+        return json.decode(posting.private.payload, type=Start) if posting.private else Start()
+    except DecodeError:
+        return Start()
+
+
+def _conditions(live: Live, call: Call) -> dict[str, str]:
+    state = live.state(call.partition)
+    governing = state.governing(state.scopes.get(call.scope) or Scope())
+    policy = governing.loaded if call.needs and governing.policy_digest == call.policy else None
+    tool = policy.tools.get(call.tool) if policy else None
+    return {rule.name: rule.when.source for rule in tool.rules.all if rule.when} if tool else {}
+
+
+def _text(payload: bytes) -> str | None:
+    return payload.decode(errors="replace") or None
