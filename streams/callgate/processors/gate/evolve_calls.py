@@ -38,11 +38,11 @@ def evolve_call(state: State, posting: Posting) -> None:
             run.awaited.discard(entry.call)
     if entry.state != call.state:
         _move(state, scope, chain, call, posting)
-    if entry.deadline and (not call.deadline or entry.deadline < call.deadline):
+    armed, call.deadline = call.deadline, entry.deadline
+    if entry.deadline and (not armed or entry.deadline < armed):
         timers.arm(state, entry.deadline, name, run.id, entry.call)
-    if call.deadline and call.deadline != entry.deadline:
+    if armed and armed != entry.deadline:
         state.stale_timers += 1
-    call.deadline = entry.deadline
     touch(state, name, chain, entry.time)
 
 

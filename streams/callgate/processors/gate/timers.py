@@ -11,6 +11,7 @@ from callgate.records.events import Deadline
 
 
 def arm(state: State, time: int, scope: str, run: str, call: str = "") -> None:
+    """The run or call must have its deadline already, or tidying would drop the new timer."""
     timers = state.timers
     heappush(timers, (time, scope, run, call))
     if 2 * state.stale_timers > len(timers) + 1024:

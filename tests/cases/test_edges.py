@@ -1,0 +1,49 @@
+"""Corners of the gate that take a long or unusual history to reach."""
+
+import json
+import os
+
+import pytest
+
+from callgate.audit.simulation import Simulation
+from callgate.policy.rulings import Source
+from callgate.records import events
+from callgate.records.times import HOUR, SECOND
+
+POLICY = """
+version: 1
+name: edges
+principals: {bot: [agent], bank: [target]}
+tools:
+  read: {effect: read, args: {key: any}}
+  pay: {effect: write, args: {key: any}, reconcile: 1m, reporter: target}
+rules:
+  - allow: [read, pay]
+"""
+
+
+@pytest.fixture
+def gate():
+    made = Simulation(Source(POLICY), 1_800_000_000 * SECOND)
+    made.send("bot", events.RunStart(run="r"))
+    return made
+
+
+def ask(gate, call, tool="read", key=1, run="r", claim=True):
+    intent = events.Intent(run=run, call=call, tool=tool, nonce=os.urandom(16) if claim else b"")
+    return gate.send("bot", intent, json.dumps({"key": key}).encode())
+
+
+def report(gate, asked, status="succeeded"):
+    result = events.Result(run=asked.run, call=asked.entry.call, nonce=asked.event.nonce, status=status)
+    return gate.send("bot", result, b"null")
+
+
+def test_every_grant_of_a_busy_gate_expires(gate):
+    # Enough calls finish for the gate to tidy its timers when it sets the next one.
+    for asked in [ask(gate, f"done-{number}") for number in range(1100)]:
+        report(gate, asked)
+    ask(gate, "left", claim=False)
+    gate.advance(HOUR)
+    states = {call.state for call in gate.state.scopes["default"].runs["r"].calls.values()}
+    assert states == {"succeeded", "expired"}
