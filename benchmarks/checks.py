@@ -1,17 +1,13 @@
-"""CPU time of each built-in check at 0.8 MiB and 8 MiB. Linear growth is a ratio near 10.
-
-Run `python benchmarks/checks.py [WORD]` to time the rows whose name has WORD in it.
-"""
+"""CPU time of each built-in check on the largest input that it takes, and on a tenth of that."""
 
 import json
-import sys
 from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from random import Random
 from time import process_time
 
-from callgate.policy.checks.credentials import find
+from benchmarks.harness import against, figure, main
 from callgate.policy.checks.defaults import screen
 from callgate.policy.checks.paths import LONGEST_PATH, check_path
 from callgate.policy.checks.shell import LONGEST_COMMAND, check_shell
@@ -22,7 +18,6 @@ from callgate.records.payload import MAX_PAYLOAD, Document, parse
 PROTECT = ["/var/lib/gate"]
 LARGEST = MAX_PAYLOAD - 1024
 TOKEN = "ghp" + "_" + "a1B2c3" * 6
-ORDER = {"order": "A-17", "customer": "c-204", "amount": 120, "note": "The parcel arrived late and damaged. " * 6}
 Make = Callable[[int], object]
 
 
@@ -70,43 +65,29 @@ TYPED: dict[str, tuple[Callable[[object], object], int, Make]] = {
 }
 
 
-def seconds(work: Callable[[], object], times: int = 1) -> float:
+def seconds(check: Callable[..., object], value: object) -> float:
     start = process_time()
-    for _ in range(times):
-        work()
-    return (process_time() - start) / times
+    check(value)
+    return process_time() - start
 
 
-def row(name: str, check: Callable[..., object], make: Make, size: int) -> None:
-    if sys.argv[1:] and sys.argv[1] not in name:
-        return
+def growth(name: str, check: Callable[..., object], make: Make, size: int) -> dict:
     check(make(size // 100))  # compiles patterns and imports parsers
-    small, large = (seconds(partial(check, make(each))) for each in (size // 10, size))
-    print(
-        f"{name:44} {size / 1024:6.0f} {small * 1e3:10.2f} {large * 1e3:10.2f} {large / max(small, 1e-6):6.1f}",
-        flush=True,
-    )
+    small, large = (seconds(check, make(each)) * 1e3 for each in (size // 10, size))
+    row = against(f"{name}, {size / 1024:,.0f} KiB", large, "ms", "a tenth of it", small, within=20)
+    return row if large > 5 else figure(row["what"], large, "ms")
 
 
-def main() -> None:
-    for name, extra in {
-        "plain": {},
-        "public URL": {"url": "https://example.com/a?b=1"},
-        "path": {"path": "/srv/a.py"},
-    }.items():
-        work = partial(screen, document(ORDER | extra), PROTECT)
-        print(f"screen, a clean 300-byte call, {name}: {min(seconds(work, 5000) for _ in range(5)) * 1e6:.1f} µs")
-    print(f"\n{'check: input':44} {'KiB':>6} {'tenth, ms':>10} {'whole, ms':>10} {'ratio':>6}")
-    for at, (name, make) in enumerate(PAYLOADS.items()):
-        payload = partial(lambda make, size: document(make(size)), make)
-        row(f"screen: {name}", partial(screen, protect=PROTECT), payload, LARGEST)
-        if at < 5:
-            row(f"credentials: {name}", find, payload, LARGEST)
-    for name, (check, limit, make) in TYPED.items():
-        row(name, check, make, limit)
-        if limit < LARGEST:
-            row(f"{name}, past the limit", check, make, LARGEST)
+def measure(quick: bool) -> list[dict]:
+    largest, defaults = LARGEST // (10 if quick else 1), partial(screen, protect=PROTECT)
+    rows = [
+        growth(f"default checks: {name}", defaults, lambda size, make=make: document(make(size)), largest)
+        for name, make in PAYLOADS.items()
+    ]
+    rows += [growth(name, check, make, min(limit, largest)) for name, (check, limit, make) in TYPED.items()]
+    slowest = max(seconds(check, make(LARGEST)) for check, limit, make in TYPED.values() if limit < LARGEST)
+    return [*rows, figure("refusing 8 MiB as a path, command or statement, at worst", slowest * 1e3, "ms")]
 
 
 if __name__ == "__main__":
-    main()
+    main(measure)

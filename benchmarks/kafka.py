@@ -21,7 +21,7 @@ from callgate.log.topics import create_topics, delete_topics
 from callgate.processors.fold import VERDICTS
 from callgate.records.events import Intent
 from callgate.worker.clock import wall_clock
-from tests.support.cluster import LocalCluster
+from tests.support.cluster import FULL_SPEED, LocalCluster
 from tests.support.workers import Worker
 from tests.support.world import World, eventually
 
@@ -102,7 +102,7 @@ def echo(log):
 def deployment():
     """On a broker of its own, with the JVM's usual settings, unless CALLGATE_TEST_BROKER names one."""
     with ExitStack() as stack:
-        address = os.environ.get("CALLGATE_TEST_BROKER") or stack.enter_context(LocalCluster(jvm=["-Xmx1g"])).address
+        address = os.environ.get("CALLGATE_TEST_BROKER") or stack.enter_context(LocalCluster(jvm=FULL_SPEED)).address
         world = stack.enter_context(closing(World(stack.enter_context(tempfile.TemporaryDirectory()), address)))
         world.stop()
         yield world

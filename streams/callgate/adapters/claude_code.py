@@ -14,7 +14,7 @@ import jiter
 from msgspec import Struct, json
 
 from callgate.client.gate import DEFAULT_SCOPE
-from callgate.client.guard import Guard, Ticket
+from callgate.client.guard import Claim, Guard
 from callgate.client.home import Home
 from callgate.client.modes import AWAITING, Mode
 from callgate.client.run import Run
@@ -132,10 +132,10 @@ class Hooks:
         return json.decode(stored, type=_Claim) if stored else None
 
 
-def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Ticket]:
+def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Claim]:
     """Without rejoining: a result is worth recording even after its run has ended."""
     guard = Guard(run.gate.connection, run.signer, run.gate.scope, claim.run if claim else run.id)
-    return guard, Ticket(claim.call, claim.nonce, b"", 0) if claim else Ticket("", b"", b"", 0)
+    return guard, Claim(claim.call, claim.nonce) if claim else Claim("", b"")
 
 
 def _digest(event: Event) -> str:
