@@ -1,6 +1,7 @@
 """Applying an entry that concerns a call."""
 
 from decimal import Decimal
+from sys import intern
 
 from callgate.errors import LedgerDamaged
 from callgate.processors.gate import contracts, memory, timers
@@ -18,14 +19,16 @@ _JOINED = frozenset({"held", "approved", "rejected", "unknown"})
 
 
 def evolve_call(state: State, posting: Posting) -> None:
-    entry, event, name = posting.entry, posting.event, posting.scope
+    # Interned, because each event brings its own copy of these names and every open call would keep one.
+    entry, event, name = posting.entry, posting.event, intern(posting.scope)
     scope = state.scopes[name]
     run = scope.runs[posting.run]
     chain = scope.chain(run)
     call = run.calls.get(entry.call)
     if call is None:
         assert isinstance(event, Intent)
-        call = run.calls[entry.call] = CallMemory(event.tool, posting.private.content if posting.private else b"")
+        content = posting.private.content if posting.private else b""
+        call = run.calls[entry.call] = CallMemory(intern(event.tool), content)
         memory.weigh(state, run, memory.CALL + len(entry.call))
     if entry.private and posting.private is None:
         chain[-1].blind = True

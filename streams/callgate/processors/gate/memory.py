@@ -91,7 +91,7 @@ def sweep(state: State, now: int) -> None:
             del state.scopes[name]
 
 
-def _free_name(state: State, scope: Scope, mark: bytes) -> None:
+def _free_name(state: State, scope: Scope, mark: int) -> None:
     if taken := scope.taken.pop(mark, None):
         spend_budget(state, taken[1], -ITEM)
 

@@ -131,7 +131,7 @@ class Scope(Struct, array_like=True, dict=True):
     freezes: int = 0
     delegations: dict[str, dict[str, Standing]] = {}  # by user, then by delegate
     runs: dict[str, Run] = {}
-    taken: dict[bytes, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
+    taken: dict[int, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
     held: dict[str, int] = {}  # by principal
     facts: dict[str, dict[str, FactMemory]] = {}
     stamps: dict[str, list[str]] = {}  # the labels on stored resources
@@ -174,7 +174,7 @@ class State(Struct):
     scopes: dict[str, Scope] = {}
     editions: dict[bytes, Edition] = {}  # by digest
     seen: dict[int, set[int]] = {}  # fresh events, by the second that they name
-    recent_runs: dict[int, set[bytes]] = {}  # ended runs whose dated ids are still fresh, by that second
+    recent_runs: dict[int, set[int]] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
     timers: list[tuple[int, str, str, str]] = []  # a heap of time, scope, run and call; see timers.py
@@ -212,11 +212,11 @@ def edition(source: Source) -> bytes:
 
 @lru_cache(maxsize=1)  # the door asks, and then `evolve` does
 def event_mark(key: bytes, event_id: str) -> int:
-    return int.from_bytes(sha256(key + event_id.encode()).digest()[:8])
+    return int.from_bytes(sha256(key + event_id.encode()).digest()[:8]) >> 4  # 60 bits make a smaller int
 
 
-def name_mark(run: str) -> bytes:
-    return sha256(run.encode()).digest()[:12]
+def name_mark(run: str) -> int:
+    return event_mark(b"", run)
 
 
 def dated_run_id(now: int, random: bytes) -> str:
