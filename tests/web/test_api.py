@@ -161,7 +161,7 @@ def test_schemathesis_finds_no_server_error(served, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
-    assert 'route="start_run",status="403"' in served.admin().get("/metrics").text or len(served.world.postings()) > 10
+    assert 'route="get_call",status="200"' in served.admin().get("/metrics").text
 
 
 def test_the_typescript_example(served):

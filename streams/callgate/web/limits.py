@@ -65,7 +65,7 @@ class Limits:
                     key=key,
                     used=f"{totals[key].normalize(EXACT):f}",
                     maximum=f"{limit.maximum:f}",
-                    share=float(min(totals[key] / limit.maximum, 1000)) if limit.maximum else 1,
+                    share=float(min(totals[key] / limit.maximum, Decimal(1000))) if limit.maximum else 1,
                     run_id=rows[0].run if rows else None,
                     call_id=rows[0].call if rows else None,
                 )

@@ -113,8 +113,8 @@ class Summary(Model):
     artifact_available: bool
     connection_state: Literal["LIVE", "VERIFYING", "VERIFIED", "WARN", "FAILED"]
     erased: bool
-    prompt: str | None = Field(None, description="The run's request. Not in lists.")
-    incident_id: str | None = Field(None, description="The run's target. Not in lists.")
+    prompt: str | None = Field(default=None, description="The run's request. Not in lists.")
+    incident_id: str | None = Field(default=None, description="The run's target. Not in lists.")
 
 
 class EventData(Model):

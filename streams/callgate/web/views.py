@@ -4,7 +4,7 @@ import re
 from typing import Any, cast
 
 from msgspec import DecodeError, json
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from callgate.audit.explain import Explanation
 from callgate.audit.history import History
@@ -103,7 +103,7 @@ def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
     conditions = _conditions(live, call)
     return models.CallDetail(
         # The hold comes from the same reading as the arguments, so that an approval is for what was shown.
-        **dict(call_summary(row)) | {"state": call.state, "hold": call.hold if call.hold >= 0 else None},
+        **dict(call_summary(replace(row, state=call.state, hold=call.hold))),
         args=_text(call.args),
         masked=call.masked,
         result=_text(call.result),

@@ -21,6 +21,7 @@ export function approvals({ root, query, session, pulse }) {
       event.preventDefault();
       history.replaceState(null, "", holdHref(call));
       chosen = call;
+      redraw(detail, null, () => h(".card.dim", "Loading…")); // the last call's buttons must go at once
       drawList();
       drawDetail().then(() => event.detail && detail.scrollIntoView({ block: "nearest" }));
     };

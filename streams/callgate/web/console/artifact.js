@@ -1,7 +1,7 @@
 // An artifact, as assurance made it. Nothing here judges anything.
 
 import { h } from "./dom.js";
-import { badge, card, empty, plural, tone, words } from "./parts.js";
+import { badge, card, empty, tone, words } from "./parts.js";
 import { json, shown } from "./text.js";
 
 const CHECKS = { policy: "Policy", execution: "Execution", recovery: "Recovery", evidence: "Evidence", contractVerification: "Contract" };
@@ -15,7 +15,7 @@ export function artifactCard(artifact, reveal) {
 
   function check([field, name]) {
     const { status, summary, details = [], attempts, retries, maxRetries } = artifact[field];
-    const text = summary || `${plural(attempts, "attempt")}, ${retries} of ${maxRetries} retries used.`;
+    const text = summary || `Attempts: ${attempts}. Retries: ${retries}${maxRetries === null ? "" : ` of ${maxRetries}`}.`;
     const [passed, raised] = [true, false].map((pass) => details.filter((each) => (each.status === "PASS") === pass));
     return h(
       "li.check",
@@ -23,7 +23,7 @@ export function artifactCard(artifact, reveal) {
       h(
         "div",
         h(".line", h("strong", name), h("span.dim", words(status))),
-        h("p.dim", shown(text)),
+        !raised.some((each) => each.message === text) && h("p.dim", shown(text)),
         raised.length > 0 && h("ul.findings", raised.map(finding)),
         passed.length > 0 && h("details", h("summary.dim", `${passed.length} passed`), h("ul.findings", passed.map(finding))),
       ),
