@@ -47,3 +47,12 @@ def test_every_grant_of_a_busy_gate_expires(gate):
     gate.advance(HOUR)
     states = {call.state for call in gate.state.scopes["default"].runs["r"].calls.values()}
     assert states == {"succeeded", "expired"}
+
+
+def test_a_call_whose_effect_is_on_record_is_not_granted_again(gate):
+    paid, twin = ask(gate, "paid", "pay", 1), ask(gate, "twin", "pay", 2)
+    gate.send("bank", events.Effect(run="r", call="paid", tool="pay"))
+    for asked in (paid, twin):
+        report(gate, asked, "not_started")
+    assert ask(gate, "paid", "pay", 1).entry.code == "already-answered"
+    assert ask(gate, "twin", "pay", 2).entry.state == "running"

@@ -38,6 +38,8 @@ def decide_result(case: Case, event: Result) -> Outcome:
     lost = event.status == "failed" and _is_lost_write(case, call)
     if call.effected and (lost or event.status == "unknown"):
         return Outcome("BLOCK", call_id, "succeeded", reasons=[_RECONCILED])
+    if call.effected and event.status == "not_started":  # it keeps its charges, and is never granted again
+        return Outcome("BLOCK", call_id, "failed", reasons=[_RECONCILED])
     if lost:
         return Outcome("BLOCK", call_id, "unknown", reasons=[Reason("answer-lost", "", "it may have had its effect")])
     if event.status in ("not_started", "unknown"):
