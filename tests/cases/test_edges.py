@@ -7,6 +7,9 @@ import pytest
 
 from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Source
+from callgate.processors.gate.arrivals import arrive
+from callgate.processors.gate.decide import decide
+from callgate.processors.gate.evolve import evolve
 from callgate.records import events
 from callgate.records.times import HOUR, SECOND
 
@@ -56,3 +59,13 @@ def test_a_call_whose_effect_is_on_record_is_not_granted_again(gate):
         report(gate, asked, "not_started")
     assert ask(gate, "paid", "pay", 1).entry.code == "already-answered"
     assert ask(gate, "twin", "pay", 2).entry.state == "running"
+
+
+def test_an_old_report_that_is_published_again_takes_no_more_of_its_signers_budget(gate):
+    gave_up = gate.send("bot", events.Result(run="r", call="c", nonce=b"n" * 16, status="not_started")).entry
+    usage = dict(gate.state.usage)
+    gate.advance(HOUR)
+    gate.send("bot", events.RunStart(run="r"))
+    again = arrive(events.Submission(gave_up.event, b"", b""), gave_up.seal)
+    evolve(gate.state, decide(gate.place, gate.state, gate.state.size, again, gate.now).posting)
+    assert gate.state.usage == usage

@@ -51,7 +51,7 @@ def _apply(state: State, scope: Scope, posting: Posting) -> None:
             _start(state, scope, event, posting)
         case events.RunEnd() | events.Deadline():
             _wind_down(state, scope, event.scope, scope.runs[event.run], entry)
-        case events.Result():
+        case events.Result() if event.nonce not in scope.runs[event.run].void:
             scope.runs[event.run].void.add(event.nonce)
             memory.weigh(state, scope.runs[event.run], memory.ITEM)
         case events.Fact():
