@@ -2,6 +2,7 @@
 
 import json
 import os
+from hashlib import sha256
 
 import pytest
 
@@ -11,6 +12,7 @@ from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
 from callgate.records import events
+from callgate.records.codec import encode
 from callgate.records.times import HOUR, SECOND
 
 POLICY = """
@@ -69,3 +71,12 @@ def test_an_old_report_that_is_published_again_takes_no_more_of_its_signers_budg
     again = arrive(events.Submission(gave_up.event, b"", b""), gave_up.seal)
     evolve(gate.state, decide(gate.place, gate.state, gate.state.size, again, gate.now).posting)
     assert gate.state.usage == usage
+
+
+def test_nothing_that_is_kept_of_a_blocked_call_confirms_a_guess_at_its_credential(gate):
+    address = "postgres://app:" + "Tr0ub4dor9" + "@db.example.com/app"
+    asked = ask(gate, "c", key=address)
+    assert asked.entry.code == "credential"
+    assert sha256(b"read\0" + json.dumps({"key": address}).encode()).digest()[:16] not in encode(asked.private)
+    assert ask(gate, "c", key=address).entry.decision == "BLOCK"
+    assert ask(gate, "c", key=1).entry.code == "call-id-reused"

@@ -151,6 +151,8 @@ def _private(case: Case, submission: Submission, outcome: Outcome) -> Private:
         # What cannot be parsed cannot be searched for credentials, so none of it is kept. With the salt,
         # the event's digest would confirm guesses at what was taken out.
         salt, payload = sha256(salt).digest(), mask(payload, masks) if masks else b""
+        if outcome.state == "blocked":  # so would this one, and a blocked call is never resumed
+            outcome.content = b""
         outcome.changes.append(Change("masked", value=" ".join(f"{start} {end}" for start, end in masks)))
     resource = "" if masks else outcome.resource[:1024]
     return Private(salt, payload, outcome.reasons[:MAX_REASONS], outcome.content, resource, outcome.values)
