@@ -8,6 +8,7 @@ import pytest
 
 from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Source
+from callgate.processors.assurance.processor import LATE_SHARES, Assurance, assure
 from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
@@ -80,3 +81,18 @@ def test_nothing_that_is_kept_of_a_blocked_call_confirms_a_guess_at_its_credenti
     assert sha256(b"read\0" + json.dumps({"key": address}).encode()).digest()[:16] not in encode(asked.private)
     assert ask(gate, "c", key=address).entry.decision == "BLOCK"
     assert ask(gate, "c", key=1).entry.code == "call-id-reused"
+
+
+def test_late_results_of_many_children_do_not_each_have_their_root_judged_again(gate):
+    running = []
+    for number in range(200):
+        gate.send("bot", events.RunStart(run=f"child-{number}", parent="r", delegate="bot"))
+        running.append(ask(gate, "c", run=f"child-{number}"))
+    gate.send("bot", events.RunEnd(run="r"))
+    for asked in running:
+        report(gate, asked)
+    state = Assurance()
+    artifacts = [artifact for posting in gate.postings if (artifact := assure(gate.place, state, posting))]
+    of_root = [artifact for artifact in artifacts if artifact.run_id == "r"]
+    assert len(of_root) <= LATE_SHARES + 2
+    assert (of_root[0].verdict, of_root[-1].verdict) == ("FAIL", "PASS")

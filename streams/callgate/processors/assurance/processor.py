@@ -74,7 +74,7 @@ def assure(place: Place, state: Assurance, posting: Posting) -> AssuranceArtifac
 
     line = [dossier, *(state.runs[dossier.scope, run] for run in dossier.ancestors)]
     urgent = _take(state, line, posting, call)
-    due = next((each for each in reversed(line) if _is_due(each, urgent)), None)
+    due = next((each for depth, each in reversed([*enumerate(line)]) if _is_due(each, depth < urgent)), None)
     if entry.change("end") or (entry.change("forget") and dossier.stale):
         due = dossier
     artifact = _publish(place, state, due, entry) if due else None
@@ -139,8 +139,8 @@ def _payload(posting: Posting) -> Any:
     return None
 
 
-def _take(state: Assurance, line: list[Dossier], posting: Posting, call: Call | None) -> bool:
-    """Into a run and its ancestors. True if an artifact that is already out must not wait to be superseded."""
+def _take(state: Assurance, line: list[Dossier], posting: Posting, call: Call | None) -> int:
+    """Into a run and its ancestors. Returns how many of them, from the run up, must have their artifact renewed now."""
     entry, event, dossier, root = posting.entry, posting.event, line[0], line[-1]
     if posting.erased and (call or entry.decision != "BLOCK"):
         for each in line:
@@ -150,7 +150,7 @@ def _take(state: Assurance, line: list[Dossier], posting: Posting, call: Call | 
             each.stale += 1
             if len(each.alarms) < MAX_NOTED:
                 each.alarms.append(_alarm(event, entry))
-        return len(dossier.alarms) == 1
+        return sum(len(each.alarms) == 1 for each in line)
     if call or (isinstance(event, Effect) and entry.decision == "ALLOW"):
         return _take_call(state, line, posting, call)
     if entry.decision == "BLOCK":
@@ -162,11 +162,11 @@ def _take(state: Assurance, line: list[Dossier], posting: Posting, call: Call | 
     if entry.change("overdue"):
         for each in line:
             each.stale += 1
-        return True
-    return False
+        return len(line)
+    return 0
 
 
-def _take_call(state: Assurance, line: list[Dossier], posting: Posting, call: Call | None) -> bool:
+def _take_call(state: Assurance, line: list[Dossier], posting: Posting, call: Call | None) -> int:
     root, call_id = line[-1], posting.entry.call
     name = f"{line[0].run}\0{call_id}" if len(line) > 1 else call_id
     trace = root.calls.get(name)
@@ -182,7 +182,7 @@ def _take_call(state: Assurance, line: list[Dossier], posting: Posting, call: Ca
     change = collect.is_open(trace) - was_open
     for each in line:
         each.waiting, each.stale = each.waiting + change, each.stale + 1
-    return change < 0 and not line[0].waiting
+    return sum(not each.waiting for each in line) if change < 0 else 0
 
 
 def _is_due(dossier: Dossier, urgent: bool) -> bool:
