@@ -15,6 +15,7 @@ from callgate.processors.gate.evolve import evolve
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.times import HOUR, SECOND
+from tests.support.expect import works
 
 POLICY = """
 version: 1
@@ -96,3 +97,13 @@ def test_late_results_of_many_children_do_not_each_have_their_root_judged_again(
     of_root = [artifact for artifact in artifacts if artifact.run_id == "r"]
     assert len(of_root) <= LATE_SHARES + 2
     assert (of_root[0].verdict, of_root[-1].verdict) == ("FAIL", "PASS")
+
+
+def test_erasing_a_child_leaves_its_open_root_working_for_a_gate_that_was_behind(embedded):
+    behind = embedded.connect(POLICY).run("bot")
+    works(embedded, behind, "read", {"key": 1})
+    with embedded.connect().run("bot", id=behind.id).delegate("bot") as child:
+        works(embedded, child, "read", {"key": 2})
+    embedded.cli("erase", child.id)
+    works(embedded, behind, "read", {"key": 3})
+    embedded.cli("replay")

@@ -31,7 +31,7 @@ def evolve_call(state: State, posting: Posting) -> None:
         call = run.calls[entry.call] = CallMemory(intern(event.tool), content)
         memory.weigh(state, run, memory.CALL + len(entry.call))
     if entry.private and posting.private is None:
-        chain[-1].blind = True
+        run.blind = True
 
     if entry.decision == "ALLOW":
         if isinstance(event, Approval) and event.approve:

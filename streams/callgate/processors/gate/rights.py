@@ -53,7 +53,7 @@ def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> F
 
 
 def view(case: Case, chain: list[Run]) -> View:
-    if chain[-1].blind:
+    if chain[0].blind or chain[-1].blind:
         raise Erased
     return View(case.state, case.scope, chain, case.now, case.policy().principals)
 
