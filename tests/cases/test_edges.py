@@ -107,3 +107,22 @@ def test_erasing_a_child_leaves_its_open_root_working_for_a_gate_that_was_behind
     embedded.cli("erase", child.id)
     works(embedded, behind, "read", {"key": 3})
     embedded.cli("replay")
+
+
+def test_a_policy_is_kept_only_while_a_run_needs_its_contract(gate):
+    def apply(name):
+        text = POLICY + f"contracts: [{{contract: {{name: {name}, requirements: {{requiredActions: [read]}}}}}}]"
+        change = events.PolicyChange(partition=0, replaces=len(gate.state.scopes[""].policies))
+        return gate.send(None, change, json.dumps({"text": text}).encode())
+
+    for name in ("first", "second"):
+        apply(name)
+        gate.send("bot", events.RunStart(run=name))
+    gate.send("bot", events.RunEnd(run="first"))
+    gate.advance(HOUR)
+    apply("third")
+    state, needed = Assurance(), gate.state.scopes["default"].runs["second"].edition
+    for posting in gate.postings:
+        assure(gate.place, state, posting)
+    assert set(gate.state.editions) == {needed}
+    assert set(state.editions) == {needed, gate.state.scopes[""].policy_digest}

@@ -27,6 +27,7 @@ from callgate.records.calls import Call
 from callgate.records.codec import encode
 from callgate.records.events import Effect, Execution, Intent, PolicyChange, RunEnd, RunStart
 from callgate.records.ledger import Entry, Posting
+from callgate.records.times import HOUR
 
 # A run with more calls than this is judged again once per this share of them, so late evidence stays linear.
 LATE_SHARES = 32
@@ -44,6 +45,7 @@ class Assurance(Struct):
     runs: dict[RunKey, Dossier] = {}
     policies: dict[str, bytes] = {}  # by scope: the digest of the one in force
     editions: dict[bytes, Edition] = {}
+    tidied: int = 0  # when those were last looked through
     count: int = 0
     previous: bytes = b""
 
@@ -113,8 +115,10 @@ def _set_policy(state: Assurance, posting: Posting) -> None:
     payload = posting.private.payload if posting.private else b""
     digest = state.policies[posting.scope] = sha256(payload).digest()
     state.editions.setdefault(digest, Edition(payload))
-    used = {*state.policies.values(), *(dossier.edition for dossier in state.runs.values())}
-    state.editions = {digest: edition for digest, edition in state.editions.items() if digest in used}
+    if posting.entry.time >= state.tidied + HOUR:
+        state.tidied = posting.entry.time
+        used = {*state.policies.values(), *(dossier.edition for dossier in state.runs.values())}
+        state.editions = {digest: edition for digest, edition in state.editions.items() if digest in used}
 
 
 def _start(state: Assurance, event: RunStart, posting: Posting) -> Dossier:

@@ -148,9 +148,6 @@ def _set_policy(state: State, scope: Scope, posting: Posting) -> None:
     scope.policy_digest = sha256(scope.policy).digest()
     scope.policies.append(edition(json.decode(scope.policy, type=Source)) if private else b"")
     vars(scope).pop("loaded", None)
-    if state.editions:
-        used = {run.edition for each in state.scopes.values() for run in each.runs.values()}
-        state.editions = {digest: kept for digest, kept in state.editions.items() if digest in used}
     state.secret = state.secret or (private.salt if private else b"")
     scope.limits = {change.name: change.value == "ready" for change in entry.changes if change.op == "meter"}
     for each in [scope] if posting.scope else state.scopes.values():

@@ -89,6 +89,9 @@ def sweep(state: State, now: int) -> None:
         scope.held = {principal: count for principal, count in scope.held.items() if count}
         if name and scope == Scope():
             del state.scopes[name]
+    if state.editions:
+        used = {run.edition for scope in state.scopes.values() for run in scope.runs.values()}
+        state.editions = {digest: kept for digest, kept in state.editions.items() if digest in used}
 
 
 def _free_name(state: State, scope: Scope, mark: int) -> None:
