@@ -170,7 +170,7 @@ class Guard:
         event = Result(scope=self._scope, run=self._run, call=ticket.call, nonce=ticket.nonce, status=status)
         event.elapsed = int(elapsed * 1e6)
         if cost is not None:
-            event.cost = format(Decimal(str(cost)), "f") if isinstance(cost, Decimal | int | float) else "?"
+            event.cost = _plain(cost)
         if len(payload) > MAX_PAYLOAD:
             event.oversize, payload = len(payload), b'{"sha256":"%s"}' % sha256(payload).hexdigest().encode()
         try:
@@ -256,6 +256,15 @@ class Guard:
             error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")
         error.add_note(f"An operator can see why with: callgate explain {ids[1]}")
         return error
+
+
+def _plain(cost: object) -> str:
+    """With at most 18 decimals. What is no amount becomes text that the gate refuses."""
+    if isinstance(cost, Decimal | int | float):
+        with suppress(ArithmeticError, ValueError):
+            if 0 <= (amount := Decimal(str(cost))) < 10**18:
+                return f"{amount:z.18f}".rstrip("0").rstrip(".")
+    return "?"
 
 
 def _traceparent() -> str:

@@ -1,0 +1,44 @@
+"""Corners of the client: odd values from callers and tools."""
+
+from decimal import Decimal
+
+import pytest
+
+import callgate
+from callgate import ResultWithheld
+
+POLICY = """
+version: 1
+name: edges
+principals: {bot: [agent], dana: [agent]}
+tools:
+  work: {effect: write}
+  pay: {effect: write, args: {amount?: integer}}
+rules:
+  - allow: [work, pay]
+  - {deny: [pay], when: has(args.amount) && args.amount > 100}
+"""
+
+
+def costing(cost):
+    def body(_):
+        callgate.current_call().cost = cost
+        return "done"
+
+    return body
+
+
+def test_a_cost_with_many_decimals_is_rounded_and_the_result_comes_back(embedded):
+    run = embedded.connect(POLICY).run("bot")
+    for cost in (0.1 / 3000, Decimal(1) / 3, -0.0, 100, Decimal("12.50")):
+        assert run.guard("work", {}, costing(cost)) == "done"
+    recorded = [Decimal(change.value) for posting in embedded.postings() if (change := posting.entry.change("recost"))]
+    assert recorded == [Decimal("0.000033333333333333"), Decimal("0." + "3" * 18), 0, 100, Decimal("12.5")]
+
+
+def test_a_cost_that_is_no_amount_withholds_the_result(embedded):
+    run = embedded.connect(POLICY).run("bot")
+    for cost in (-1, True, float("nan"), Decimal("1e20000"), "free"):
+        with pytest.raises(ResultWithheld):
+            run.guard("work", {}, costing(cost))
+        assert embedded.last_code() == "bad-cost"
