@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 import callgate
-from callgate import ResultWithheld
+from callgate import NotPermitted, ResultWithheld
 
 POLICY = """
 version: 1
@@ -42,3 +42,18 @@ def test_a_cost_that_is_no_amount_withholds_the_result(embedded):
         with pytest.raises(ResultWithheld):
             run.guard("work", {}, costing(cost))
         assert embedded.last_code() == "bad-cost"
+
+
+def test_defaults_are_judged_when_the_arguments_are_given_as_bytes(embedded):
+    gate = embedded.connect(POLICY)
+
+    @gate.tool
+    def pay(amount: int = 1000):
+        return embedded.did("pay", amount)
+
+    run = gate.run("bot")
+    for refused in (b"{}", b'{"amount": 1, "amount": 2}', b"[]"):
+        with pytest.raises(NotPermitted):
+            run.call("pay", refused)
+    run.call("pay", b'{"amount": 5}')
+    assert embedded.effects() == [5]

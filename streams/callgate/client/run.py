@@ -204,7 +204,7 @@ class Run:
             raise UsageError(f"the policy allows {tool}, but no function has that name: define it with @gate.tool")
         if stray := context.keys() - known.signature.context:
             raise TypeError(f"{', '.join(sorted(stray))} is not a context= parameter of {known.name}")
-        encoded = args if isinstance(args, bytes) else known.signature.encode(args)
+        encoded = known.signature.complete(args) if isinstance(args, bytes) else known.signature.encode(args)
         return await known.call(mode, self, encoded, context, call)
 
     async def _guarded(

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NotRequired, get_type_hints
 
@@ -10,6 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import TypedDict
 
 from callgate.errors import UsageError
+from callgate.records.payload import BadPayload, parse
 
 _Parameter = inspect.Parameter
 
@@ -73,6 +75,15 @@ class Signature:
             merged = {**self._defaults, **args}.items()
             args = {key: value for key, value in merged if value is not None or key not in self._optional}
         return encode_arguments(args)
+
+    def complete(self, raw: bytes) -> bytes:
+        """The same bytes, unless they leave out a default. What is not a JSON object is the gate's to refuse."""
+        if needed := self._defaults.keys() - self._optional:
+            with suppress(BadPayload):
+                if type(args := parse(raw).value) is dict and (missing := needed - args.keys()):
+                    added = encode_arguments({key: self._defaults[key] for key in missing})
+                    return added[:-1] + b"," + raw.lstrip()[1:] if args else added
+        return raw
 
     def join(self, decided: bytes, injected: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Fresh objects from the decided bytes, so that nobody can change them after the decision."""
