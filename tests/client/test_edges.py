@@ -1,5 +1,6 @@
 """Corners of the client: odd values from callers and tools."""
 
+import asyncio
 from decimal import Decimal
 
 import pytest
@@ -57,3 +58,10 @@ def test_defaults_are_judged_when_the_arguments_are_given_as_bytes(embedded):
             run.call("pay", refused)
     run.call("pay", b'{"amount": 5}')
     assert embedded.effects() == [5]
+
+
+def test_an_awaited_tool_that_raises_stop_iteration_fails_instead_of_hanging(embedded):
+    run = embedded.connect(POLICY).run("bot")
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(run.aguard("work", {}, lambda _: next(iter([]))), 3))
+    assert embedded.postings()[-1].entry.state == "failed"

@@ -87,10 +87,17 @@ class Tool:
 
 async def invoke(mode: Mode, body: Callable[[], Any]) -> Any:
     """Run a tool's body to its end. A blocking one is kept off the event loop."""
-    result = body() if inspect.iscoroutinefunction(body) else await mode.offload(body)
+    result = body() if inspect.iscoroutinefunction(body) else await mode.offload(partial(_in_thread, body))
     if not inspect.isawaitable(result):
         return result
     if mode is BLOCKING:
         getattr(result, "close", lambda: None)()
         raise TypeError("the tool returned an awaitable: make it an async def, and await the call")
     return await result
+
+
+def _in_thread(body: Callable[[], Any]) -> Any:
+    try:
+        return body()
+    except StopIteration as error:  # a future cannot carry it, and would never finish
+        raise RuntimeError("the tool raised StopIteration") from error
