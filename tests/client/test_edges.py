@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import callgate
-from callgate import NotPermitted, ResultWithheld
+from callgate import NotPermitted, ResultWithheld, UsageError
 
 POLICY = """
 version: 1
@@ -65,3 +65,14 @@ def test_an_awaited_tool_that_raises_stop_iteration_fails_instead_of_hanging(emb
     with pytest.raises(RuntimeError, match="StopIteration"):
         asyncio.run(asyncio.wait_for(run.aguard("work", {}, lambda _: next(iter([]))), 3))
     assert embedded.postings()[-1].entry.state == "failed"
+
+
+def test_an_event_that_cannot_be_sent_is_refused_before_it_shares_a_batch(embedded):
+    gate = embedded.connect(POLICY)
+    many = [f"doc/{number:020}" for number in range(1000)]
+    for options in ({"purpose": "\ud800"}, {"purpose": None}, {"resources": many}):
+        with pytest.raises(UsageError), gate.run("bot", **options):
+            pass
+    with pytest.raises(UsageError, match="16 KiB"):
+        gate.user("dana").delegate("bot", ttl="1h", resources=many)
+    assert all(posting.entry.decision == "ALLOW" for posting in embedded.postings())

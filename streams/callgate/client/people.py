@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from callgate.client.connection import Connection
 from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.feeds import Inbox
-from callgate.client.run import narrowed
+from callgate.client.run import narrowed, need_sendable
 from callgate.client.signature import encode_arguments
 from callgate.errors import ApprovalPending
 from callgate.proof.seals import Signer
@@ -30,6 +30,7 @@ class _Principal:
     def _send(self, event: Event, payload: dict[str, Any] | None = None) -> CallState:
         """Raises Refused, with the reason."""
         event.scope = event.scope or self.scope
+        need_sendable(event)
         return self._connection.command(self._signer, event, encode_arguments(payload) if payload else b"").state
 
 

@@ -30,10 +30,12 @@ from callgate.errors import (
     UsageError,
 )
 from callgate.log.protocol import run_now
+from callgate.processors.gate.arrivals import MAX_EVENT
 from callgate.processors.gate.case import is_name
 from callgate.processors.gate.state import dated_run_id
 from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
+from callgate.records.codec import encode
 from callgate.records.events import Cancel, Event, Revocation, RunEnd, RunStart
 from callgate.records.payload import MAX_PAYLOAD
 
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 Arguments = Mapping[str, Any] | bytes
 
 _REMEMBERED = 64
+_ADDED_WHEN_SEALED = 100  # bytes: deployment, id, time and digest
 
 logger = logging.getLogger("callgate")
 # The runs that this thread or task is inside, innermost last.
@@ -243,6 +246,7 @@ class Run:
     async def _require(self, mode: Mode, event: Event, payload: bytes = b"") -> str:
         """An agent's own events are refused as its calls are: with no reason."""
         event.scope = self.gate.scope
+        need_sendable(event)
         try:
             answer = await self.gate.connection.ask(mode, self.signer, event, payload)
         except (LogUnavailable, LedgerDamaged) as error:
@@ -271,6 +275,16 @@ class Run:
                     await self._end(mode)
             except (Unavailable, LogUnavailable) as error:
                 logger.warning("run %s was not ended: %s", self.id, error.__cause__ or error)
+
+
+def need_sendable(event: Event) -> None:
+    """Events are encoded a batch at a time, where one that fails would take the others with it."""
+    try:
+        size = len(encode(event)) + _ADDED_WHEN_SEALED
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError("names, ids and purposes must be valid text") from None
+    if size > MAX_EVENT:
+        raise UsageError(f"its names and lists take {size} bytes, and the limit is 16 KiB: use patterns such as doc/*")
 
 
 def narrowed(what: str, names: Sequence[str] | None) -> list[str]:
