@@ -82,6 +82,8 @@ def measure(quick: bool) -> list[dict]:
                 next(data for name, _, data in messages if name == "event" and data["type"] == "TOOL_RESULT")
 
             rows.append(row("from a call to its event on a stream", [timed(arrival) for _ in range(20)], 250))
+            # With small buffers at both ends, the run so far is enough to stall this stream.
+            served.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
             slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             slow.connect(("127.0.0.1", served.server.port))
             headers = f"Host: localhost\r\nAuthorization: {client.headers['authorization']}\r\n\r\n"

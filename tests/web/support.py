@@ -35,6 +35,7 @@ SMALL, LARGE = {"order": "o-1", "amount": 5}, {"order": "o-1", "amount": 500}
 class Served:
     def __init__(self, world, policy=POLICY, **options):
         self.world, self.gate, self._clients = world, world.connect(policy), []
+        assert self.gate.connection  # opening it applies the policy
         self.server = Server(world.connect(), **{"port": 0} | options)
         self.url = self.server.url
         self._thread = threading.Thread(target=self.server.run)

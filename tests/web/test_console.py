@@ -14,16 +14,18 @@ ARGS = {"order": "<img src=x>p\u0430y\u202e", "amount": 500}
 def test_a_newcomer_approves_a_call_and_an_admin_freezes(embedded):
     playwright, chromium = package("playwright.sync_api"), program("chromium")
     expect, gate, faults = playwright.expect, embedded.connect(POLICY), []
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=15_000)
 
     def agent():
-        with gate.run("bot", wait=40) as run:
+        with gate.run("bot", wait=20) as run:
             embedded.call(run, "refund", ARGS)
 
     command = [sys.executable, "-m", "callgate", "serve", "--port", "0"]
     server = subprocess.Popen(command, env=embedded.env, stdout=subprocess.PIPE, text=True)
     try:
-        links = dict(re.findall(r"  (\w+) .*: (http\S+)", "".join(server.stdout.readline() for _ in range(5))))
+        printed = "".join(server.stdout.readline() for _ in range(3))
+        assert gate.connection  # the policy comes only now
+        links = dict(re.findall(r"  (\w+) .*: (http\S+)", printed + server.stdout.readline()))
         with playwright.sync_playwright() as driver, ThreadPoolExecutor() as pool:
             page = driver.chromium.launch(executable_path=chromium).new_page()
             page.on("pageerror", lambda error: faults.append(error))

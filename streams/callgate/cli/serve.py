@@ -1,13 +1,14 @@
 """`callgate serve`."""
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from callgate.cli.options import Credentials, opened
 from callgate.cli.output import say
-from callgate.errors import Refused, needs_extra
+from callgate.errors import LogUnavailable, Refused, needs_extra
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -44,15 +45,19 @@ def serve(
 
 
 def _print_links(server: "Server") -> None:
-    say("Sign in with your own link, and keep it to yourself:")
-    # Whoever can start an embedded server can already sign as anybody. On Kafka, people are let in singly.
-    for name in server.approvers() if server.gate.connection.is_embedded else ():
-        try:
-            say(f"  {name} (approves): {server.link(name)}")
-        except Refused:
-            say(f"  {name}: the link was revoked")
+    say("Sign in with your own link, and keep it to yourself. `callgate keys link NAME` makes more.")
     say(f"  {server.gate.connection.credentials.principal} (freezes, cannot approve): {server.admin_link()}")
-    say("For anybody else: callgate keys link NAME")
+    # Whoever can start an embedded server can already sign as anybody. On Kafka, people are let in singly.
+    told: set[str] = set()
+    while server.gate.connection.is_embedded and not server.live.stopping.is_set():
+        with suppress(LogUnavailable):
+            for name in sorted(set(server.approvers()) - told):  # the policy may come, or change, later
+                try:
+                    say(f"  {name} (approves): {server.link(name)}")
+                except Refused:
+                    say(f"  {name}: the link was revoked")
+                told.add(name)
+        server.live.stopping.wait(1)
 
 
 def _tracing() -> "TracerProvider | None":
