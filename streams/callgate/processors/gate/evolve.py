@@ -11,7 +11,7 @@ from callgate.processors.gate import evolve_calls, memory, timers
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve_calls import reschedule
 from callgate.processors.gate.meter import Meter
-from callgate.processors.gate.runs import Start
+from callgate.processors.gate.runs import Start, executing
 from callgate.processors.gate.state import FRESHNESS, Edition, Holder, Run, Scope, Standing, State, edition, event_mark
 from callgate.processors.lifecycle import WAITING
 from callgate.proof.seals import key_of
@@ -110,7 +110,7 @@ def _wind_down(state: State, scope: Scope, name: str, run: Run, entry: Entry) ->
     if entry.deadline:
         reschedule(state, name, run, entry.deadline)
     if entry.change("ending"):
-        run.ending = True
+        run.ending, run.executing = True, executing(run)
     if entry.change("overdue"):
         run.overdue, run.linger = True, entry.deadline
     if entry.change("end"):

@@ -7,7 +7,6 @@ from callgate.errors import LedgerDamaged
 from callgate.processors.gate import contracts, memory, timers
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import find_fact
-from callgate.processors.gate.runs import is_executing
 from callgate.processors.gate.state import CallMemory, Run, Scope, State
 from callgate.processors.lifecycle import MOVES, UNSETTLED
 from callgate.records.calls import Requirement
@@ -56,6 +55,8 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
         raise LedgerDamaged(f"entry {entry.sequence} moves a call from {before} to {after}")
     call.state = after
     (run.unsettled.add if after in UNSETTLED else run.unsettled.discard)(entry.call)
+    if run.ending:
+        (run.executing.add if after in ("granted", "running") else run.executing.discard)(entry.call)
     if "held" in (before, after):
         scope.held[root.actor] = scope.held.get(root.actor, 0) + (1 if after == "held" else -1)
     if after in _JOINED:
@@ -143,7 +144,7 @@ def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
         if run.ended:
             if not run.unsettled and not run.children:
                 reschedule(state, scope, run, max(now, run.linger))
-        elif (run.ending and not is_executing(run)) or (run.parent and any(up.ended for up in chain[depth:])):
+        elif (run.ending and not run.executing) or (run.parent and any(up.ended for up in chain[depth:])):
             reschedule(state, scope, run, now)
         else:
             run.deadline = max(run.deadline, now + run.idle)

@@ -82,14 +82,18 @@ def decide_end(case: Case, event: RunEnd) -> Outcome:
     calls = [each.calls[call_id] for each in case.scope.family(run) for call_id in each.unsettled]
     if any(call.state in ("held", "approved") for call in calls):
         return Outcome("APPROVAL_REQUIRED", reasons=[Reason("calls-held", "", "it stays open for its held calls")])
-    if is_executing(run, besides=case.who.principal):
+    if executing(run, besides=case.who.principal):
         return Outcome(changes=[Change("ending")])
     return _close(run, case.now)
 
 
-def is_executing(run: Run, besides: str = "") -> bool:
-    calls = (run.calls[call_id] for call_id in run.unsettled)
-    return any(call.state == "granted" or (call.state == "running" and call.executor != besides) for call in calls)
+def executing(run: Run, besides: str = "") -> set[str]:
+    calls = ((name, run.calls[name]) for name in run.unsettled)
+    return {
+        name
+        for name, call in calls
+        if call.state == "granted" or (call.state == "running" and call.executor != besides)
+    }
 
 
 def decide_deadline(scope: Scope, event: Deadline, now: int) -> Outcome:

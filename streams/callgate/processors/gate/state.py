@@ -87,6 +87,7 @@ class Run(Struct, array_like=True):
     children: set[str] = set()
     revoked: bool = False
     ending: bool = False  # it ends as soon as its executors are done
+    executing: set[str] = set()  # once it is ending: its calls that are granted or running
     ended: bool = False
     blind: bool = False  # some of its values could not be read back
     linger: int = 0  # until when a target may report an effect
