@@ -12,6 +12,7 @@ from callgate.processors.assurance.processor import LATE_SHARES, Assurance, assu
 from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
+from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.times import HOUR, SECOND
@@ -20,12 +21,13 @@ from tests.support.expect import works
 POLICY = """
 version: 1
 name: edges
-principals: {bot: [agent], bank: [target]}
+principals: {bot: [agent], bank: [target], aide: [agent], worker: [runner]}
 tools:
   read: {effect: read, args: {key: any}}
   pay: {effect: write, args: {key: any}, reconcile: 1m, reporter: target}
+  ship: {effect: write, args: {key: any}, executor: runner}
 rules:
-  - allow: [read, pay]
+  - allow: [read, pay, ship]
 """
 
 
@@ -44,6 +46,10 @@ def ask(gate, call, tool="read", key=1, run="r", claim=True):
 def report(gate, asked, status="succeeded"):
     result = events.Result(run=asked.run, call=asked.entry.call, nonce=asked.event.nonce, status=status)
     return gate.send("bot", result, b"null")
+
+
+def claim(gate, run, call):
+    return gate.send("worker", events.Execution(run=run, call=call, tool="ship", nonce=os.urandom(16)), b'{"key": 1}')
 
 
 def test_every_grant_of_a_busy_gate_expires(gate):
@@ -126,3 +132,12 @@ def test_a_policy_is_kept_only_while_a_run_needs_its_contract(gate):
         assure(gate.place, state, posting)
     assert set(gate.state.editions) == {needed}
     assert set(state.editions) == {needed, gate.state.scopes[""].policy_digest}
+
+
+def test_what_a_delegate_asked_for_is_not_claimed_once_its_keys_are_revoked(gate):
+    gate.send("bot", events.RunStart(run="child", parent="r", delegate="aide"))
+    for call in ("before", "after"):
+        asked = gate.send("aide", events.Intent(run="child", call=call, tool="ship"), b'{"key": 1}')
+    assert claim(gate, "child", "before").entry.state == "running"
+    gate.send(None, events.KeyChange(partition=0, key=key_of(asked.entry.seal), revoked=True))
+    assert claim(gate, "child", "after").entry.code == "revoked"

@@ -176,5 +176,3 @@ def _change_key(state: State, scope: Scope, event: events.KeyChange) -> None:
     for each in [scope] if event.scope else state.scopes.values():
         if holder := each.keys.pop(event.key, None):
             each.key_counts[holder.principal] -= 1
-            if not each.key_counts[holder.principal]:
-                del each.key_counts[holder.principal]

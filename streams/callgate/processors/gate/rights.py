@@ -69,10 +69,13 @@ def bounds(case: Case, chain: list[Run]) -> list[Bound]:
         if link.expires and case.now >= link.expires:
             raise Refusal("delegation-expired", f"the rights of run {link.id} have expired")
         case.roles(link.actor)
+        # A delegate may never have had a key: then its parent's actor signs for it.
+        if not case.state.has_key(case.scope, link.actor) and (
+            not link.parent or case.state.had_key(case.scope, link.actor)
+        ):
+            raise Refusal("revoked", f"every key of {link.actor!r} was revoked")
         found.append(link)
     root = chain[-1]
-    if not case.state.has_key(case.scope, root.actor):
-        raise Refusal("revoked", f"every key of {root.actor!r} was revoked")
     if root.on_behalf_of:
         found.append(delegation(case, root.on_behalf_of, root.actor))
     return found

@@ -126,7 +126,7 @@ class Scope(Struct, array_like=True, dict=True):
     policies: list[bytes] = []  # the `edition` of each one that it has had
     limits: dict[str, bool] = {}  # the meters of that policy, and whether each has its history yet
     keys: dict[bytes, Holder] = {}
-    key_counts: dict[str, int] = {}
+    key_counts: dict[str, int] = {}  # 0 for a principal whose keys were all revoked
     revoked: set[bytes] = set()
     frozen: set[tuple[str, str]] = set()  # principal, tool
     freezes: int = 0
@@ -191,6 +191,9 @@ class State(Struct):
         return self.governing(scope).loaded
 
     def has_key(self, scope: Scope, principal: str) -> bool:
+        return bool(scope.key_counts.get(principal) or self.scopes[""].key_counts.get(principal))
+
+    def had_key(self, scope: Scope, principal: str) -> bool:
         return principal in scope.key_counts or principal in self.scopes[""].key_counts
 
     def conceal(self, value: str) -> str:
