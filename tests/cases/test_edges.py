@@ -141,3 +141,17 @@ def test_what_a_delegate_asked_for_is_not_claimed_once_its_keys_are_revoked(gate
     assert claim(gate, "child", "before").entry.state == "running"
     gate.send(None, events.KeyChange(partition=0, key=key_of(asked.entry.seal), revoked=True))
     assert claim(gate, "child", "after").entry.code == "revoked"
+
+
+def test_a_run_ends_only_after_what_its_child_submitted_and_allows_nothing_new_meanwhile(gate):
+    for child in ("child", "sibling"):
+        gate.send("bot", events.RunStart(run=child, parent="r", delegate="bot"))
+    ask(gate, "c", "ship", run="child")
+    for run in ("child", "r"):
+        gate.send("bot", events.RunEnd(run=run))
+    assert ask(gate, "new", run="sibling").entry.code == "run-ended"
+    claimed = claim(gate, "child", "c")
+    assert claimed.entry.state == "running"
+    gate.send("worker", events.Result(run="child", call="c", nonce=claimed.event.nonce, status="succeeded"), b"1")
+    gate.advance(SECOND)
+    assert not gate.state.scopes["default"].runs

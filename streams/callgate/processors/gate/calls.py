@@ -29,7 +29,7 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
             raise Refusal("unknown-call", "the run has no such call")
         need_name("a call id", call_id)
         need_name("a tool's name", event.tool)
-        if run.ended or run.ending:
+        if run.ended or run.ending or (run.parent and any(link.ending for link in chain)):
             raise Refusal("run-ended", "the run has ended")
         call = CallMemory(event.tool, content)
     elif call.content != content:

@@ -35,7 +35,7 @@ def decide_start(case: Case, event: RunStart) -> Outcome:
         case.roles(event.delegate)
         if event.purpose or event.on_behalf_of or start != Start():
             raise Refusal("wider-than-parent", "a child run has its parent's purpose, user, request and target")
-        if len(chain) >= MAX_DEPTH or chain[0].ending:
+        if len(chain) >= MAX_DEPTH or any(link.ending for link in chain):
             raise Refusal("cannot-delegate", f"the parent is ending, or is {MAX_DEPTH} delegations deep")
         limits, roles = rights.bounds(case, chain), rights.view(case, chain).roles
     elif event.delegate:
@@ -82,7 +82,7 @@ def decide_end(case: Case, event: RunEnd) -> Outcome:
     calls = [each.calls[call_id] for each in case.scope.family(run) for call_id in each.unsettled]
     if any(call.state in ("held", "approved") for call in calls):
         return Outcome("APPROVAL_REQUIRED", reasons=[Reason("calls-held", "", "it stays open for its held calls")])
-    if executing(run, besides=case.who.principal):
+    if any(call.state == "granted" for call in calls) or executing(run, besides=case.who.principal):
         return Outcome(changes=[Change("ending")])
     return _close(run, case.now)
 

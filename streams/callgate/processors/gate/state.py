@@ -151,9 +151,9 @@ class Scope(Struct, array_like=True, dict=True):
         return links
 
     def family(self, run: Run) -> Iterator[Run]:
-        """The run and its descendants."""
+        """The run and its descendants, in no fixed order."""
         yield run
-        for child in sorted(run.children):
+        for child in run.children:
             yield from self.family(self.runs[child])
 
 
