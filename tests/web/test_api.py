@@ -89,6 +89,7 @@ def test_a_credential_in_a_result_comes_back_masked(served):
 
     for status in ("succeeded", "failed"):
         assert report(status, json.dumps({"key": secret})).json() == {"result": {"key": "[masked]"}}
+    assert report("succeeded", json.dumps(served.token("dana", "approver"))).json() == {"result": "[masked]"}
     assert report("unknown", json.dumps(secret)).json() == {"result": None}
     assert report("succeeded", "{cut off").json()["error"] == "result-withheld"
 
@@ -102,6 +103,16 @@ def test_an_executor_claims_what_an_agent_asked_for(served):
     claims = [(bot, "a"), (one, "b"), (one, "a")]
     answers = [who.post(f"{run}/calls/{call}/claim", params=ship, json={"order": "o"}) for who, call in claims]
     assert [answer.status_code for answer in answers] == [403, 403, 200]
+
+
+@pytest.mark.parametrize("world", ["kafka"], indirect=True)
+def test_with_no_verdict_only_an_executors_call_may_yet_run(served_on_both):
+    bot = served_on_both.as_("bot", "agent")
+    run = start(bot)
+    served_on_both.world.stop()
+    served_on_both.server.live.connection.timeout = 0.3
+    answers = [bot.post(f"{run}/calls", params={"tool": tool}, json={"order": "o"}) for tool in ("ship", "find")]
+    assert [answer.json()["error"] for answer in answers] == ["outcome-unknown", "unavailable"]
 
 
 @pytest.mark.parametrize("name", ["a/b?c#d %2F", "..", "=x", "é"])

@@ -42,6 +42,9 @@ def test_a_newcomer_approves_a_call_and_an_admin_freezes(embedded):
             expect(page.locator(".artifact .check")).to_have_count(5)
             expect(page.locator(".call .badge")).to_have_text("succeeded")
             assert embedded.effects() == [ARGS]
+            page.locator(".check summary").first.click()
+            page.locator(".cite").first.click()
+            expect(page.locator(".step[open]")).to_contain_text("Ledger entry")
 
             embedded.apply(POLICY.replace("> 200", "> 300"))
             page.goto(links["admin"])

@@ -50,7 +50,7 @@ def read_credentials(path: Path) -> Credentials:
         found = json.decode(path.read_text(encoding="utf-8-sig"), type=Credentials)
     except OSError as error:
         raise UsageError(f"cannot read the credentials {path}: {error.strerror}") from None
-    except (MsgspecError, UnicodeDecodeError) as error:
+    except (MsgspecError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a credentials file ({error}); make one with `callgate keys add`") from None
     if found.version != 1:
         raise UsageError(f"{path} has version {found.version}; upgrade callgate")

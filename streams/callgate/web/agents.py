@@ -16,7 +16,7 @@ from callgate.client.guard import Claim, Guard
 from callgate.client.modes import AWAITING
 from callgate.client.remote import LONGEST_WAIT
 from callgate.client.signature import encode_arguments
-from callgate.errors import NotPermitted
+from callgate.errors import NotPermitted, OutcomeUnknown, Unavailable
 from callgate.processors.gate.state import dated_run_id
 from callgate.records import events
 from callgate.records.ledger import CallState
@@ -63,7 +63,14 @@ async def start_run(caller: Anyone, form: StartForm, scope: InScope = "") -> Run
 async def ask(caller: Anyone, request: Request, run: Id, tool: Tool, id: Name = "", scope: InScope = "") -> Standing:
     """Ask whether a call may run. Even a yes is only a notice: claim the call before running it."""
     guard = _guard(caller, scope, run)
-    answer = await guard.ask(AWAITING, tool, await request.body(), id or f"call-{os.urandom(10).hex()}")
+    # This is read first, since a log that gives no answer may not show the policy either.
+    is_queued = await run_in_threadpool(_has_executor, caller.live, caller.acting_in(scope), tool)
+    try:
+        answer = await guard.ask(AWAITING, tool, await request.body(), id or f"call-{os.urandom(10).hex()}")
+    except Unavailable as unanswered:
+        if is_queued:  # the request may still land, and then an executor runs it without asking anybody
+            raise OutcomeUnknown(run, unanswered.call) from unanswered
+        raise
     return Standing(call_id=answer.call, state=answer.state)
 
 
@@ -140,6 +147,12 @@ def _state_of(live: Live, scope: str, run: str, call: str) -> CallState:
         return found.state if found else "none"
     rows = live.history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run, scope)
     return cast(CallState, rows[0].state) if rows else "none"
+
+
+def _has_executor(live: Live, scope: str, tool: str) -> bool:
+    state = live.state(live.connection.partition(scope))
+    policy = state.policy(state.scopes.get(scope) or state.scopes[""])
+    return bool(policy and tool in policy.tools and policy.tools[tool].executor)
 
 
 def _guard(caller: Caller, scope: str, run: str) -> Guard:

@@ -6,7 +6,6 @@ only that key's public half. So every server knows every token, and revoking the
 
 import hmac
 import os
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from hashlib import sha256
 from typing import Self
@@ -22,7 +21,8 @@ from callgate.proof.trust import Trust
 from callgate.records.events import KeyKind
 
 CUSTODIAN = "callgate serve"
-_PREFIX = "cgt_"
+# A token looks like a secret key, so the check for credentials catches one that leaks.
+_PREFIX = "callgate-secret-"
 
 
 class Token(Struct, frozen=True, array_like=True):
@@ -45,10 +45,10 @@ class Token(Struct, frozen=True, array_like=True):
     @classmethod
     def read(cls, text: str) -> Self:
         """Raises ValueError or a MsgspecError."""
-        return msgpack.decode(urlsafe_b64decode(text.removeprefix(_PREFIX) + "=="), type=cls)
+        return msgpack.decode(bytes.fromhex(text.removeprefix(_PREFIX)), type=cls)
 
     def text(self) -> str:
-        return _PREFIX + urlsafe_b64encode(msgpack.encode(self)).decode().rstrip("=")
+        return _PREFIX + msgpack.encode(self).hex()
 
     def link(self, url: str) -> str:
         """A browser sends a fragment to no server, so it is in no access log."""
