@@ -87,7 +87,7 @@ class SavedHeads(Struct, forbid_unknown_fields=True):
 def read_heads(path: Path) -> SavedHeads:
     try:
         return json.decode(read_text(path), type=SavedHeads)
-    except MsgspecError:
+    except (MsgspecError, RecursionError):
         raise UsageError(f"{path} is not a file that `callgate checkpoint` wrote: name another") from None
 
 

@@ -109,7 +109,7 @@ class Expression:
                     raise Fault(
                         f"{quote(probe.args[-1].value)} is not valid in {probe.name}(): {clip(outcome.value())}"
                     )
-        except RuntimeError as error:
+        except (RuntimeError, UnicodeDecodeError) as error:
             raise Fault(f"the types do not fit: {syntax.complaint(error)}") from None
         self._eval = program.eval
 

@@ -34,7 +34,9 @@ class Node(Struct, frozen=True):
 
 def complaint(error: Exception) -> str:
     """The first line of the engine's message, without its position and status."""
-    first = str(error).partition("\n")[0]
+    # The engine may quote half a character, and then its message arrives as a failure to decode it.
+    said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+    first = said.partition("\n")[0]
     return clip(re.sub(r"^.*?<input>:-?\d+:-?\d+: | \(in container ''\)| \[[A-Z_]+\]$", "", first))
 
 
@@ -44,7 +46,7 @@ def parse(text: str) -> Node:
         raise Fault(f"an expression has at most {MAX_LENGTH} characters; keep long lists as facts")
     try:
         packed = _PARSER.compile(text, disable_check=True).serialize()
-    except RuntimeError as error:
+    except (RuntimeError, UnicodeDecodeError) as error:
         raise Fault(f"not valid CEL: {complaint(error)}") from None
     return _node(_fields(_fields(packed)[2][0])[2][0])
 
