@@ -11,6 +11,7 @@ from callgate.policy.contracts import load_contract
 from callgate.policy.load import load
 from callgate.policy.rulings import Source
 from callgate.records.events import PolicyChange, RunStart
+from callgate.records.times import HOUR
 from tests.assurance.support import BARE, FOUND, POLICY, Scene, codes
 
 AGENTGUARD = """
@@ -117,6 +118,7 @@ def test_a_run_keeps_the_contract_that_it_started_with():
     assert "REQUIRED_ACTION_MISSING" in codes(scene.end())
     scene.send("bot", RunStart(run="later"))
     assert scene.call("delete", run="later").state == "succeeded"
+    scene.gate.advance(HOUR)
     scene.send(None, PolicyChange(partition=0, replaces=2), {"text": BARE + "\n"})
     scene.artifacts()
     assert (len(scene.gate.state.editions), len(scene.state.editions)) == (0, 1)
