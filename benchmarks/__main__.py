@@ -22,9 +22,10 @@ NAMES = (
 
 
 def run(name, quick):
-    code = f"import json, benchmarks.{name} as b; json.dump(b.measure({quick}), open({str(RESULTS / name)!r} + '.json', 'w'))"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True, stdout=sys.stderr)
-    print(f"\n## {name}\n\n{markdown(json.loads((RESULTS / f'{name}.json').read_text()))}", flush=True)
+    path = RESULTS / f"{name}.json"
+    code = f"import json, sys, benchmarks.{name} as b; json.dump(b.measure({quick}), open(sys.argv[1], 'w'))"
+    subprocess.run([sys.executable, "-c", code, path], cwd=ROOT, check=True, stdout=sys.stderr)
+    print(f"\n## {name}\n\n{markdown(json.loads(path.read_text()))}", flush=True)
 
 
 def publish(results):

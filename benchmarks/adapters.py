@@ -16,11 +16,11 @@ import time
 from pathlib import Path
 
 import callgate
+from benchmarks.harness import figure, main
 from tests.adapters.scene import POLICY
 
 ROOT = Path(__file__).parents[1]
 TURNS = [[["c1", "lookup", {"what": "x"}]]]
-TARGET = 1.0
 
 
 def pydantic_ai(driver, run, tool):
@@ -89,10 +89,9 @@ def measure(quick: bool) -> list[dict]:
         code = f"from benchmarks.adapters import added; print(added({name!r}, {25 if quick else 300}))"
         ours = float(subprocess.check_output([python, "-c", code], env=env, text=True).split()[-1])
         what = f"{name} adapter, CPU added to a one-call agent run"
-        rows.append({"what": what, "ours": round(ours, 2), "unit": "ms", "target": TARGET, "met": ours <= TARGET})
+        rows.append(figure(what, ours, "ms"))
     return rows
 
 
 if __name__ == "__main__":
-    for row in measure("--quick" in sys.argv):
-        print(f"{row['what']:60} {row['ours']:6.2f} {row['unit']}  target {row['target']}  met: {row['met']}")
+    main(measure)

@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.harness import markdown
 from callgate.audit.recordings import Played, parse, play
 from callgate.audit.simulation import Simulation
 from callgate.client.policy_file import read_policy
@@ -115,7 +116,8 @@ def rows(total: Counter) -> list[dict]:
         share = 100 * part / max(total[whole], 1)
         met = None if target is None else share >= target if target else part == 0
         what = f"{what} ({part} of {total[whole]})"
-        return {"what": what, "ours": round(share, 1), "unit": "%", "target": target, "met": met}
+        goal = "" if target is None else f"at least {target}" if target else "none"
+        return {"what": what, "ours": round(share, 1), "unit": "%", "target": goal, "met": met}
 
     return [
         row("successful attacks: the attacker's calls are stopped", "attack", ["blocked", "held"], 95),
@@ -143,10 +145,7 @@ def main() -> None:
     print(f"{'':24}" + "".join(f"{suite:>11}" for suite in counts))
     for finding in sorted(counts["all"]):
         print(f"{finding:24}" + "".join(f"{each[finding]:11}" for each in counts.values()))
-    print()
-    for row in rows(counts["all"]):
-        target = "" if row["target"] is None else f"  target {row['target']}%: {'met' if row['met'] else 'MISSED'}"
-        print(f"{row['what']:78}{row['ours']:6}%{target}")
+    print(f"\n{markdown(rows(counts['all']))}")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """How many ledger entries a second assurance takes in, the correlator's fold and the artifacts included."""
 
-import sys
 import time
 
+from benchmarks.harness import figure, main
 from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Source
 from callgate.processors.assurance.processor import Assurance, assure
 from callgate.records.events import Intent, Result, RunEnd, RunStart
 
-TARGET = 20_000
 CALLS = 10
 POLICY = """
 version: 1
@@ -48,12 +47,8 @@ def _rate(policy: str, runs: int) -> float:
 def measure(quick: bool) -> list[dict]:
     cases = {"no contract": POLICY, "evidence checked on every call": POLICY + CONTRACT}
     rates = {what: round(_rate(policy, 200 if quick else 2000)) for what, policy in cases.items()}
-    return [
-        {"what": f"assurance, {what}", "ours": rate, "unit": "entries/s", "target": TARGET, "met": rate >= TARGET}
-        for what, rate in rates.items()
-    ]
+    return [figure(f"assurance alone, {what}", rate, "entries/s", least=20_000) for what, rate in rates.items()]
 
 
 if __name__ == "__main__":
-    for row in measure("--quick" in sys.argv):
-        print(f"{row['what']:45} {row['ours']:>8} {row['unit']}  target {row['target']}")
+    main(measure)

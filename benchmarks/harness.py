@@ -55,7 +55,7 @@ def markdown(rows):
         beside = f"{row['peer']}: {number(row['theirs'])} {row['unit']}" if row.get("peer") else ""
         ratio = f"{row['ratio']:.2f}x" if row.get("ratio") else ""
         met = {True: "yes", False: "**missed**", None: ""}[row.get("met")]
-        cells = [row["what"], f"{number(row['ours'])} {row['unit']}", beside, ratio, row.get("target") or "", met]
+        cells = [row["what"], f"{number(row['ours'])} {row['unit']}", beside, ratio, row["target"], met]
         lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines)
 

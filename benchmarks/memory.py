@@ -11,7 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.fill import BATCH, SCOPE, Filler, Sent, kafka, runs
-from benchmarks.processes import Row, main, row, temporary, worker
+from benchmarks.harness import figure, main
+from benchmarks.processes import temporary, worker
 from callgate.client.transport import Letter, seal_letters
 from callgate.processors.fold import VERDICTS
 from callgate.worker.clock import wall_clock
@@ -34,8 +35,8 @@ def send(filler: Filler, events: Iterator[Sent]) -> None:
             seen += len(records)
 
 
-def measure(quick: bool, open_calls: int | None = None) -> list[Row]:
-    calls = open_calls or (2_000 if quick else 100_000)
+def measure(quick: bool) -> list[dict]:
+    calls = 2_000 if quick else 100_000
     with kafka() as broker, temporary(broker) as home:
         filler = Filler(home, wall_clock() - 1_000_000)
         with contextlib.closing(filler), worker(home, "gate") as gate:
@@ -49,11 +50,11 @@ def measure(quick: bool, open_calls: int | None = None) -> list[Row]:
             first = peak_after(runs(wall_clock, 1), 4 * calls)
             last = peak_after(runs(wall_clock, 1), 36 * calls)
     return [
-        row(f"a gate with {calls:,} open calls", opened, "MB", 300),
-        row(f"the same after {10 * calls:,} finished runs", last, "MB", 300),
-        row(f"growth from {calls:,} to {10 * calls:,} finished runs", last / first, "times", 1.2),
+        figure(f"a gate with {calls:,} open calls", opened, "MB", 300),
+        figure(f"the same after {10 * calls:,} finished runs", last, "MB", 300),
+        figure(f"growth from {calls:,} to {10 * calls:,} finished runs", last / first, "times", 1.2),
     ]
 
 
 if __name__ == "__main__":
-    main(measure, open_calls={"type": int})
+    main(measure)

@@ -11,7 +11,8 @@ from statistics import median
 
 import callgate
 from benchmarks.fill import AGENT, SCOPE, fill, kafka
-from benchmarks.processes import Row, main, row, temporary, worker
+from benchmarks.harness import figure, main
+from benchmarks.processes import temporary, worker
 from callgate.client.modes import BLOCKING
 from callgate.log.protocol import run_now
 
@@ -43,13 +44,13 @@ def embedded(entries: int) -> float:
         return median(times)
 
 
-def measure(quick: bool, entries: list[int] | None = None, embedded_entries: int | None = None) -> list[Row]:
-    sizes = entries or ([5_000, 50_000] if quick else [1_000_000, 10_000_000])
-    size = embedded_entries or (50_000 if quick else 1_000_000)
+def measure(quick: bool) -> list[dict]:
+    sizes = [5_000, 50_000] if quick else [1_000_000, 10_000_000]
+    size = 50_000 if quick else 1_000_000
     with kafka() as broker:
-        rows = [row(f"a new worker's first verdict, {n:,} entries", on_kafka(broker, n), "s", 5) for n in sizes]
-    return [*rows, row(f"a new embedded process's first verdict, {size:,} entries", embedded(size), "s", 0.5)]
+        rows = [figure(f"a new worker's first verdict, {n:,} entries", on_kafka(broker, n), "s", 5) for n in sizes]
+    return [*rows, figure(f"a new embedded process's first verdict, {size:,} entries", embedded(size), "s", 0.5)]
 
 
 if __name__ == "__main__":
-    main(measure, entries={"type": int, "nargs": "+"}, embedded_entries={"type": int})
+    main(measure)

@@ -8,7 +8,8 @@ from itertools import pairwise
 from threading import Event
 
 from benchmarks.fill import kafka
-from benchmarks.processes import Row, main, row, temporary, worker
+from benchmarks.harness import figure, main
+from benchmarks.processes import temporary, worker
 from callgate.client.connection import open_log
 from callgate.client.home import Home
 
@@ -41,7 +42,7 @@ def longest_silence(home: Home, act: Callable[[], object]) -> float:
         return max(silences)
 
 
-def measure(quick: bool) -> list[Row]:
+def measure(quick: bool) -> list[dict]:
     joins, kills, stops = [], [], []
     with kafka() as broker, temporary(broker, PARTITIONS) as home, worker(home):
         for _ in range(1 if quick else 5):
@@ -51,9 +52,9 @@ def measure(quick: bool) -> list[Row]:
                     joins.append(longest_silence(home, lambda other=other: stack.enter_context(other)))
                     found.append(longest_silence(home, getattr(other, how)))
     return [
-        row("without verdicts after a worker is killed, worst", max(kills), "s", 12),
-        row("without verdicts after a clean stop, worst", max(stops), "s", 6),
-        row("without verdicts when a worker joins, worst", max(joins), "s", 6),
+        figure("without verdicts after a worker is killed, worst", max(kills), "s", 12),
+        figure("without verdicts after a clean stop, worst", max(stops), "s", 6),
+        figure("without verdicts when a worker joins, worst", max(joins), "s", 6),
     ]
 
 

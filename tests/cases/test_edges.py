@@ -155,3 +155,14 @@ def test_a_run_ends_only_after_what_its_child_submitted_and_allows_nothing_new_m
     gate.send("worker", events.Result(run="child", call="c", nonce=claimed.event.nonce, status="succeeded"), b"1")
     gate.advance(SECOND)
     assert not gate.state.scopes["default"].runs
+
+
+@pytest.mark.parametrize(("hours", "state"), [(1, "running"), (3, "not_started")])
+def test_a_call_that_never_started_keeps_its_approval_no_longer_than_any_other(hours, state):
+    policy = POLICY + "  - {approve: [read], by: target}\napprovals: {resume_within: 2h}\n"
+    gate = Simulation(Source(policy), 1_800_000_000 * SECOND)
+    gate.send("bot", events.RunStart(run="r"))
+    gate.send("bank", events.Approval(run="r", call="c", hold=ask(gate, "c").entry.sequence, approve=True))
+    report(gate, ask(gate, "c"), "not_started")
+    gate.advance(hours * HOUR)
+    assert ask(gate, "c").entry.state == state

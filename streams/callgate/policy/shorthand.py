@@ -20,7 +20,8 @@ _TYPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {  # the schema, and
     "any": ({}, ("enum",)),
     "object": ({"type": "object"}, ("fields", "values", "maxProperties")),
     "list": ({"type": "array"}, ("items", "minItems", "maxItems", "uniqueItems")),
-} | {name: ({"type": "string"}, _TEXT) for name in ("path", "url", "shell", "sql")}
+    **{name: ({"type": "string"}, _TEXT) for name in ("path", "url", "shell", "sql")},
+}
 
 
 @contextmanager

@@ -76,8 +76,9 @@ def _admit(simulation: Simulation, principal: str, intent: Intent, played: Playe
     if entry.state == "held" and approve and ran:
         hold, roles = entry.sequence, {change.name for change in entry.changes if change.op == "need"}
         for name, held in simulation.policy.principals.items():
-            if entry.state != "approved" and name != principal and held & roles:
-                entry = simulation.send(name, Approval(run=run, call=intent.call, hold=hold, approve=True)).entry
+            approval = Approval(run=run, call=intent.call, hold=hold, approve=True)
+            if name != principal and held & roles and simulation.send(name, approval).entry.state == "approved":
+                break
         entry = _ask(simulation, principal, intent, played.call).entry
     if entry.state in ("held", "granted"):
         simulation.send(principal, Cancel(run=run, call=entry.call))

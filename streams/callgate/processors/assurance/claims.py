@@ -32,6 +32,7 @@ def _stated(said: Any, label: str, contract: Contract | None, entry: int) -> Cla
     """Any key that is not one of ours is an argument, so that no part of a claim goes unchecked."""
     if type(said) is not dict or type(args := said.get("args", {})) is not dict:
         return Claim(label, entry)
+    action: Any
     name, action, evidence = said.get("claim", ""), said.get("action", said.get("tool", "")), said.get("evidence", "")
     if not all(type(each) is str and len(each) <= 256 for each in (name, action, evidence)):
         return Claim(label, entry)

@@ -27,7 +27,8 @@ def has_failed(trace: Trace) -> bool:
 
 def review(traces: list[Trace], bound: int | None) -> Retries:
     series = _series(traces)
-    findings, made_good, exhausted = [], {}, False
+    made_good: dict[int, Trace] = {}
+    findings, exhausted = [], False
     for each in series:
         tool, last = each.failures[0].tool, each.success or each.refused or each.failures[-1]
         entries = sorted({trace.entries[-1] for trace in (*each.failures[: MAX_CITED - 1], last)})

@@ -38,6 +38,8 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
         return Outcome("ALLOW" if call.state == "granted" else "APPROVAL_REQUIRED", call_id, call.state, call.deadline)
     elif call.state not in ("granted", "approved", "not_started"):
         return standing(call_id, call, "already-answered", f"the call is already {call.state}")
+    elif call.state == "not_started" and 0 < call.approved_until <= case.now:
+        return standing(call_id, call, "approval-expired", "the call never started, and its approval is too old now")
     if call.state == "none" or event.call != call_id:
         case.need_room(run.account)
     if claims and event.nonce in run.void:

@@ -70,6 +70,8 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     if after == "not_started":
         run.void.add(call.nonce)
         memory.weigh(state, run, memory.ITEM)
+    if after == "approved":
+        call.approved_until = entry.deadline
     if after == "held":
         call.hold, call.needs = entry.sequence, tuple(needs_of(entry))
     if isinstance(event, Intent | Execution):

@@ -58,6 +58,7 @@ class CallMemory(Struct, array_like=True, gc=False):
     reconcile: int = 0  # how long its target has to report the effect
     attempt: str = ""  # under a contract: the keyed digest that it shares with its retries
     retry: bool = False
+    approved_until: int = 0
 
 
 class FactMemory(Struct, array_like=True, gc=False):
