@@ -24,7 +24,8 @@ name: stored
 principals: {bot: [agent], helper: [], dana: [finance], office: [registry]}
 facts: {tickets: {from: [registry]}}
 tools:
-  find: {effect: read, args: {order: string}, returns: {id: string}, labels: [seen], records: {orders: {key: result.id}}}
+  find:
+    {effect: read, args: {order: string}, returns: {id: string}, labels: [seen], records: {orders: {key: result.id}}}
   refund: {effect: write, args: {order: string, amount: decimal}}
   redeem: {effect: write, args: {ticket: string}, spends: {tickets: args.ticket}}
 rules:

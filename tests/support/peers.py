@@ -15,18 +15,18 @@ from tests.support.programs import program
 
 
 @contextlib.contextmanager
-def opa(rego, *options):
-    """The URL of an OPA that has this policy."""
+def opa(rego, *options, prefix=()):
+    """The URL of an OPA that has this policy. `prefix` goes before its command."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "policy.rego").write_text(rego)
         address = f"127.0.0.1:{free_ports(1)[0]}"
         command = [program("opa"), "run", "--server", "--skip-version-check", "--log-level=error", "--addr", address]
-        with _server([*command, *options, "policy.rego"], folder, f"http://{address}/health"):
+        with _server([*prefix, *command, *options, "policy.rego"], folder, f"http://{address}/health"):
             yield f"http://{address}"
 
 
 @contextlib.contextmanager
-def cerbos(*policies, **settings):
+def cerbos(*policies, prefix=(), **settings):
     """The URL of a Cerbos that has these policies, in YAML. `settings` are further sections of its configuration."""
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "policies")
@@ -41,7 +41,7 @@ def cerbos(*policies, **settings):
         }
         Path(folder, "cerbos.yaml").write_text(json.dumps(configuration | settings))
         command = [program("cerbos"), "server", "--config=cerbos.yaml", "--log-level=error"]
-        with _server(command, folder, f"http://{http}/_cerbos/health"):
+        with _server([*prefix, *command], folder, f"http://{http}/_cerbos/health"):
             yield f"http://{http}"
 
 
