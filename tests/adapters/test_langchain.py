@@ -193,6 +193,13 @@ def test_bypasses_are_refused(desk):
     assert desk.amounts() == [20]
 
 
+def test_only_a_tool_that_is_named_whole_is_left_unguarded(desk):
+    play(desk, [desk.tools["refund"]], [refund(5000)], unsafe_allow="refunds")
+    assert desk.amounts() == []
+    play(desk, [desk.tools["refund"]], [refund(5000)], unsafe_allow=["refund"])
+    assert desk.amounts() == [5000]
+
+
 def test_the_example_runs(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "langgraph_agent.py"
     done = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -10,6 +10,8 @@ from callgate.audit.authoring.starters import starter_names
 from callgate.audit.authoring.trial import Trial
 from callgate.policy.rulings import Source
 from tests.authoring.support import cli, cli_of
+from tests.mcp.support import listening
+from tests.support.programs import package
 
 AGENT = '''
 from decimal import Decimal
@@ -31,6 +33,25 @@ def helper(): ...
 with gate.run("agent"):
     print("found", find_order("o-1"))
 '''
+
+LOCKED_SERVER = """
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+from starlette.responses import Response
+
+server = MCPServer("s")
+
+@server.tool()
+def get_weather(city: str) -> str: ...
+
+app = server.streamable_http_app()
+
+async def locked(scope, *channels):
+    welcome = scope["type"] != "http" or (b"authorization", b"Bearer open") in scope["headers"]
+    await (app if welcome else Response(status_code=401))(scope, *channels)
+
+uvicorn.run(locked, host="127.0.0.1", port=0, interface="asgi3")
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -139,7 +160,10 @@ def test_no_file_is_replaced(tmp_path, existing):
         (["empty.py:tools"], "has no tools"),
         (["empty.py:number"], "is not a tool"),
         (["--starter", "../pyproject"], "choose from coding-agent"),
-        (["empty.py", "--starter", "support-desk"], "give one source"),
+        (["empty.py", "--starter", "support-desk"], "give it alone"),
+        (["a.yaml", "b.yaml"], "one new file"),
+        (["empty.py", "--header", "A: b"], "goes with --url"),
+        ([], "name what to draft from"),
         (["empty.py:get_x", "--name", " "], "is not a name"),
         (["--"], "name the server"),
     ],
@@ -148,3 +172,29 @@ def test_bad_sources(tmp_path, args, message):
     (tmp_path / "broken.py").write_text("1 / 0")
     (tmp_path / "empty.py").write_text("from os import getcwd as get_x\nnumber = 1")
     assert message in cli("policy", "propose", *args, status=2).stderr
+
+
+def test_several_sources_make_one_policy(tmp_path):
+    (tmp_path / "one.py").write_text("def get_a(): ...\ndef get_both(): ...")
+    (tmp_path / "two.py").write_text("def get_b(): ...\ndef get_both(x: int): ...")
+    run = drafted("one.py", "two.py").run("agent")
+    run.call("get_a").expect("allow")
+    run.call("get_b").expect("allow")
+    run.call("get_both", {"x": 1}).expect("block", rule="unclear")
+
+
+def test_a_script_whose_tools_an_adapter_guards_is_drafted_before_its_policy_exists(tmp_path):
+    (tmp_path / "adapted.py").write_text(
+        "import callgate\ngate = callgate.connect(policy='policy.yaml')\ndef get_a(): ...\nwith gate.run('agent'): ..."
+    )
+    assert list(drafted("adapted.py").policy.tools) == ["get_a"]
+
+
+def test_a_server_over_http_that_wants_a_token(tmp_path, monkeypatch):
+    package("mcp")
+    monkeypatch.setenv("TOKEN", "open")
+    with listening([sys.executable, "-c", LOCKED_SERVER], tmp_path) as url:
+        assert "--header" in cli("policy", "propose", "--url", url, status=2).stderr
+        header = ("--header", "Authorization: Bearer ${TOKEN}")
+        assert "ends in /mcp" in cli("policy", "propose", "--url", url + "x", *header, status=2).stderr
+        assert drafted("--url", url, *header).policy.tools["get_weather"].pin

@@ -1,8 +1,13 @@
 import json
+import signal
 import socket
+import subprocess
+import sys
+from itertools import takewhile
 
+from tests.authoring.support import cli
 from tests.support.expect import works
-from tests.support.programs import package
+from tests.support.programs import package, program
 
 OWN = "version: 1\nname: own\nprincipals: {bot: [a]}\ntools: {act: {effect: write}}\nrules: [{allow: [act]}]\n"
 
@@ -40,3 +45,28 @@ def test_a_broker_that_is_not_there_is_named(embedded):
         ours.bind(("127.0.0.1", 0))  # bound, so that it is nobody else's, but not listening
         for address in ("nonsense", f"127.0.0.1:{ours.getsockname()[1]}"):
             assert address in embedded.cli("demo", "--broker", address, status=2).stderr
+
+
+def test_the_served_demo_waits_for_an_approval_in_the_console(embedded):
+    playwright, chromium = package("playwright.sync_api"), program("chromium")
+    command = [sys.executable, "-m", "callgate", "demo", "--serve", "--port", "0"]
+    with subprocess.Popen(command, env=embedded.env, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            with playwright.sync_playwright() as driver:
+                page = driver.chromium.launch(executable_path=chromium).new_page()
+                page.goto(next(line.split()[-1] for line in demo.stdout if "about to wait" in line))
+                playwright.expect(page.locator(".review .json")).to_contain_text("v41", timeout=15_000)
+                page.get_by_role("button", name="Approve").click()
+                told = " ".join("".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout)).split())
+            assert "rollback_deployment succeeded executions: 1, approved by commander" in told
+            demo.send_signal(signal.SIGINT)
+            assert "callgate runs" in demo.communicate(timeout=15)[0]
+        finally:
+            demo.kill()
+
+
+def test_serving_without_the_extra_names_it_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALLGATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setitem(sys.modules, "callgate.web.server", None)
+    assert "'server' extra" in cli("demo", "--serve", status=2).stderr
+    assert list(tmp_path.iterdir()) == []

@@ -136,3 +136,23 @@ def test_stats_report_a_replay_that_differs(embedded):
     seal = read_credentials(embedded.home.gate).signer().seal("verdict", [encode(forged)])[0]
     embedded.inject("verdicts", (record.key, encode(forged), seal))
     assert shown(embedded, "runs", "--stats", status=1)["replay_difference"]
+
+
+def test_explain_gives_notes_and_finds_calls_by_tool_and_run(embedded):
+    gate = embedded.connect(POLICY)
+    with gate.run("bot") as run:
+        gate.approver("dana").approve(hold(embedded, run, "pay", {"amount": 500}, id="yes"), note="agreed by phone")
+        gate.approver("dana").reject(hold(embedded, run, "pay", {"amount": 600}, id="no"), note="too much")
+        with pytest.raises(OutcomeUnknown):
+            run.guard("pay", {"amount": 1}, lose_track, id="lost")
+        gate.admin.resolve(gate.scope, run.id, "lost", "failed", note="not at the bank")
+        refused(embedded, run, "look", {"note": "an agent's"}, id="first")
+        refused(embedded, run, "pay", {"amount": 5000}, id="last")
+    for call, note in {"yes": "agreed by phone", "no": "too much", "lost": "not at the bank"}.items():
+        assert f'note: "{note}"' in cli_of(embedded, "explain", call).stdout
+        assert note in [entry["note"] for entry in shown(embedded, "explain", call)["entries"]]
+    assert "note: " not in cli_of(embedded, "explain", "first").stdout
+    assert "Also refused in this run: look (schema)." in cli_of(embedded, "explain").stdout
+    assert shown(embedded, "explain", "pay")["call"]["id"] == "last"
+    assert "call first of look" in cli_of(embedded, "explain", run.id).stdout
+    assert "callgate runs" in cli_of(embedded, "explain", "other", status=2).stderr

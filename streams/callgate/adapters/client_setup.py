@@ -75,30 +75,42 @@ def open_setup(policy: Path | None, credentials: Path | None, scope: str = "", t
     gate = connect(directory=home.path, scope=scope or None)
     if policy and source:
         try:
-            _check_replacement(gate, source, name, scope, policy, takes_edits)
-            # An agent that could write these files would write its own rules.
-            own = [home.path, policy, *(policy.parent / file for file in source.files)]
-            protect = sorted({str(form) for path in own for form in (path, path.resolve())})
-            Admin(gate.connection, protect).apply(source, scope, only_if_new=True)
+            edited = _check_replacement(gate, source, name, scope, policy, takes_edits)
+            Admin(gate.connection, own_files(home.path, policy, source)).apply(source, scope, only_if_new=not edited)
         except BaseException:
             gate.close()
             raise
     return Setup(gate, home.path)
 
 
-def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: Path, takes_edits: bool) -> None:
-    """A new edition of the policy may replace the old. Another policy would change the rules of its neighbours."""
+def own_files(state: Path, policy: Path, source: Source) -> list[str]:
+    """An agent that could write these files would write its own rules."""
+    own = [state, policy, *(policy.parent / file for file in source.files)]
+    return sorted({str(form) for path in own for form in (path.absolute(), path.resolve())})
+
+
+def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: Path, takes_edits: bool) -> bool:
+    """A new edition of the policy may replace the old. Another policy would change the rules of its neighbours.
+
+    True if the policy in force came from this very file, so that earlier words in it are an edit that was undone,
+    and not a stale copy.
+    """
     state = gate.connection.state(gate.connection.partition(gate.scope))
     known = state.scopes.get(scope)
     if not (known and known.policies and known.policies[-1] != edition(source) and (current := state.policy(known))):
-        return
+        return False
     words = ["callgate", "policy", "apply", str(path), *(["--scope", scope] if scope else [])]
     command = f"CALLGATE_DIR={shlex.quote(str(gate.folder))} {shlex.join(words)}"
-    file = json.decode(known.policy, type=Source).file
-    if (file, current.name) != (source.file, name):
+    applied = json.decode(known.policy, type=Source)
+    if (applied.file, current.name) != (source.file, name):
         raise UsageError(
-            f"{gate.folder} is governed by another policy: {current.name} ({file}). Give all of one client's proxies "
-            f"and hooks one policy file, keep unrelated policies in separate folders, or replace it with: {command}"
+            f"{gate.folder} is governed by another policy: {current.name} ({applied.file}). Give all of one client's "
+            "proxies and hooks one policy file, keep unrelated policies in separate folders, "
+            f"or replace it with: {command}"
         )
     if not takes_edits:
         raise UsageError(f"{path} is not the policy in force. If the change is yours, apply it with: {command}")
+    edited = gate.connection.is_embedded and str(path) in applied.protect
+    if not edited and edition(source) in known.policies:
+        raise UsageError(f"{path} was in force before and has since been replaced. To go back to it, run: {command}")
+    return edited

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from callgate.adapters.shared import Call, Source, find_run, overrides, refuse_bypasses
+from callgate.adapters.shared import Call, Source, find_run, names_in, overrides, refuse_bypasses
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.errors import ApprovalPending, ResultWithheld, UsageError, needs_extra
 from callgate.log.protocol import run_now
@@ -94,6 +94,8 @@ async def _guard(
         return handler(request) if mode is BLOCKING else await handler(request)
 
     if request.tool is None:  # the node only answers that there is no such tool
+        return await handle(request)
+    if request.tool.name in names_in(unsafe_allow):
         return await handle(request)
     refuse_bypasses(_bypasses([request.tool]), unsafe_allow)
     notes = Notes(mode, request.runtime)

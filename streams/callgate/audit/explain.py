@@ -10,15 +10,26 @@ from callgate.audit.views import plain, plain_posting
 from callgate.errors import UsageError
 from callgate.processors.gate.codes import explain_code
 from callgate.records.calls import Call
+from callgate.records.events import Approval, Resolution
 from callgate.records.ledger import Posting, Reason
 
 _MOST = 20
+_OTHERS = 5
 
 
 class Explanation(Struct):
     call: Call | None  # None where the event was refused before it could become one
     policy: PolicyVersion | None
     postings: list[Posting]
+    calls: list[CallRow] = []  # for a run, those that its entries are about; for a call, the run's other refused ones
+
+    @staticmethod
+    def note(posting: Posting) -> str:
+        """What an approver, or an admin who settled an outcome, wrote beside the answer."""
+        if not (posting.private and isinstance(posting.event, Approval | Resolution)):
+            return ""
+        payload = plain({"payload": posting.private.payload})["payload"]
+        return str(payload.get("note", "")) if isinstance(payload, dict) else ""
 
     @staticmethod
     def reasons(posting: Posting) -> list[Reason]:
@@ -28,14 +39,18 @@ class Explanation(Struct):
 
     def plain(self) -> dict[str, Any]:
         policy = self.policy and {"version": self.policy.version, "digest": self.policy.digest.hex()}
-        entries = [plain_posting(each) | {"reasons": plain(self.reasons(each))} for each in self.postings]
+        entries = [
+            plain_posting(each) | {"reasons": plain(self.reasons(each)), "note": self.note(each)}
+            for each in self.postings
+        ]
         return {"call": plain(self.call), "policy": policy, "entries": entries}
 
 
 def explain(history: History, name: str = "", scope: str = "", run: str = "") -> Explanation:
-    """`name` is a call's id or a run's. Without one, it is the latest refusal."""
+    """`name` is a call's id, a run's, or a tool's name for its latest call. Without one, it is the latest refusal."""
     condition, value = history.within(scope)
     select, call = history.index.select, None
+    calls: list[CallRow] = []
     if not name:
         refused = select(
             EntryRow, f"decision = 'BLOCK' AND {condition} ORDER BY time DESC, sequence DESC LIMIT 1", value
@@ -49,13 +64,24 @@ def explain(history: History, name: str = "", scope: str = "", run: str = "") ->
         row = history.find_call(name, scope, run)
         postings = history.postings_of(row)
         call = history.joined(row, postings)
+        if row.state == "blocked":
+            where = "scope = ? AND run = ? AND id != ? AND state = 'blocked' ORDER BY sequence DESC LIMIT ?"
+            calls = select(CallRow, where, row.scope, row.run, row.id, _OTHERS)[::-1]
     else:
         where = f"(call = ? OR run = ?) AND decision != 'ALLOW' AND {condition} ORDER BY time DESC LIMIT {_MOST}"
         rows = sorted(select(EntryRow, where, name, name, value), key=lambda row: row.sequence)
         if not rows:
-            raise UsageError(f"the ledger has no call {name}, and no refusal in a run of that id")
+            where = f"tool = ? AND ? IN ('', run) AND {condition} ORDER BY requested DESC, sequence DESC LIMIT 1"
+            if latest := select(CallRow, where, name, run, value):
+                return explain(history, latest[0].id, latest[0].scope, latest[0].run)
+            raise UsageError(
+                f"the ledger has no call {name}, no call of such a tool, and no refusal in such a run: "
+                "`callgate runs` lists the runs, and `callgate runs RUN` their calls"
+            )
+        where = "id = ? AND run = ? AND scope = ?"
+        calls = [found for row in rows for found in select(CallRow, where, row.call, row.run, row.scope)]
         postings = [history.postings(row.partition, [row.sequence])[0] for row in rows]
     digest = call.policy if call else postings[-1].entry.policy
     versions = history.policies(postings[-1].scope) if digest else []
     used = [each for each in versions if each.digest == digest and each.time <= postings[-1].entry.time]
-    return Explanation(call, used[-1] if used else None, postings)
+    return Explanation(call, used[-1] if used else None, postings, calls)

@@ -1,12 +1,13 @@
 """`callgate policy test` and `callgate policy propose`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from callgate.cli.options import Credentials, Json, Scope, history_of, opened
+from callgate.cli.options import Credentials, Headers, Json, Scope, headers_for, history_of, opened
 from callgate.cli.output import complain, say, say_json, say_lines
 from callgate.errors import PolicyError, UsageError
 
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_YAML = (".yaml", ".yml")
+
 
 @app.command("test")
 def run_cases(
-    file: Annotated[Path, typer.Argument(help="The policy, NAME.yaml. Its cases are in NAME.test.yaml.")],
+    file: Annotated[Path, typer.Argument(help="NAME.yaml. Its cases are in NAME.test.yaml.")] = Path("policy.yaml"),
     as_json: Json = False,
 ) -> None:
     """Run a policy's cases on the real gate, in memory."""
@@ -53,46 +56,64 @@ class _WithServer(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-@app.command(cls=_WithServer)
+@app.command(
+    cls=_WithServer,
+    epilog="One policy for an agent and its MCP server: callgate policy propose agent.py policy.yaml -- SERVER COMMAND",
+)
 def propose(
     context: typer.Context,
-    source: Annotated[
-        str,
+    sources: Annotated[
+        list[str] | None,
         typer.Argument(
             help="FILE.py or MODULE, each with an optional :NAME, which is imported; a recording; or NEW.yaml, which "
             "is the same as --out. Default: the calls in the log.",
             show_default=False,
         ),
-    ] = "",
+    ] = None,
     starter: Annotated[str, typer.Option(help="A ready policy, with its cases.", show_default=False)] = "",
     url: Annotated[str, typer.Option(help="An MCP server. Or give its command after --.", show_default=False)] = "",
+    header: Headers = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A new file to write. Default: print.")] = None,
     name: Annotated[str, typer.Option(help="The policy's name.", show_default=False)] = "",
-    principal: Annotated[str, typer.Option(help="Who calls the tools.", show_default=False)] = "",
+    principal: Annotated[str, typer.Option(help="Who calls the tools. Default: agent.", show_default=False)] = "",
     scope: Scope = "",
     credentials: Credentials = None,
     as_json: Json = False,
 ) -> None:
-    """Draft a policy from Python tools, an MCP server, a recording or the log. It is never applied."""
+    """Draft a policy from Python tools, an MCP server, recordings or the log. It is never applied."""
     from callgate.audit.authoring.cases import cases_path
     from callgate.audit.authoring.propose import draft
+    from callgate.audit.authoring.spelling import quoted
     from callgate.audit.authoring.starters import read_starter
 
-    server = context.meta.get("server")
-    if source.endswith((".yaml", ".yml")) and not out:
-        source, out = "", Path(source)
-    if sum(map(bool, (source, starter, url, server is not None))) > 1:
-        raise UsageError("give one source: a file or module, --starter, --url, or a server's command after --")
+    server, headers = context.meta.get("server"), headers_for(url, header)
+    targets = [Path(each) for each in sources or () if each.endswith(_YAML)] + ([out] if out else [])
+    sources = [each for each in sources or () if not each.endswith(_YAML)]
+    if len(targets) > 1:
+        raise UsageError(f"a draft goes to one new file, and these are several: {', '.join(map(str, targets))}")
+    out = targets[0] if targets else None
+    if starter and (sources or url or server is not None):
+        raise UsageError("a starter is copied as it is: give it alone, or draft from your tools without it")
     if starter and (name or principal):
         raise UsageError("a starter is copied as it is: change its name and principals in the copy")
     if out and out.exists():
-        raise UsageError(f"{out} exists, and a draft never replaces a file: name a new one")
+        raise UsageError(
+            f"{out} exists, and a draft never replaces a file: name a new one, or name none and paste what is printed"
+        )
 
     if starter:
         text, cases = read_starter(starter)
     else:
-        tools, seen = _tools(source, server, url, scope, credentials)
-        text, cases = draft(tools, name or (out.stem if out else "draft"), principal or seen or "agent"), ""
+        tools = [tool for source in sources for tool in _tools_of(source)]
+        if server is not None or url:
+            from callgate.mcp.listing import sketches
+
+            tools += _some(sketches(server, url or None, None, headers), "the server lists no tools")
+        elif not sources:
+            tools, seen = _logged_tools(scope, credentials)
+            principal = principal or seen
+        principal = principal or "agent"
+        text, cases = draft(tools, name or (out.stem if out else "draft"), principal), ""
     files = {} if out is None else {cases_path(out): cases, out: text} if cases else {out: text}
     for path, content in files.items():
         try:
@@ -103,39 +124,48 @@ def propose(
     if as_json:
         say_json({"policy": text, "written": list(map(str, files))})
     elif files:
-        say(f"Wrote {' and '.join(map(str, reversed(files)))}. Read it, then: callgate policy apply {out}")
+        say(f"Wrote {' and '.join(map(str, reversed(files)))}. Read it, then put it to use:")
+        run = f", then gate.run({quoted(principal)})" if principal else ""
+        say(f"  in Python             gate = callgate.connect(policy={quoted(str(out))}){run}")
+        say(f"  before an MCP server  callgate proxy --policy {shlex.quote(str(out))} -- SERVER COMMAND")
+        say(f"  in a deployment       callgate policy apply {shlex.quote(str(out))}")
     else:
         say_lines(text.rstrip("\n"))
 
 
-def _tools(
-    source: str, server: list[str] | None, url: str, scope: str, credentials: Path | None
-) -> tuple[list["Sketch"], str]:
+def _tools_of(source: str) -> list["Sketch"]:
+    if not _is_recording(source):
+        from callgate.audit.authoring.python_tools import sketches_at
+
+        return sketches_at(source)
+    from callgate.audit.authoring import traffic
+    from callgate.audit.recordings import read
+
+    recordings = read(source)
+    for problem in (problem for recording in recordings for problem in recording.problems[:1]):
+        complain(str(problem))
+    return _some(traffic.sketches_from(traffic.recorded_calls(recordings)), f"{source} records no calls")
+
+
+def _logged_tools(scope: str, credentials: Path | None) -> tuple[list["Sketch"], str]:
     """The tools, and the principal that was seen to call them."""
     from callgate.audit.authoring import traffic
-    from callgate.audit.authoring.python_tools import sketches_at
+    from callgate.client.home import Home
 
-    principal = ""
-    if server is not None or url:
-        from callgate.mcp.listing import sketches
+    if not (credentials or Home().exists()):
+        raise UsageError(
+            f"name what to draft from, since there is no log in {Home().path}: "
+            "agent.py, -- SERVER COMMAND, --url URL or --starter support-desk"
+        )
+    with opened(credentials) as gate, history_of(gate) as history:
+        tools = traffic.sketches_from(traffic.logged_calls(history, scope))
+        return _some(tools, "the log has no calls yet"), traffic.busiest_principal(history, scope)
 
-        tools, nothing = sketches(server, url or None), "the server lists no tools"
-    elif not source:
-        with opened(credentials) as gate, history_of(gate) as history:
-            tools = traffic.sketches_from(traffic.logged_calls(history, scope))
-            principal, nothing = traffic.busiest_principal(history, scope), "the log has no calls yet"
-    elif _is_recording(source):
-        from callgate.audit.recordings import read
 
-        recordings = read(source)
-        for problem in (problem for recording in recordings for problem in recording.problems[:1]):
-            complain(str(problem))
-        tools, nothing = traffic.sketches_from(traffic.recorded_calls(recordings)), f"{source} records no calls"
-    else:
-        return sketches_at(source), ""
+def _some(tools: list["Sketch"], otherwise: str) -> list["Sketch"]:
     if not tools:
-        raise UsageError(f"{nothing}, so there is nothing to draft from: see `callgate policy propose --help`")
-    return tools, principal
+        raise UsageError(f"{otherwise}, so there is nothing to draft from: see `callgate policy propose --help`")
+    return tools
 
 
 def _is_recording(source: str) -> bool:

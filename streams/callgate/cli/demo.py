@@ -29,6 +29,10 @@ def demo(
     import callgate
     from callgate.cli import demo_story
 
+    if serve:  # before anything is created
+        with needs_extra("server"):
+            import callgate.web.server
+
     home = _home(broker)
     with _worker(home, broker), callgate.connect(directory=home.path, scope=demo_story.SCOPE) as gate:
         story = demo_story.Story(gate)

@@ -14,7 +14,7 @@ from callgate.audit.verify import read_root_key, verify
 from callgate.cli.output import compact, say
 from callgate.client.home import Home
 from callgate.client.policy_file import read_policy
-from callgate.errors import LedgerDamaged, needs_extra
+from callgate.errors import LedgerDamaged
 from callgate.records.bundled import POLICIES
 from callgate.records.exports import Selection
 
@@ -72,8 +72,7 @@ class Story:
         self._prove(home)
 
     def in_the_console(self, port: int) -> None:
-        with needs_extra("server"):
-            from callgate.web.server import serve
+        from callgate.web.server import serve
 
         def agent(server: "Server") -> None:
             link = server.link(APPROVER)

@@ -1,5 +1,6 @@
 """Looking: `runs`, `explain` and `tail`."""
 
+import shlex
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,7 +74,7 @@ def runs(
 
 @app.command()
 def explain(
-    call: Annotated[str, typer.Argument(help="A call's or a run's id. Default: the latest refusal.")] = "",
+    call: Annotated[str, typer.Argument(help="A call's or run's id, or a tool. Default: the latest refusal.")] = "",
     run: RunId = "",
     as_test: Annotated[bool, typer.Option("--as-test", help="Print a test of it, and a rule that stops it.")] = False,
     scope: Scope = "",
@@ -98,7 +99,7 @@ def explain(
 
 @app.command()
 def tail(
-    topic: Topic,
+    topic: Annotated[Topic, typer.Argument(help="What to print.")],
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many records of each partition.")] = 20,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
     scope: Scope = "",
@@ -193,13 +194,21 @@ def _print(explanation: "Explanation") -> None:
     if policy := explanation.policy:
         file = policy.source.file if policy.source else "erased"
         say(f"  policy     {file}, version {policy.version} ({policy.digest.hex()[:12]})")
+    about = {row.id: row for row in explanation.calls}
     for posting in explanation.postings:
         entry, kind = posting.entry, type(posting.event).__name__
         moved = f", {entry.state}" if entry.state != "none" else ""
         by = f" by {entry.principal}" if entry.principal else ""
         say(f"  entry {entry.sequence:<4} {rfc3339(entry.time)} {kind}{by}: {entry.decision}{moved}")
+        if not call and (row := about.get(getattr(posting.event, "call", ""))):
+            say(f"             call {row.id} of {row.tool}")
+        if note := explanation.note(posting):
+            say("             note:", compact(note, 2000))
         for reason in explanation.reasons(posting):
             say(f"             {reason.code}{f' ({reason.rule})' if reason.rule else ''}: {reason.message}")
             if reason.exception:
                 say("To allow this case, add to the policy:")
                 say_lines(reason.exception)
+    if call and explanation.calls:
+        others = ", ".join(f"{row.tool} ({row.code})" for row in explanation.calls)
+        say(f"Also refused in this run: {others}. See why with: callgate explain {shlex.quote(call.run)}")

@@ -3,8 +3,10 @@
 import io
 import os
 import sys
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from callgate.cli import (
     assure,
@@ -23,10 +25,24 @@ from callgate.cli import (
     whatif,
     worker,
 )
-from callgate.cli.output import complain
+from callgate.cli.output import complain, say
 from callgate.errors import CallgateError, LedgerDamaged
 
+
+class _Commands(TyperGroup):
+    """Lists each command with its whole summary, wrapped. Without a `short_help`, it is cut at the line's end."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        commands: list[Any] = list(self.commands.values())
+        for command in commands:
+            command.short_help = command.short_help or (command.help or "").partition("\n\n")[0]
+            commands += getattr(command, "commands", {}).values()
+
+
 app = typer.Typer(
+    cls=_Commands,
+    epilog="New here? Try `callgate demo`, then `callgate policy propose --help`.",
     help="Decide each of an agent's tool calls, record what happened, and prove it afterwards.",
     no_args_is_help=True,
     add_completion=False,
@@ -39,6 +55,21 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(policy.app, name="policy")
 for module in (demo, setup, worker, serve, proxy, scan, authorize, operate, look, audit, assure):
     app.add_typer(module.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say("callgate", version("callgate"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ app = typer.Typer()
 approvals = typer.Typer()
 app.add_typer(approvals, name="approvals")
 
-CallId = Annotated[str, typer.Argument(metavar="CALL")]
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.")]
 As = Annotated[str | None, typer.Option("--as", help="Who answers. Default: the credentials' principal.")]
 Note = Annotated[str, typer.Option(help="Why, for the record.")]
 
@@ -90,7 +90,7 @@ def revoke(
     run: Annotated[str, typer.Argument(help="A run, whose child runs go with it.")] = "",
     call: Annotated[str, typer.Option(help="Instead, one call that has not been claimed.")] = "",
     user: Annotated[str, typer.Option(help="Instead, this user's delegation to --delegate.")] = "",
-    delegate: Annotated[str, typer.Option()] = "",
+    delegate: Annotated[str, typer.Option(help="With --user: the principal that acts for them.")] = "",
     scope: Scope = "",
     credentials: Credentials = None,
 ) -> None:

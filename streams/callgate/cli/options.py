@@ -1,11 +1,16 @@
 """The options that many commands share, and opening what they name."""
 
+import os
+import re
+import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from callgate.errors import UsageError
 
 if TYPE_CHECKING:
     from callgate.audit.history import History
@@ -18,6 +23,28 @@ Credentials = Annotated[
     Path | None,
     typer.Option(envvar="CALLGATE_CREDENTIALS", help="A credentials file. Default: the state folder's admin."),
 ]
+Headers = Annotated[
+    list[str] | None, typer.Option("--header", help="'Name: value' for --url. ${VARIABLE} is filled in.")
+]
+
+
+def headers_for(url: str | None, lines: list[str] | None) -> dict[str, str]:
+    if lines and not url:
+        raise UsageError("--header goes with --url; a server that is started by its command reads the environment")
+    return dict(map(_header, lines or ()))
+
+
+def _header(line: str) -> tuple[str, str]:
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise UsageError(f"--header needs the environment variable {found[1]}, which is not set")
+        return os.environ[found[1]]
+
+    name, colon, text = line.partition(":")
+    text = re.sub(r"\$\{(\w+)\}", variable, text).strip()
+    if not (colon and re.fullmatch(r"[A-Za-z0-9_-]+", name) and text.isascii() and text.isprintable()):
+        raise UsageError("--header takes 'Name: value', in printable ASCII")
+    return name.lower(), text
 
 
 @contextmanager
@@ -26,8 +53,16 @@ def opened(credentials: Path | None, scope: str = "", create: bool = False) -> I
     from callgate.client.gate import connect
     from callgate.client.home import Home
 
-    if not credentials and not create:
-        Home().credentials()
+    if not (credentials or create or Home().exists()):
+        above = (home.path for folder in Path.cwd().parents if (home := Home(folder / ".callgate")).exists())
+        if near := next(above, None):
+            advice = f"run this in {near.parent}, or set CALLGATE_DIR={shlex.quote(str(near))}"
+        else:
+            advice = (
+                "run this in the folder where your agent ran or your proxy's policy is, or set CALLGATE_DIR. "
+                "The first guarded call makes one, as does `callgate init`"
+            )
+        raise UsageError(f"there is no deployment in {Home().path}: {advice}")
     with connect(credentials=credentials, scope=scope or None) as gate:
         yield gate
 

@@ -1,5 +1,7 @@
 """`callgate policy`: checking and applying."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,15 +9,15 @@ import typer
 
 from callgate.cli.options import Credentials, Json, opened
 from callgate.cli.output import say, say_json
-from callgate.errors import PolicyError
+from callgate.errors import PolicyError, UsageError
 
-app = typer.Typer(help="Work on a policy.", no_args_is_help=True)
+app = typer.Typer(help="Draft, check, test and apply a policy.", no_args_is_help=True)
 
 File = Annotated[Path, typer.Argument(help="The policy, in YAML.")]
 
 
 @app.command()
-def check(file: File, as_json: Json = False) -> None:
+def check(file: File = Path("policy.yaml"), as_json: Json = False) -> None:
     """Load a policy and type-check every condition, without applying it."""
     from callgate.client.policy_file import read_policy
     from callgate.policy.load import load
@@ -42,14 +44,23 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Put a policy in force. One that does not load leaves the old one."""
+    from callgate.adapters.client_setup import own_files
+    from callgate.client.admin import Admin
+    from callgate.client.home import Home
     from callgate.client.policy_file import read_policy
     from callgate.policy.load import load
 
     source = read_policy(file)
-    name = load(source).name
+    name, beside = load(source).name, Home(file.parent / ".callgate")
+    if not (credentials or os.environ.get("CALLGATE_DIR") or Home().exists()) and beside.exists():
+        raise UsageError(
+            f"there is no deployment here, but there is one beside {file}: run this in {beside.path.parent}, "
+            f"or set CALLGATE_DIR={shlex.quote(str(beside.path))}"
+        )
     with opened(credentials, create=True) as gate:
         scope = scope or gate.connection.credentials.scope
-        changed = gate.admin.apply(source, scope)
+        protect = own_files(credentials.expanduser() if credentials else gate.folder, file, source)
+        changed = Admin(gate.connection, protect).apply(source, scope)
     if as_json:
         say_json({"name": name, "scope": scope, "changed": changed})
     else:

@@ -1,6 +1,5 @@
 """`callgate proxy` and `callgate hook`."""
 
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from callgate.cli.options import Credentials, Scope
+from callgate.cli.options import Credentials, Headers, Scope, headers_for
 from callgate.cli.output import complain, say_json, visible
 from callgate.errors import UsageError, needs_extra
 
@@ -26,7 +25,7 @@ def proxy(
     policy: Policy = None,
     principals: Annotated[list[str] | None, typer.Option("--as", help="Who calls. With --listen, repeat it.")] = None,
     url: Annotated[str | None, typer.Option(help="A server's address, instead of its command.")] = None,
-    header: Annotated[list[str] | None, typer.Option(help="'Name: value' for --url. ${VARIABLE} is filled in.")] = None,
+    header: Headers = None,
     listen: Annotated[str, typer.Option(metavar="[HOST:]PORT", help="Serve HTTP, not stdio.", show_default=False)] = "",
     certificate: Annotated[Path | None, typer.Option(help="For --listen: a PEM file with the chain and key.")] = None,
     unsafe_plain_http: Annotated[
@@ -49,13 +48,11 @@ def proxy(
     from callgate.mcp import listing, stdio
     from callgate.mcp.calls import Options
 
-    if header and not url:
-        raise UsageError("--header goes with --url; a server that is started by its command reads the environment")
     if listen and run:
         raise UsageError("over HTTP each caller names its run, in its URL: /mcp/RUN. Leave out --run and CALLGATE_RUN")
     if not listen and len(principals or ()) > 1:
         raise UsageError("over stdio there is one caller: give --as once")
-    reach = partial(listing.reach, command, url, None, dict(map(_header, header or ())))
+    reach = partial(listing.reach, command, url, None, headers_for(url, header))
     server, options = reach(), Options(prefix, _seconds(wait), _seconds(timeout))
     _log_to_stderr()
     try:
@@ -66,6 +63,7 @@ def proxy(
         draft = shlex.join(
             ["callgate", "policy", "propose", file, *(["--url", url] if url else ["--", *(command or ())])]
         )
+        draft += "  # and the same --header" if header else ""  # which may hold a secret, so it is not repeated
         raise UsageError(f"{error}. Draft one from the server's tools, and name it with --policy:\n  {draft}") from None
     with setup.gate:
         names = [setup.principal(name) for name in principals or ()] or [setup.principal(None)]
@@ -116,21 +114,6 @@ def _seconds(text: str) -> float:
     from callgate.client.durations import microseconds
 
     return 0 if text in ("0", "0s") else microseconds(text) / 1e6
-
-
-def _header(line: str) -> tuple[str, str]:
-    import re
-
-    def variable(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise UsageError(f"--header needs the environment variable {found[1]}, which is not set")
-        return os.environ[found[1]]
-
-    name, colon, text = line.partition(":")
-    text = re.sub(r"\$\{(\w+)\}", variable, text).strip()
-    if not (colon and re.fullmatch(r"[A-Za-z0-9_-]+", name) and text.isascii() and text.isprintable()):
-        raise UsageError("--header takes 'Name: value', in printable ASCII")
-    return name.lower(), text
 
 
 def _log_to_stderr() -> None:

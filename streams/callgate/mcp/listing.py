@@ -23,6 +23,10 @@ TIMEOUT = 120.0
 # These never reach a model, and one server words them differently for different revisions of the protocol.
 _UNPINNED = ("_meta", "execution", "icons")
 _IDENTITY = {"name": "callgate", "version": "1"}
+_ADVICE = {
+    **dict.fromkeys(("401", "403"), "give it a token, as in --header 'Authorization: Bearer ${TOKEN}'"),
+    **dict.fromkeys(("404", "405"), "give its whole streamable HTTP address, which often ends in /mcp"),
+}
 
 
 class ListRefused(ServerFailed):
@@ -89,7 +93,10 @@ def list_tools(
     try:
         return asyncio.run(_list_tools(reach(command, url, env, headers)))
     except ServerFailed as failure:
-        raise UsageError(f"{failure}; check that the server works by itself") from None
+        advice = _ADVICE.get(
+            str(failure).removeprefix("the server answered HTTP "), "check that the server works by itself"
+        )
+        raise UsageError(f"{failure}; {advice}") from None
     except TimeoutError:
         raise UsageError(f"the server gave no list within {TIMEOUT:g} s; check that it speaks MCP") from None
 

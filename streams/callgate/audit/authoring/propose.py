@@ -17,7 +17,7 @@ _HEADER = """\
 # A draft. Check each tool's effect first: a write that passes for a read runs without approval.
 # Then narrow it: give arguments types such as path, url, shell and sql, label the tools that return outsiders' text
 # as `untrusted`, and add a `when:` to the approve rule, so that routine writes need nobody.
-# `callgate policy check FILE` loads it, and `callgate policy apply FILE` puts it in force."""
+# After an edit, `callgate policy check FILE` finds mistakes. After a refusal, `callgate explain` says why."""
 
 
 class Sketch(Struct):
@@ -34,6 +34,7 @@ def draft(tools: list[Sketch], name: str = "draft", principal: str = "agent") ->
     """Reads are allowed, writes are held for an approver, and the rest is denied. The text always loads."""
     approver = "reviewer" if principal != "reviewer" else "second-reviewer"
     lines = [_HEADER, "version: 1", f"name: {flow(name)}", "", "principals:", f"  {flow(principal)}: [agent]"]
+    lines[-1] += "  # the name that gate.run(...) takes"
     lines += [f"  {approver}: [approver]  # rename it to whoever approves", ""]
     by_effect: dict[Effect | None, list[str]] = {"read": [], "write": [], "destructive": [], None: []}
     counts, entries = Counter(tool.name for tool in tools), []

@@ -64,7 +64,7 @@ def _sketches(thing: Any) -> Iterator[Sketch]:
 
 
 def _gates(module: ModuleType | None) -> list[Gate]:
-    return [each for each in vars(module).values() if isinstance(each, Gate) and each.tools] if module else []
+    return [each for each in vars(module).values() if isinstance(each, Gate)] if module else []
 
 
 def _is_tool_object(thing: Any) -> bool:
@@ -74,7 +74,7 @@ def _is_tool_object(thing: Any) -> bool:
 def _tools_in(module: ModuleType) -> list[Any]:
     """Plain functions count only where nothing is marked as a tool."""
     public = [each for name, each in vars(module).items() if not name.startswith("_") and name != "main"]
-    marked = [*_gates(module), *filter(_is_tool_object, public)]
+    marked = [*(gate for gate in _gates(module) if gate.tools), *filter(_is_tool_object, public)]
     return marked or [each for each in public if inspect.isfunction(each) and each.__module__ == module.__name__]
 
 
