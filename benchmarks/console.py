@@ -35,9 +35,9 @@ def fill(db, calls: int, now: int) -> None:
         f"INSERT INTO calls SELECT 'default', {run}, printf('c%08d', i), 0, 1e9 + 2 * i, 'find', 'bot', 'succeeded',"
         f" 'ALLOW', '', 'rule', {when}, {when}, -1, 0, '' FROM n",
         f"INSERT INTO entries SELECT -1, 2 * i + k, {when}, 'default', {run}, printf('c%08d', i), 'Intent', 'bot',"
-        " 'ALLOW', '', 'running' FROM n, (SELECT 0 AS k UNION SELECT 1)",
+        f" 'ALLOW', '', 'running', {when} FROM n, (SELECT 0 AS k UNION SELECT 1)",
         f"INSERT INTO runs SELECT 'default', {run}, 0, i, 'bot', '', '', '', {when}, {when}, 0, 10, 'COMPLETED',"
-        " 'PASS', -1, -1, 22 FROM n WHERE i % 10 = 0",
+        " 'PASS', -1, -1, 22, ' RunStart Intent Result RunEnd ', 0, 'RunEnd' FROM n WHERE i % 10 = 0",
         *(
             f"INSERT OR IGNORE INTO tallies SELECT {width}, 'rule', ({when}) / {width} * {width}, 'default',"
             " 'rule' || (i % 20), 1 FROM n"

@@ -79,7 +79,7 @@ class Served:
         """Wait until the index has all that the ledger has."""
         live = self.server.live
         total = "SELECT coalesce(sum(count), 0) FROM tallies WHERE width = 0 AND kind = 'entry'"
-        eventually(lambda: live.history.index.query(total) == [(live.state(0).size,)])
+        eventually(lambda: live.history.index.query(total) == [(sum(live.state(p).size for p in live.partitions),)])
 
 
 @contextlib.contextmanager

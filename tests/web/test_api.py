@@ -5,15 +5,17 @@ import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
+from callgate.web import perimeter
 from callgate.web.app import create_app
 from tests.support.programs import program
 from tests.support.world import eventually
-from tests.web.support import LARGE, SMALL
+from tests.web.support import LARGE, POLICY, SMALL
 
 ROOT = Path(__file__).parents[2]
 REFUND = {"tool": "refund"}
@@ -92,6 +94,24 @@ def test_a_credential_in_a_result_comes_back_masked(served):
     assert report("succeeded", json.dumps(served.token("dana", "approver"))).json() == {"result": "[masked]"}
     assert report("unknown", json.dumps(secret)).json() == {"result": None}
     assert report("succeeded", "{cut off").json()["error"] == "result-withheld"
+
+
+def test_a_result_of_any_size_gives_its_call_an_outcome(served, monkeypatch):
+    monkeypatch.setitem(perimeter._LIMITS, "result", 10 * 2**20)
+    served.world.apply(POLICY.replace("find: {", "find: {large_results: true, "))
+    bot, large = served.as_("bot", "agent"), b'"%s"' % (b"x" * 9 * 2**20)
+    run = start(bot)
+
+    def report(tool, args, result):
+        call = f"{run}/calls/" + bot.post(f"{run}/calls", params={"tool": tool}, json=args).json()["callId"]
+        nonce = bot.post(f"{call}/claim", params={"tool": tool}, json=args).json()["nonce"]
+        answer = bot.post(f"{call}/result", params={"nonce": nonce, "status": "succeeded"}, content=result)
+        return answer.status_code, bot.get(f"{call}/state").json()["state"], answer.json()
+
+    assert report("refund", SMALL, large)[:2] == (409, "withheld")
+    assert report("find", {"order": "o"}, large) == (200, "succeeded", {"result": None, "oversize": len(large)})
+    assert json.loads(served.world.postings()[-1].private.payload) == {"sha256": sha256(large).hexdigest()}
+    assert report("find", {"order": "o"}, large + b" " * 2**21)[:2] == (413, "unknown")
 
 
 def test_an_executor_claims_what_an_agent_asked_for(served):

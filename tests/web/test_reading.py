@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from callgate.records.events import Erasure
+from callgate.records.events import Erasure, RunEnd
 from callgate.web import paging
 from callgate.web.app import create_app
 from tests.support.world import eventually
@@ -54,6 +54,30 @@ def test_a_stream_resumes_with_no_gap_and_no_repeat(served_on_both):
     with stream(dana, path, headers={"Last-Event-ID": ids[-1]}) as messages:
         ids += [id for _, id, _ in islice((each for each in messages if each[1]), 2)]
     assert list(map(int, ids)) == [each.entry.sequence for each in served.world.postings() if each.run == "r"]
+
+
+def test_a_summary_follows_its_run(served):
+    admin = served.admin()
+
+    def seen(*_):
+        served.settle()
+        return admin.get("/api/runs/r").json()
+
+    with served.gate.run("bot", id="r") as run:
+        states = [seen()["summary"]["connectionState"]]
+        states.append(run.guard("refund", SMALL, lambda _: seen()["summary"]["connectionState"]))
+        states += [seen()["summary"][name] for name in ("connectionState", "finalStatus")]
+    assert states == ["LIVE", "RUNNING", "LIVE", None]
+    eventually(lambda: seen()["artifact"])
+    summary, events = seen()["summary"], seen()["events"]
+    assert summary["eventTypes"] == ["EXECUTION_STARTED", "TOOL_CALL", "TOOL_RESULT", "EXECUTION_COMPLETED"]
+    assert (summary["finalStatus"], summary["connectionState"], summary["eventCount"]) == ("done", "VERIFIED", 4)
+    assert [summary[name] for name in ("baseUrl", "model", "sessionId", "incidentId")] == [None] * 4
+    assert all(each["timestamp"] <= each["receivedAt"] and each["sessionId"] is None for each in events)
+
+    odd = served.world.message(served.gate, served.gate.signer("bot"), RunEnd(scope="default", run="r"), time=2**62)
+    served.world.inject("events", odd)
+    assert seen()["events"][-1]["timestamp"] == seen()["events"][-1]["receivedAt"]
 
 
 def test_pages_tallies_and_erasure(served, monkeypatch):

@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callgate import NotPermitted, Refused, Unavailable, UsageError
+from callgate.client import remote as transport
+from callgate.records.events import RunStart
 from callgate.web import relay
 from tests.cases import test_spine as spine
+from tests.support.world import eventually
 from tests.web.support import LARGE, SMALL
 
 
@@ -58,16 +61,74 @@ def test_feeds_show_one_scope(served):
 
 
 def test_nothing_runs_on_an_old_grant_or_without_the_server(served, monkeypatch):
-    world, sent, published = served.world, [], relay._as_published
-    monkeypatch.setattr(relay, "_as_published", lambda *args: sent.append(published(*args)) or sent[-1])
+    world, sent, published = served.world, [], relay.packed
+    monkeypatch.setattr(relay, "packed", lambda replies: sent.append(replies) or published(replies))
     run = served.remote("bot", "agent", timeout=0.7).run()
     world.call(run, "refund", SMALL)
     with pytest.raises(NotPermitted):
         world.call(run, "delete", SMALL)
-    monkeypatch.setattr(relay, "_as_published", lambda *_: sent[1])
+    monkeypatch.setattr(relay, "packed", lambda _: published(sent[1]))
     with pytest.raises(Unavailable):
         world.call(run, "refund", SMALL)
     served.close()
     with pytest.raises(Unavailable):
         world.call(run, "refund", SMALL)
     assert world.effects() == [SMALL]
+
+
+def test_callers_who_wait_together_share_requests_and_signatures(served_on_both):
+    served = served_on_both
+    run, sizes = served.remote("bot", "agent").run(), [1] * 300 + [700_000] * 3
+
+    async def echo(args):
+        return args["order"][:4]
+
+    async def together():
+        orders = ({"order": f"{number:04} " + "x " * (size // 2)} for number, size in enumerate(sizes))
+        return await asyncio.gather(*(run.aguard("find", order, echo) for order in orders))
+
+    assert asyncio.run(together()) == [f"{number:04}" for number in range(len(sizes))]
+    signatures = [each.entry.seal[:97] for each in served.world.postings() if each.entry.call]
+    assert len(signatures) == 2 * len(sizes)
+    assert len(set(signatures)) < len(sizes) / 2
+
+
+def test_one_event_that_is_refused_or_repeated_holds_up_no_other(served_on_both, monkeypatch):
+    monkeypatch.setattr(transport, "_PATIENCE", 0.05)
+    served, bot = served_on_both, served_on_both.remote("bot", "agent")
+    connection = bot.connection
+    served.world.inject("verdicts", (b"default/a", b"stray", b""))
+
+    def posted(run, scope="default", signer=bot.signer()):  # noqa: B008
+        letter = connection.letter(signer, RunStart(scope=scope, run=run))
+        connection.transport.post(letter)
+        return letter
+
+    stranger = served.gate.signer("other")
+    first, *refused, last = posted("a"), posted("b", "far"), posted("c", signer=stranger), posted("d"), posted("e")
+    assert [each.answer.result(10).run for each in (first, refused.pop(), last)] == ["a", "d", "e"]
+    assert all("another key or scope" in str(each.answer.exception(10)) for each in refused)
+
+    first.answer = type(first.answer)()
+    connection.transport.post(first)
+    eventually(lambda: served.world.postings()[-1].entry.code == "repeat")
+    assert posted("f").answer.result(5).decision == "ALLOW"
+    assert not first.answer.done()
+
+
+def test_a_revoked_key_loses_its_long_polls(served):
+    dana, bot = served.remote("dana", "approver").connection.log, served.as_("bot", "agent")
+    run = served.gate.run("other", id="r")
+    served.hold(run, id="c")
+    served.settle()
+    end = dana.run(dana.end("calls", 0))
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(dana.run, dana.read("calls", 0, end, wait=20))
+        waiting = pool.submit(bot.get, "/api/runs/r/calls/c/state?wait=20")
+        for name in ("dana", "bot"):
+            served.world.cli("keys", "revoke", name)
+        assert bot.post("/api/runs", json={}).status_code in (401, 403)
+        assert waiting.result(5).status_code == 401
+        served.world.call(run, "refund", SMALL)
+        with pytest.raises(UsageError, match="revoked"):
+            reading.result(5)

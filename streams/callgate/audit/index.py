@@ -4,7 +4,7 @@ It holds only what is public. Values are fetched from the ledger when they are a
 leaves nothing here to clear.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ from callgate.worker.reader import LedgerReader, Position, posting_of
 
 R = TypeVar("R", bound=Struct)
 
-LAYOUT = 2
+LAYOUT = 3
 # Tallies are kept for periods of these lengths. 0 stands for all time.
 WIDTHS = (60 * SECOND, HOUR, DAY, 0)
 
@@ -30,7 +30,7 @@ _SCHEMA = (
     "CREATE TABLE progress (partition INTEGER PRIMARY KEY, position BLOB, artifacts INTEGER)",
     "CREATE TABLE blocks (partition, first, offset, PRIMARY KEY (partition, first)) WITHOUT ROWID",
     "CREATE TABLE entries (partition, sequence, time, scope, run, call, kind, principal, decision, code, state,"
-    " PRIMARY KEY (partition, sequence)) WITHOUT ROWID",
+    " sent, PRIMARY KEY (partition, sequence)) WITHOUT ROWID",
     "CREATE INDEX entries_of_run ON entries (scope, run, sequence)",
     "CREATE INDEX entries_of_call ON entries (call, scope, run, sequence) WHERE call != ''",
     "CREATE INDEX refusals ON entries (time, sequence) WHERE decision = 'BLOCK'",
@@ -38,7 +38,8 @@ _SCHEMA = (
     "CREATE INDEX policies ON entries (scope, run, decision) WHERE kind = 'PolicyChange'",
     "CREATE TABLE runs (scope, id, partition, sequence, principal, on_behalf_of, purpose, parent, started,"
     " ended DEFAULT 0, erased DEFAULT 0, calls DEFAULT 0, status DEFAULT '', verdict DEFAULT '', artifact DEFAULT -1,"
-    " artifact_number DEFAULT -1, entries DEFAULT 0, UNIQUE (id, scope))",
+    " artifact_number DEFAULT -1, entries DEFAULT 0, kinds DEFAULT ' ', running DEFAULT 0, ended_by DEFAULT '',"
+    " UNIQUE (id, scope))",
     "CREATE INDEX runs_by_time ON runs (started)",
     *(f"CREATE INDEX runs_by_{name} ON runs ({name}, started)" for name in ("scope", "principal", "status", "verdict")),
     "CREATE TABLE calls (scope, run, id, partition, sequence, tool, principal, state, decision, code, rules,"
@@ -63,6 +64,7 @@ class EntryRow(Struct):
     decision: str
     code: str
     state: str
+    sent: int  # the time that its event signed
 
 
 class RunRow(Struct):
@@ -83,6 +85,9 @@ class RunRow(Struct):
     artifact: int  # the offset of its latest, or -1
     artifact_number: int
     entries: int
+    kinds: str  # of its entries, each between spaces
+    running: int  # how many of its calls
+    ended_by: str  # the kind of the entry that ended it
 
 
 class CallRow(Struct):
@@ -114,7 +119,8 @@ class Index:
         self._db = Database(self.path, LAYOUT, _SCHEMA)
         self._reader = Database(self.path, LAYOUT, _SCHEMA)  # a look-up never waits for an update
         self._tallies: Counter[tuple[int, str, int, str, str]] = Counter()
-        self._run_entries: Counter[tuple[str, str]] = Counter()
+        self._run_entries: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._running: Counter[tuple[str, str]] = Counter()
 
     def update(self) -> None:
         """Take in what the log has gained."""
@@ -144,6 +150,7 @@ class Index:
         with db:
             self._tallies.clear()
             self._run_entries.clear()
+            self._running.clear()
             saved = db.execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone()
             reader = LedgerReader(log, place, msgpack.decode(saved[0], type=Position) if saved else None)
             offset = saved[1] if saved else 0
@@ -172,20 +179,25 @@ class Index:
         if isinstance(event, events.Event) and not entry.principal:
             run = ""
         call = entry.call or (getattr(event, "call", "") if run else "")
-        what = (type(event).__name__, entry.principal, entry.decision, entry.code, entry.state)
+        kind = type(event).__name__
+        # An event may sign any number as its time.
+        sent = (
+            event.time if isinstance(event, events.Event) and abs(event.time - entry.time) < 365 * DAY else entry.time
+        )
+        what = (kind, entry.principal, entry.decision, entry.code, entry.state, sent)
         execute(
-            "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (partition, entry.sequence, entry.time, scope, run, call, *what),
         )
         self._tallies[0, "entry", 0, scope, ""] += 1
-        self._run_entries[run, scope] += 1
+        self._run_entries[run, scope][kind] += 1
         if entry.state != "none":
             self._add_call(partition, posting)
         elif entry.decision != "ALLOW":
             return
         elif isinstance(event, events.RunStart) and not entry.code:
             about = (event.delegate or entry.principal, event.on_behalf_of, event.purpose, event.parent)
-            self._run_entries[run, scope] = 1
+            self._run_entries[run, scope] = Counter([kind])
             execute(
                 "REPLACE INTO runs (scope, id, partition, sequence, principal, on_behalf_of, purpose, parent, started)"
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -194,7 +206,9 @@ class Index:
         elif isinstance(event, events.Erasure):
             execute("UPDATE runs SET erased = ? WHERE id = ? AND scope = ?", (entry.time, run, scope))
         elif entry.change("end"):
-            execute("UPDATE runs SET ended = ? WHERE id = ? AND scope = ?", (entry.time, run, scope))
+            execute(
+                "UPDATE runs SET ended = ?, ended_by = ? WHERE id = ? AND scope = ?", (entry.time, kind, run, scope)
+            )
 
     def _add_call(self, partition: int, posting: Posting) -> None:
         entry, event, scope, execute = posting.entry, posting.event, posting.scope, self._db.execute
@@ -224,6 +238,7 @@ class Index:
         else:
             return
         self._tallies[0, "state", 0, scope, entry.state] += 1
+        self._running[posting.run, scope] += (entry.state == "running") - (before == "running")
         # Claiming what was allowed is no second verdict.
         if decided and (before, entry.state) != ("granted", "running"):
             names = [("decision", entry.decision), *(("rule", rule) for rule in entry.rules)]
@@ -244,5 +259,10 @@ class Index:
         add = "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
         for key, count in self._tallies.items():
             self._db.execute(add, (*key, count))
-        for run, count in self._run_entries.items():
-            self._db.execute("UPDATE runs SET entries = entries + ? WHERE id = ? AND scope = ?", (count, *run))
+        count_in = (
+            "UPDATE runs SET entries = entries + ?1, running = running + ?2,"
+            " kinds = iif(instr(kinds, ' ' || ?3 || ' '), kinds, kinds || ?3 || ' ') WHERE id = ?4 AND scope = ?5"
+        )
+        for run, kinds in self._run_entries.items():
+            for kind, count in kinds.items():
+                self._db.execute(count_in, (count, self._running.pop(run, 0), kind, *run))

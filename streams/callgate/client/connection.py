@@ -10,7 +10,8 @@ from callgate.client.credentials import HTTP, SQLITE, Credentials, read_credenti
 from callgate.client.embedded import Embedded
 from callgate.client.home import Home
 from callgate.client.modes import BLOCKING, Mode
-from callgate.client.remote import Remote, RemoteLog
+from callgate.client.remote import Remote
+from callgate.client.remote_log import RemoteLog
 from callgate.client.transport import Letter, Transport
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused
 from callgate.log.partition import partition_of
@@ -90,9 +91,11 @@ class Connection:
     def place(self, partition: int) -> Place:
         return place_of(self.trust, partition)
 
+    def partition_for(self, event: Event) -> int:
+        return event.partition if isinstance(event, Control) and not event.scope else self.partition(event.scope)
+
     def letter(self, signer: Signer, event: Event, payload: bytes = b"") -> Letter:
-        partition = event.partition if isinstance(event, Control) and not event.scope else self.partition(event.scope)
-        return Letter(signer, partition, event, payload)
+        return Letter(signer, self.partition_for(event), event, payload)
 
     async def ask(self, mode: Mode, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
         try:

@@ -165,14 +165,20 @@ class Guard:
         payload: bytes,
         elapsed: float,
         cost: Decimal | int | float | None = None,
+        oversize: tuple[int, str] | None = None,
     ) -> bytes | None:
-        """Record what came of a started call. Returns what to show instead of the payload, if that must differ."""
+        """Record what came of a started call. Returns what to show instead of the payload, if that must differ.
+
+        `oversize` is the size and SHA-256 of a payload that was too large to keep.
+        """
         event = Result(scope=self._scope, run=self._run, call=ticket.call, nonce=ticket.nonce, status=status)
         event.elapsed = int(elapsed * 1e6)
         if cost is not None:
             event.cost = _plain(cost)
         if len(payload) > MAX_PAYLOAD:
-            event.oversize, payload = len(payload), b'{"sha256":"%s"}' % sha256(payload).hexdigest().encode()
+            oversize = len(payload), sha256(payload).hexdigest()
+        if oversize:
+            event.oversize, payload = oversize[0], b'{"sha256":"%s"}' % oversize[1].encode()
         try:
             answer = await self._connection.ask(mode, self._signer, event, payload)
         except Exception as error:

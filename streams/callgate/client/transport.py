@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, Self, TypeVar
 
+from callgate.log.protocol import Record
 from callgate.proof.seals import Signer, key_of
 from callgate.records.codec import encode
 from callgate.records.events import Event, Result, RunEnd, Submission, payload_digest
@@ -18,15 +18,28 @@ T = TypeVar("T")
 class Letter:
     """An event on its way. It is sealed once, so that sending it again can never make it count twice."""
 
-    __slots__ = ("answer", "body", "event", "partition", "payload", "salt", "seal", "signer")
+    __slots__ = ("answer", "body", "event", "key", "partition", "payload", "published", "salt", "seal", "signer")
 
     def __init__(self, signer: Signer, partition: int, event: Event, payload: bytes = b"") -> None:
-        self.signer, self.partition, self.event, self.payload = signer, partition, event, payload
         random = os.urandom(44)
-        self.salt = random[:32] if payload else b""
-        event.id, event.digest = random[32:].hex(), payload_digest(self.salt, payload)
-        self.body = self.seal = b""
+        salt = random[:32] if payload else b""
+        event.id, event.digest = random[32:].hex(), payload_digest(salt, payload)
+        self._address(signer, signer.key, partition, event)
+        self.body, self.salt, self.payload, self.seal = b"", salt, payload, b""
+
+    @classmethod
+    def presealed(cls, partition: int, event: Event, submission: Submission, seal: bytes) -> Self:
+        """An event that somebody else has sealed. It has no signer here, and goes on byte for byte."""
+        letter = cls.__new__(cls)
+        letter._address(None, key_of(seal), partition, event)
+        letter.body, letter.salt, letter.payload = submission.event, submission.salt, submission.payload
+        letter.seal = seal
+        return letter
+
+    def _address(self, signer: Signer | None, key: bytes, partition: int, event: Event) -> None:
+        self.signer, self.key, self.partition, self.event = signer, key, partition, event
         self.answer: Future[Answer] = Future()  # a sender who stops waiting cancels it
+        self.published: Record | None = None  # the answer as the gate sealed it, where the transport has read that
 
     @property
     def is_evidence(self) -> bool:
@@ -39,18 +52,6 @@ class Letter:
 
     def value(self) -> bytes:
         return encode(Submission(self.body, self.salt, self.payload))
-
-
-class Relayed(Letter):
-    """An event that somebody else has sealed, and that goes on byte for byte."""
-
-    __slots__ = ("their_seal",)
-
-    def __init__(self, partition: int, event: Event, submission: Submission, seal: bytes) -> None:
-        self.partition, self.event, self.their_seal = partition, event, seal
-        self.signer = cast(Signer, SimpleNamespace(key=key_of(seal)))  # enough to know its answer by
-        self.body, self.salt, self.payload, self.seal = submission.event, submission.salt, submission.payload, b""
-        self.answer = Future()
 
 
 class Transport(Protocol):
@@ -76,9 +77,7 @@ def seal_letters(letters: Sequence[Letter], deployment: bytes, now: int) -> None
     """Whatever is waiting shares one signature."""
     by_signer: dict[Signer, list[Letter]] = {}
     for letter in letters:
-        if isinstance(letter, Relayed):
-            letter.seal = letter.their_seal
-        elif not letter.seal:
+        if letter.signer and not letter.seal:
             letter.event.deployment, letter.event.time = deployment, now
             letter.body = encode(letter.event)
             by_signer.setdefault(letter.signer, []).append(letter)

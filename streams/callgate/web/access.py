@@ -2,25 +2,38 @@
 
 import hmac
 from base64 import urlsafe_b64decode
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 from msgspec import MsgspecError, msgpack
 from msgspec.structs import replace
+from starlette.concurrency import run_in_threadpool
 
 from callgate.client.admin import Admin
 from callgate.client.credentials import Credentials
 from callgate.client.gate import DEFAULT_SCOPE
-from callgate.client.remote import SCHEME, request_message
+from callgate.client.remote_log import SCHEME, request_message
 from callgate.processors.gate.door import SCOPE_NAME
-from callgate.processors.gate.state import FRESHNESS, Scope
+from callgate.processors.gate.state import FRESHNESS, Scope, State
 from callgate.proof.keys import is_signed
 from callgate.proof.seals import BadSeal, Signer
 from callgate.web.live import Live
 from callgate.web.problems import Problem
 from callgate.web.tokens import Token
+
+
+class Shown(NamedTuple):
+    """A key that the caller has proved to be theirs. Whether it is anybody's is for the ledger to say."""
+
+    scope: str
+    key: bytes
+    certificate: bytes
+    held: tuple[Credentials, Signer] | None = None  # where the server signs for the caller
 
 
 @dataclass(frozen=True)
@@ -29,8 +42,11 @@ class Caller:
     principal: str
     scope: str  # empty: every scope
     kinds: frozenset[str]
-    key: bytes
-    held: Credentials | None  # where the server signs for the caller
+    shown: Shown
+
+    @property
+    def key(self) -> bytes:
+        return self.shown.key
 
     @property
     def reads(self) -> bool:
@@ -39,8 +55,13 @@ class Caller:
 
     @property
     def signer(self) -> Signer:
-        assert self.held
-        return self.held.signer()
+        assert self.shown.held
+        return self.shown.held[1]
+
+    def confirm(self) -> None:
+        """For whatever lasts: raises unless the ledger still gives them the same rights."""
+        if _identify(self.live, self.shown, self.live.state) != self:
+            raise _unknown()
 
     def need(self, *kinds: str) -> None:
         if self.kinds.isdisjoint(kinds):
@@ -57,49 +78,56 @@ class Caller:
 
     def admin(self) -> Admin:
         self.need("admin")
-        assert self.held
-        return Admin(self.live.connection.acting_as(self.held))
+        assert self.shown.held
+        return Admin(self.live.connection.acting_as(self.shown.held[0]))
 
 
-def bearer(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))] = None) -> Caller:
+class _Bearer(HTTPBearer):
+    """As a dependency, it also puts the scheme into the OpenAPI document."""
+
+    async def __call__(self, request: Request) -> Shown:  # type: ignore[override]
+        try:
+            return _open(request.app.state.live.connection.credentials, Token.read(_credential(request, "Bearer")))
+        except (ValueError, MsgspecError):
+            raise _unknown() from None
+
+
+_Token = Annotated[Shown, Depends(_Bearer(scheme_name="HTTPBearer", description="A token or a sign-in link's."))]
+
+
+def bearer(request: Request, shown: _Token) -> Caller:
     live: Live = request.app.state.live
-    own = live.connection.credentials
-    try:
-        token = Token.read(_credential(request, "Bearer"))
-    except (ValueError, MsgspecError):
-        raise _unknown() from None
-    if hmac.compare_digest(token.secret, Token.derived(own, own.scope, "").secret):
-        held = own
-    else:
-        key = token.key(live.connection.trust).to_text()
-        held = replace(own, principal="", scope=token.scope, key=key, certificate=token.certificate)
-    return _identify(live, held.scope, held.signer().key, held.certificate, held)
+    return _identify(live, shown, live.state)
 
 
-def signed(request: Request) -> Caller:
-    """A caller who holds their own key."""
-    live: Live = request.app.state.live
-    try:
-        proof = urlsafe_b64decode(_credential(request, SCHEME))
-        scope, time, key, signature, certificate = msgpack.decode(proof, type=tuple[str, int, bytes, bytes, bytes])
-    except (ValueError, MsgspecError):
-        raise _unknown() from None
-    query = request.scope["query_string"].decode("latin-1")
-    target = request.scope["path"] + (f"?{query}" if query else "")
-    message = request_message(live.connection.trust.deployment, scope, time, request.method, target)
-    if not is_signed(key, message, signature):
-        raise _unknown()
-    if abs(time - live.connection.transport.now()) > FRESHNESS:
-        raise Problem(401, "stale", "this machine's clock is more than 30 seconds from the server's: set it")
-    return _identify(live, scope, key, certificate, None)
-
-
-def reader(caller: Annotated[Caller, Depends(bearer)]) -> Caller:
+async def reader(caller: Annotated[Caller, Depends(bearer)]) -> Caller:
     caller.need("approver", "admin")
     return caller
 
 
+def signed(request: Request) -> Caller:
+    """A caller who holds their own key."""
+    return bearer(request, _signature(request))
+
+
+async def sender(request: Request, shown: _Token) -> Caller:
+    """Only for routes whose answer is the gate's verdict on an event of this key.
+
+    The gate refuses a revoked key itself, so a state of a moment ago will do, and spares a look at the log.
+    """
+    live: Live = request.app.state.live
+    if live.is_recent:
+        with suppress(Problem):
+            return _identify(live, shown, live.last_state)
+    return await run_in_threadpool(bearer, request, shown)
+
+
+async def signing_sender(request: Request) -> Caller:
+    return await sender(request, _signature(request))
+
+
 Anyone = Annotated[Caller, Depends(bearer)]
+Sender = Annotated[Caller, Depends(sender)]
 Reader = Annotated[Caller, Depends(reader)]
 KeyHolder = Annotated[Caller, Depends(signed)]
 InScope = Annotated[
@@ -114,28 +142,53 @@ def _credential(request: Request, scheme: str) -> str:
     return credential.strip()
 
 
-def _identify(live: Live, scope: str, key: bytes, certificate: bytes, held: Credentials | None) -> Caller:
-    served = live.connection.credentials.scope
+@lru_cache(maxsize=1024)
+def _open(own: Credentials, token: Token) -> Shown:
+    held = own
+    if not hmac.compare_digest(token.secret, Token.derived(own, own.scope, "").secret):
+        key = token.key(own.trust()).to_text()
+        held = replace(own, principal="", scope=token.scope, key=key, certificate=token.certificate)
+    signer = held.signer()
+    return Shown(held.scope, signer.key, held.certificate, (held, signer))
+
+
+def _signature(request: Request) -> Shown:
+    connection = request.app.state.live.connection
+    try:
+        proof = urlsafe_b64decode(_credential(request, SCHEME))
+        scope, time, key, signature, certificate = msgpack.decode(proof, type=tuple[str, int, bytes, bytes, bytes])
+    except (ValueError, MsgspecError):
+        raise _unknown() from None
+    query = request.scope["query_string"].decode("latin-1")
+    target = request.scope["path"] + (f"?{query}" if query else "")
+    message = request_message(connection.trust.deployment, scope, time, request.method, target)
+    if not is_signed(key, message, signature):
+        raise _unknown()
+    if abs(time - connection.transport.now()) > FRESHNESS:
+        raise Problem(401, "stale", "this machine's clock is more than 30 seconds from the server's: set it")
+    return Shown(scope, key, certificate)
+
+
+def _identify(live: Live, shown: Shown, state_of: Callable[[int], State]) -> Caller:
+    scope, key, served = shown.scope, shown.key, live.connection.credentials.scope
     if served and scope not in ("", served):
         raise _unknown()
-    state = live.state(live.connection.partitions(scope or served)[0])
+    state = state_of(live.connection.partitions(scope or served)[0])
     here, everywhere = state.scopes.get(scope) or Scope(), state.scopes[""]
     if key in here.revoked or key in everywhere.revoked:
         raise _unknown()
-    if certificate:
+    if shown.certificate:
         try:
-            said = live.connection.trust.certificate(
-                b"\1" + key + bytes(64) + len(certificate).to_bytes(2) + certificate
-            )
-        except (BadSeal, OverflowError):
+            said = live.connection.trust.certified(shown.certificate)
+        except BadSeal:
             raise _unknown() from None
-        if (said.role, said.scope) != ("admin", scope):
+        if (said.key, said.role, said.scope) != (key, "admin", scope):
             raise _unknown()
-        return Caller(live, said.name, scope or served, frozenset({"admin"}), key, held)
+        return Caller(live, said.name, scope or served, frozenset({"admin"}), shown)
     holder = here.keys.get(key)
     if holder is None:
         raise _unknown()
-    return Caller(live, holder.principal, scope or served, holder.kinds, key, held)
+    return Caller(live, holder.principal, scope or served, holder.kinds, shown)
 
 
 def _unknown() -> Problem:

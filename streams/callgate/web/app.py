@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from callgate.web import agents, operations, problems, relay, runs
+from callgate.web import agents, feeds, operations, problems, relay, runs
 from callgate.web.access import Anyone, Reader
 from callgate.web.models import Error
 
@@ -57,7 +57,7 @@ def create_app() -> FastAPI:
         responses={"default": {"model": Error, "description": "Refused or failed."}},
     )
     problems.install(app)
-    for each in (agents.router, runs.router, operations.router, relay.router, router):
+    for each in (relay.router, agents.router, runs.router, operations.router, feeds.router, router):
         app.include_router(each)
     return app
 

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from callgate.audit.history import History
-from callgate.errors import CallgateError
+from callgate.errors import CallgateError, LogUnavailable
 from callgate.processors.gate.state import State
 
 _POLL = 0.03
+_RECENT = 1.0
 
 logger = logging.getLogger("callgate")
 
@@ -28,8 +30,23 @@ class Live:
         self.listeners: list[Callable[[], None]] = []  # called on the indexer's thread after each change
         self._states: dict[int, tuple[int, State]] = {}
         self._indexed: dict[int, tuple[int, int]] = {}
+        self._followed_at = -_RECENT
         self._changed = asyncio.Event()
         self._thread = threading.Thread(target=self._follow, name="callgate-indexer", daemon=True)
+        self._read_states()
+
+    def _read_states(self) -> None:
+        """A server often starts together with its broker, so a log that is unavailable is waited for."""
+        while True:
+            try:
+                for partition in self.partitions:
+                    self.state(partition)
+                return
+            except LogUnavailable as error:
+                if str(error) != self.fault:
+                    logger.warning("waiting for the log: %s", error)
+                self.fault = str(error)
+                time.sleep(1)
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -47,6 +64,15 @@ class Live:
         if known is None or known[0] != end:
             known = self._states[partition] = end, self.connection.state(partition)
         return known[1]
+
+    def last_state(self, partition: int) -> State:
+        """As last read, with no look at the log."""
+        return self._states[partition][1]
+
+    @property
+    def is_recent(self) -> bool:
+        """Whether every partition's last state is less than a second old."""
+        return time.monotonic() - self._followed_at < _RECENT
 
     def refresh(self) -> None:
         """Embedded, bring `calls` and `artifacts` up to the ledger, unless they are already."""
@@ -68,6 +94,7 @@ class Live:
 
     def _follow(self) -> None:
         while not self.stopping.wait(1 if self.fault else _POLL):
+            began = time.monotonic()
             try:
                 for partition in self.partitions:
                     self._catch_up(partition)
@@ -78,7 +105,7 @@ class Live:
                     )
                 self.fault = repr(error)
             else:
-                self.fault = ""
+                self.fault, self._followed_at = "", began
                 self.caught_up.set()
         self._announce()
 

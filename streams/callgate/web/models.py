@@ -28,6 +28,7 @@ Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_name)]
 Id = Annotated[
     str, Path(description="Percent-encoded. A leading = is dropped, so =.. names the id .."), AfterValidator(_segment)
 ]
+Absent = Annotated[None, Field(description="Always null: callgate does not see the agent's runtime.")]
 Note = Annotated[str, Field(max_length=2000)]
 
 
@@ -95,6 +96,7 @@ class Grant(Model):
 
 class Reported(Model):
     result: Any = Field(description="What to show the model: the result, with any credential masked.")
+    oversize: int = Field(0, description="The size of a result over 8 MiB, which is accepted and not sent back.")
 
 
 class Summary(Model):
@@ -108,13 +110,20 @@ class Summary(Model):
     completed_at: str | None
     call_count: int
     event_count: int
+    event_types: list[str] = Field(description="Each `type` that its events have, in order of first appearance.")
+    final_status: Literal["done", "cancelled"] | None = Field(description="Whether its agent or the gate ended it.")
     status: str | None
     verdict: str | None
     artifact_available: bool
-    connection_state: Literal["LIVE", "VERIFYING", "VERIFIED", "WARN", "FAILED"]
+    connection_state: Literal["LIVE", "RUNNING", "VERIFYING", "VERIFIED", "WARN", "FAILED"] = Field(
+        description="RUNNING while one of its tools is, and otherwise LIVE until it ends."
+    )
     erased: bool
     prompt: str | None = Field(default=None, description="The run's request. Not in lists.")
     incident_id: str | None = Field(default=None, description="The run's target. Not in lists.")
+    base_url: Absent = None
+    model: Absent = None
+    session_id: Absent = None
 
 
 class EventData(Model):
@@ -131,7 +140,9 @@ class Event(Model):
     run_id: str
     source: str = Field(description="Who signed it, or empty for the gate.")
     type: str
-    timestamp: str
+    timestamp: str = Field(description="By its sender's clock.")
+    received_at: str = Field(description="By the ledger's.")
+    session_id: Absent = None
     correlation_id: str = Field(description="The call.")
     status: CallState
     data: EventData

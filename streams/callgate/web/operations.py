@@ -114,7 +114,7 @@ def pulse(caller: Reader) -> models.Pulse:
 
 
 @router.get("/pulse/events", response_class=EventStream)
-def follow_pulse(caller: Reader, request: Request) -> EventStream:
+def follow_pulse(caller: Reader) -> EventStream:
     """A `pulse` now, and whenever it changes."""
     last: object = None
 
@@ -124,7 +124,7 @@ def follow_pulse(caller: Reader, request: Request) -> EventStream:
         before, last = last, now.model_dump(exclude={"time"})
         return "" if before == last else message("pulse", now)
 
-    return follow(request, caller, news)
+    return follow(caller, news)
 
 
 def _totals(caller: Caller, scope: str, kind: str) -> dict[str, int]:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Collection
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.web.problems import Problem, response_to
 
-# A route that takes a payload reads it only once its caller is known. Every other body is a small form.
-_PAYLOAD_ROUTES = ("/calls", "/claim", "/result", "/end")
-_MAX_FORM = 1024 * 1024
+_MIB = 1024 * 1024
+# By how the path ends. These routes read a body only once their caller is known. Every other body is a small form.
+_LIMITS = {"calls": MAX_PAYLOAD, "claim": MAX_PAYLOAD, "end": MAX_PAYLOAD, "result": 1024 * _MIB}
+_RELAY = "/relay/events/"
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -25,6 +26,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_RAW_HEADERS = Headers(_HEADERS).raw
 
 
 class Perimeter:
@@ -39,9 +41,8 @@ class Perimeter:
             return await self._app(scope, receive, send)
         # An id may hold a slash, so routes match the path as it was sent and each id is decoded afterwards.
         path = scope["path"] = scope["raw_path"].decode("latin-1")
-        limit = MAX_PAYLOAD if path.endswith(_PAYLOAD_ROUTES) else _MAX_FORM
-        limit = MAX_PAYLOAD + _MAX_FORM if path == "/relay/events" else limit
-        too_large = Problem(413, "too-large", f"body: the limit is {limit // 2**20} MiB", "body")
+        ending = path.rpartition("/")[2]
+        limit = MAX_PAYLOAD + _MIB if path.startswith(_RELAY) else _LIMITS.get(ending, _MIB)
         size, began = 0, time.monotonic()
 
         async def bounded() -> Message:
@@ -49,17 +50,18 @@ class Perimeter:
             message = await receive()
             size += len(message.get("body", b""))
             if size > limit:
-                raise too_large
+                raise _too_large(limit)
             return message
 
         async def stamped(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                message["headers"] = [*message["headers"], *_RAW_HEADERS]
                 self._observe(getattr(scope.get("route"), "name", ""), message["status"], time.monotonic() - began)
             await send(message)
 
         headers = Headers(scope=scope)
-        refusal = too_large if int(headers.get("content-length", 0)) > limit else None
+        # A result of any size must reach its route, which records an outcome for the call.
+        refusal = _too_large(limit) if ending != "result" and int(headers.get("content-length", 0)) > limit else None
         if path != "/healthz":
             refusal = self._check(headers) or refusal
         return await (response_to(refusal) if refusal else self._app)(scope, bounded, stamped)
@@ -76,3 +78,7 @@ class Perimeter:
         if origin not in (None, self._url, f"http://{host}", f"https://{host}"):
             return Problem(403, "wrong-origin", "Origin: another site may not use this server", "Origin")
         return None
+
+
+def _too_large(limit: int) -> Problem:
+    return Problem(413, "too-large", f"body: the limit is {limit // _MIB} MiB", "body")

@@ -1,132 +1,101 @@
-"""For clients that hold their own key: their events go in as they sealed them, and sealed records come out."""
+"""For clients that hold their own key: their events go in as they sealed them, and sealed verdicts come out."""
 
-import time
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
-from msgspec import DecodeError, msgpack
+from fastapi import APIRouter, Request, Response
+from msgspec import DecodeError, Meta, msgpack
 from starlette.concurrency import run_in_threadpool
 
 from callgate.client.connection import Connection
 from callgate.client.modes import AWAITING
-from callgate.client.remote import LONGEST_WAIT, Sealed
-from callgate.client.transport import Relayed
-from callgate.errors import LogUnavailable
-from callgate.log.protocol import Record, Topic, scan
-from callgate.processors.fold import VERDICTS, key_of_run
-from callgate.processors.gate.arrivals import MAX_EVENT, arrive
-from callgate.proof import seals
+from callgate.client.remote import MAX_BATCH, Reply
+from callgate.client.transport import Letter
+from callgate.errors import CallgateError
+from callgate.log.protocol import scan
+from callgate.processors.gate.arrivals import MAX_EVENT, Arrival, Rejected, arrivals
+from callgate.proof.seals import key_of
 from callgate.records import events
-from callgate.records.codec import Unreadable, decode
+from callgate.records.codec import encode
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
-from callgate.web.access import Caller, InScope, KeyHolder
-from callgate.web.agents import leaves
-from callgate.web.models import MAX_NUMBER, Name
+from callgate.web.access import Caller, signing_sender
 from callgate.web.problems import Problem
-from callgate.worker.outlet import unseal
 
 router = APIRouter(prefix="/relay", include_in_schema=False)
 
-# Who may read their own scope's part of a topic. The other topics mix scopes, and are for an admin of them all.
-_READERS: dict[Topic, tuple[str, ...]] = {
-    "verdicts": ("agent", "approver", "executor", "source", "admin"),
-    "calls": ("approver", "executor", "admin"),
-    "artifacts": ("approver", "admin"),
-}
+# What a model may come to see the answer to. Its refusal has no reason, whoever asks.
+_OF_A_CALL = events.Intent, events.Execution, events.Result
+_read_batch = msgpack.Decoder(Annotated[list[tuple[bytes, bytes]], Meta(min_length=1, max_length=MAX_BATCH)]).decode
 
 
-@router.post("/events")
-async def relay(caller: KeyHolder, request: Request) -> Response:
-    connection, letter = caller.live.connection, _opened(caller, await request.body())
-    log = connection.log
-    start = await run_in_threadpool(lambda: log.run(log.end("verdicts", letter.partition)))
-    try:
-        answer = await AWAITING.ask(connection.transport, letter, connection.timeout)
-    except TimeoutError:
-        raise Problem(504, "unanswered", "no gate answered: check that `callgate worker` is running") from None
-    sealed = await run_in_threadpool(_as_published, connection, answer, start)
-    if answer.decision == "BLOCK" and caller.reads and not isinstance(letter.event, events.Intent | events.Result):
-        sealed.reason = await run_in_threadpool(connection.reason, answer)
-    return _packed(sealed)
-
-
-@router.get("/watch")
-async def watch(caller: KeyHolder, run: Name, call: Name, state: Name, scope: InScope = "") -> Response:
-    return _packed(await leaves(caller.live, caller.acting_in(scope), run, call, state, LONGEST_WAIT))
-
-
-@router.get("/log/{topic}/{partition}/end")
-def end(caller: KeyHolder, topic: Topic, partition: int) -> Response:
-    log = _allowed(caller, topic, partition).log
-    return _packed(log.run(log.end(topic, partition)))
-
-
-@router.get("/log/{topic}/{partition}")
-async def read(
-    caller: KeyHolder,
-    topic: Topic,
-    partition: int,
-    offset: Annotated[int, Query(ge=0, le=MAX_NUMBER)],
-    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0,
-) -> Response:
-    deadline, live = time.monotonic() + wait, caller.live
-    while True:
-        version = live.version
-        records = await run_in_threadpool(_visible, caller, topic, partition, offset)
-        if records or (left := deadline - time.monotonic()) <= 0 or live.stopping.is_set():
-            return _packed(records)
-        await live.changed(version, min(left, 0.1))  # on Kafka, `calls` follows the ledger by a moment
-
-
-def _opened(caller: Caller, body: bytes) -> Relayed:
-    """Only enough is checked to route it and to know its answer. Judging it is the gate's job."""
-    try:
-        sealed = msgpack.decode(body, type=Sealed)
-        submission = decode(sealed.value, events.Submission)
-        if len(submission.event) > MAX_EVENT or len(submission.payload) > MAX_PAYLOAD or len(submission.salt) > 32:
-            raise Problem(413, "too-large", "body: an event may have 16 KiB, and its payload 8 MiB", "body")
-        key, event = seals.key_of(sealed.seal), arrive(submission, sealed.seal).event
-    except (DecodeError, RecursionError, UnicodeDecodeError, Unreadable, seals.BadSeal):
-        raise Problem(422, "invalid", "body: it is not a sealed event", "body") from None
-    if key != caller.key or caller.scope not in ("", event.scope):
-        raise Problem(403, "forbidden", "body: the event is of another key or scope than the caller's", "body")
-    everywhere = isinstance(event, events.Control) and not event.scope
-    partition = getattr(event, "partition", -1) if everywhere else caller.live.connection.partition(event.scope)
-    if partition not in caller.live.partitions:
-        raise Problem(422, "invalid", "partition: there is no such partition", "partition")
-    return Relayed(partition, event, submission, sealed.seal)
-
-
-def _as_published(connection: Connection, answer: Answer, start: int) -> Sealed:
-    key, place = key_of_run(answer.scope, answer.run), connection.place(answer.partition)
-    for record in scan(connection.log, "verdicts", answer.partition, start):
-        if record.key == key and answer.event.encode() in record.value and unseal(place, VERDICTS, record) == answer:
-            return Sealed(record.value, record.seal)
-    raise LogUnavailable("the verdict is not in the log")
-
-
-def _allowed(caller: Caller, topic: Topic, partition: int) -> Connection:
-    caller.need(*_READERS.get(topic, ["admin"]))
+@router.post("/events/{partition}")
+async def relay(request: Request, partition: int) -> Response:
+    """A reply for each event, in order. One that is refused does not hold up the rest."""
+    caller = await signing_sender(request)
     connection = caller.live.connection
-    if (caller.scope and topic not in _READERS) or partition not in connection.partitions(caller.scope):
-        raise Problem(403, "forbidden", f"these credentials may not read partition {partition} of {topic}", "topic")
-    return connection
+    if partition not in connection.partitions(caller.scope):
+        raise Problem(403, "forbidden", f"these credentials may not write to partition {partition}", "partition")
+    try:
+        batch = _read_batch(await request.body())
+    except DecodeError:
+        raise Problem(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
+    opened = [_opened(caller, partition, arrival) for arrival in arrivals(batch)]
+    answered = await _ask(connection, [each for each in opened if isinstance(each, Letter)])
+    replies = await run_in_threadpool(_replies, caller, partition, answered) if answered else {}
+    return packed([replies.get(each, Reply()) if isinstance(each, Letter) else Reply(refusal=each) for each in opened])
 
 
-def _visible(caller: Caller, topic: Topic, partition: int, offset: int) -> list[Record]:
-    connection = _allowed(caller, topic, partition)
-    log, prefix = connection.log, key_of_run(caller.scope, "") if caller.scope else b""
-    if offset >= log.run(log.end(topic, partition)) and topic != "verdicts":
-        caller.live.refresh()
-    records = log.run(log.read(topic, partition, offset))
-    shown = [record for record in records if record.key.startswith(prefix)]
-    if topic == "calls" and shown:  # Kafka keeps an erased run's records until they expire
-        keyring = caller.live.history.keyring(partition)
-        shown = [record for record in shown if not keyring.was_erased(record.key)]
-    # An empty record stands for those that were left out, so that the reader moves past them.
-    return shown if shown[-1:] == records[-1:] else [*shown, Record(records[-1].offset, b"", b"", b"")]
-
-
-def _packed(value: object) -> Response:
+def packed(value: object) -> Response:
     return Response(msgpack.encode(value), media_type="application/msgpack")
+
+
+def _opened(caller: Caller, partition: int, arrival: Arrival | Rejected) -> Letter | str:
+    """The letter, or why not. Only enough is checked to route it and to know its answer: judging is the gate's job."""
+    if isinstance(arrival, Rejected):
+        return f"it is not a sealed event of at most {MAX_EVENT // 1024} KiB"
+    event, submission = arrival.event, arrival.submission
+    if len(submission.payload) > MAX_PAYLOAD or len(submission.salt) > 32:
+        return "a payload may have 8 MiB, and its salt 32 bytes"
+    if key_of(arrival.seal) != caller.key or caller.scope not in ("", event.scope):
+        return "it is of another key or scope than the caller's"
+    if partition != caller.live.connection.partition_for(event):
+        return "it belongs in another partition"
+    return Letter.presealed(partition, event, submission, arrival.seal)
+
+
+async def _ask(connection: Connection, letters: list[Letter]) -> dict[Letter, Answer]:
+    """The gate answers in order, so only the last is waited for. A fault is raised if none was answered."""
+    if not letters:
+        return {}
+    for letter in letters:
+        connection.transport.post(letter)
+    try:
+        with suppress(TimeoutError, CallgateError):
+            await AWAITING.wait(letters[-1].answer, connection.timeout)
+    finally:
+        done = [letter for letter in letters if not letter.answer.cancel()]
+    answered = {letter: letter.answer.result() for letter in done if not letter.answer.exception()}
+    if done and not answered:
+        done[0].answer.result()
+    return answered
+
+
+def _replies(caller: Caller, partition: int, answered: dict[Letter, Answer]) -> dict[Letter, Reply]:
+    connection = caller.live.connection
+    # An embedded gate hands over its answers without their seals. Each is then at the offset of its number, or
+    # later by as many stray records as the topic has, so the reading begins there and ends with the last.
+    if unread := {encode(answer): letter for letter, answer in answered.items() if not letter.published}:
+        for record in scan(connection.log, "verdicts", partition, min(each.sequence for each in answered.values())):
+            if found := unread.pop(record.value, None):
+                found.published = record
+            if not unread:
+                break
+    replies = {}
+    for letter, answer in answered.items():
+        if sealed := letter.published:
+            replies[letter] = Reply(sealed.value, sealed.seal)
+            if answer.decision == "BLOCK" and caller.reads and not isinstance(letter.event, _OF_A_CALL):
+                caller.confirm()
+                replies[letter].reason = connection.reason(answer)
+    return replies

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Path, Query, Request
+from fastapi import APIRouter, Header, Path, Query
 
 from callgate.audit.index import CallRow, RunRow
 from callgate.client.signature import encode_arguments
@@ -53,7 +53,6 @@ def get_run(caller: Reader, run: Id, scope: InScope = "", after: After = -1, lim
 @router.get("/runs/{run}/events", response_class=EventStream)
 def follow_run(
     caller: Reader,
-    request: Request,
     run: Id,
     scope: InScope = "",
     after: After = -1,
@@ -74,7 +73,7 @@ def follow_run(
         name, shown[:] = "status" if shown else "snapshot", [row]
         return message(name, views.status(history, row))
 
-    return follow(request, caller, news)
+    return follow(caller, news)
 
 
 @router.get("/runs/{run}/entries/{entry}")

@@ -3,13 +3,12 @@
 import time
 from collections.abc import AsyncIterator, Callable
 
-from fastapi import Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from callgate.errors import CallgateError
-from callgate.web.access import Caller, bearer
+from callgate.web.access import Caller
 from callgate.web.problems import Problem
 
 _KEEP_ALIVE = 15
@@ -25,12 +24,12 @@ def message(name: str, data: BaseModel, id: int | None = None) -> str:
     )
 
 
-def follow(request: Request, caller: Caller, news: Callable[[], str]) -> EventStream:
+def follow(caller: Caller, news: Callable[[], str]) -> EventStream:
     """`news` gives what has not been sent yet. The stream ends when the credential does."""
     live = caller.live
 
     def checked() -> str:
-        bearer(request)
+        caller.confirm()
         return news()
 
     async def chunks() -> AsyncIterator[str]:

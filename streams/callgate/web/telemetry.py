@@ -64,7 +64,7 @@ class Spans:
 
     def __init__(self, live: Live, provider: trace.TracerProvider | None) -> None:
         self._index, self._tracer = live.history.index, trace.get_tracer("callgate", tracer_provider=provider)
-        self._next = {partition: live.state(partition).size for partition in live.partitions}
+        self._next = {partition: live.last_state(partition).size for partition in live.partitions}
 
     def emit(self) -> None:
         for partition in self._next:

@@ -53,10 +53,12 @@ def summary(run: RunRow) -> models.Summary:
         completed_at=rfc3339(run.ended) if run.ended else None,
         call_count=run.calls,
         event_count=run.entries,
+        event_types=[_type(kind) for kind in run.kinds.split()],
+        final_status=("done" if run.ended_by == "RunEnd" else "cancelled") if run.ended else None,
         status=run.status or None,
         verdict=run.verdict or None,
         artifact_available=run.artifact >= 0,
-        connection_state=cast(Any, _ENDINGS[run.verdict] if run.ended else "LIVE"),
+        connection_state=cast(Any, _ENDINGS[run.verdict] if run.ended else "RUNNING" if run.running else "LIVE"),
         erased=bool(run.erased),
     )
 
@@ -141,12 +143,17 @@ def _event(row: EntryRow, tool: str) -> models.Event:
         id=row.sequence,
         run_id=row.run,
         source=row.principal,
-        type=_TYPES.get(row.kind) or re.sub("(?<!^)(?=[A-Z])", "_", row.kind).upper(),
-        timestamp=rfc3339(row.time),
+        type=_type(row.kind),
+        timestamp=rfc3339(row.sent),
+        received_at=rfc3339(row.time),
         correlation_id=row.call,
         status=cast(CallState, row.state),
         data=models.EventData(kind=row.kind, tool=tool, decision=cast(Decision, row.decision), code=row.code),
     )
+
+
+def _type(kind: str) -> str:
+    return _TYPES.get(kind) or re.sub("(?<!^)(?=[A-Z])", "_", kind).upper()
 
 
 def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:

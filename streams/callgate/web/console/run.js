@@ -16,7 +16,7 @@ export function run({ root, query, session, signal }) {
     of.scope = summary.scope;
     if (summary.erased) line.forgetValues();
     const parent = summary.parent && h("a.id", { href: runHref({ ...of, runId: summary.parent }) }, shown(summary.parent));
-    redraw(head, { ...summary, eventCount: 0 }, () => [
+    redraw(head, { ...summary, eventCount: 0, eventTypes: [], connectionState: "" }, () => [
       h(
         ".heading",
         h("h1", h("a.dim", { href: href("runs") }, "Runs"), h("span.dim", " / "), h("span.id", shown(summary.runId))),

@@ -56,7 +56,7 @@ export function timeline(of, wantedCall, session, signal) {
         { "data-item": true },
         h("span.what", h("strong", LABELS[event.data.kind] ?? event.data.kind), " ", outcome(event), " ",
           h("span.dim", event.source && ["by ", shown(event.source)], event.data.code && ` · ${event.data.code}`)),
-        clock(event.timestamp),
+        clock(event.receivedAt),
       ),
       body,
     );

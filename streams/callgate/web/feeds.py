@@ -1,0 +1,78 @@
+"""For clients that hold their own key: the sealed records that they may read, and waiting for a call to change."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from starlette.concurrency import run_in_threadpool
+
+from callgate.client.connection import Connection
+from callgate.client.remote_log import LONGEST_WAIT
+from callgate.log.protocol import Record, Topic
+from callgate.processors.fold import key_of_run
+from callgate.web.access import Caller, InScope, KeyHolder
+from callgate.web.models import MAX_NUMBER, Name
+from callgate.web.problems import Problem
+from callgate.web.relay import packed
+from callgate.web.standing import leaves
+
+router = APIRouter(prefix="/relay", include_in_schema=False)
+
+# Who may read their own scope's part of a topic. The other topics mix scopes, and are for an admin of them all.
+_READERS: dict[Topic, tuple[str, ...]] = {
+    "verdicts": ("agent", "approver", "executor", "source", "admin"),
+    "calls": ("approver", "executor", "admin"),
+    "artifacts": ("approver", "admin"),
+}
+
+
+@router.get("/watch")
+async def watch(caller: KeyHolder, run: Name, call: Name, state: Name, scope: InScope = "") -> Response:
+    return packed(await leaves(caller, scope, run, call, state, LONGEST_WAIT))
+
+
+@router.get("/log/{topic}/{partition}/end")
+def end(caller: KeyHolder, topic: Topic, partition: int) -> Response:
+    log = _allowed(caller, topic, partition).log
+    return packed(log.run(log.end(topic, partition)))
+
+
+@router.get("/log/{topic}/{partition}")
+async def read(
+    caller: KeyHolder,
+    topic: Topic,
+    partition: int,
+    offset: Annotated[int, Query(ge=0, le=MAX_NUMBER)],
+    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0,
+) -> Response:
+    deadline, live = time.monotonic() + wait, caller.live
+    while True:
+        version = live.version
+        records = await run_in_threadpool(_visible, caller, topic, partition, offset)
+        if records or (left := deadline - time.monotonic()) <= 0 or live.stopping.is_set():
+            return packed(records)
+        await live.changed(version, min(left, 0.1))  # on Kafka, `calls` follows the ledger by a moment
+
+
+def _allowed(caller: Caller, topic: Topic, partition: int) -> Connection:
+    caller.need(*_READERS.get(topic, ["admin"]))
+    connection = caller.live.connection
+    if (caller.scope and topic not in _READERS) or partition not in connection.partitions(caller.scope):
+        raise Problem(403, "forbidden", f"these credentials may not read partition {partition} of {topic}", "topic")
+    return connection
+
+
+def _visible(caller: Caller, topic: Topic, partition: int, offset: int) -> list[Record]:
+    connection = _allowed(caller, topic, partition)
+    log, prefix = connection.log, key_of_run(caller.scope, "") if caller.scope else b""
+    if offset >= log.run(log.end(topic, partition)) and topic != "verdicts":
+        caller.live.refresh()
+    records = log.run(log.read(topic, partition, offset))
+    shown = [record for record in records if record.key.startswith(prefix)]
+    if topic == "calls" and shown:  # Kafka keeps an erased run's records until they expire
+        keyring = caller.live.history.keyring(partition)
+        shown = [record for record in shown if not keyring.was_erased(record.key)]
+    if shown:
+        caller.confirm()  # a long poll may have outlived its credential
+    # An empty record stands for those that were left out, so that the reader moves past them.
+    return shown if shown[-1:] == records[-1:] else [*shown, Record(records[-1].offset, b"", b"", b"")]

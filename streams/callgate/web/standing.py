@@ -1,0 +1,33 @@
+"""How a call stands, and waiting for that to change."""
+
+import time
+from typing import cast
+
+from starlette.concurrency import run_in_threadpool
+
+from callgate.audit.index import CallRow
+from callgate.records.ledger import CallState
+from callgate.web.access import Caller
+
+
+async def leaves(caller: Caller, scope: str, run: str, call: str, state: str, timeout: float) -> CallState:
+    """The call's state, once that is another or the time is up. The wait ends when the credential does."""
+    live, scope, deadline = caller.live, caller.acting_in(scope), time.monotonic() + timeout
+    while True:
+        version = live.version
+        found = await run_in_threadpool(_state_of, caller, scope, run, call)
+        if found != state or (left := deadline - time.monotonic()) <= 0 or live.stopping.is_set():
+            return found
+        await live.changed(version, left)
+
+
+def _state_of(caller: Caller, scope: str, run: str, call: str) -> CallState:
+    """The gate knows an open run sooner than the index does."""
+    caller.confirm()
+    live = caller.live
+    known = live.state(live.connection.partition(scope)).scopes.get(scope)
+    if known and (memory := known.runs.get(run)):
+        found = memory.calls.get(memory.aliases.get(call, call))
+        return found.state if found else "none"
+    rows = live.history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run, scope)
+    return cast(CallState, rows[0].state) if rows else "none"
