@@ -18,7 +18,7 @@ principals: {bot: [agent]}
 tools: {save: {effect: write, args: {path: string}}}
 rules: [{allow: [save]}]
 """
-STRICT = POLICY.replace("allow", "deny")
+STRICT = POLICY.replace("allow", "deny").replace("first", "renamed")
 
 
 @pytest.fixture(autouse=True)
@@ -67,12 +67,12 @@ def test_an_applied_policy_cannot_be_written_by_a_tool(project):
     assert not saves(connect(), str(project / "policy.yaml"))
 
 
-def test_a_proxy_takes_an_undone_edit_but_not_a_stale_copy(project):
+def test_a_proxy_takes_a_new_name_and_an_undone_edit_but_not_a_stale_copy(project):
     policy = project / "policy.yaml"
     for text, allowed in [(POLICY, True), (STRICT, False), (POLICY, True)]:
         policy.write_text(text)
         assert saves(open_setup(policy, None).gate) is allowed
-    Path("below/policy.yaml").write_text(STRICT)
+    Path("below/policy.yaml").write_text(STRICT.replace("renamed", "first"))
     cli("policy", "apply", "below/policy.yaml")
     with pytest.raises(UsageError, match=r"CALLGATE_DIR=\S+ callgate policy apply /"):
         open_setup(policy, None)

@@ -102,7 +102,8 @@ def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: 
     words = ["callgate", "policy", "apply", str(path), *(["--scope", scope] if scope else [])]
     command = f"CALLGATE_DIR={shlex.quote(str(gate.folder))} {shlex.join(words)}"
     applied = json.decode(known.policy, type=Source)
-    if (applied.file, current.name) != (source.file, name):
+    edited = gate.connection.is_embedded and str(path) in applied.protect
+    if not edited and (applied.file, current.name) != (source.file, name):
         raise UsageError(
             f"{gate.folder} is governed by another policy: {current.name} ({applied.file}). Give all of one client's "
             "proxies and hooks one policy file, keep unrelated policies in separate folders, "
@@ -110,7 +111,6 @@ def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: 
         )
     if not takes_edits:
         raise UsageError(f"{path} is not the policy in force. If the change is yours, apply it with: {command}")
-    edited = gate.connection.is_embedded and str(path) in applied.protect
     if not edited and edition(source) in known.policies:
         raise UsageError(f"{path} was in force before and has since been replaced. To go back to it, run: {command}")
     return edited

@@ -113,7 +113,7 @@ def propose(
             tools, seen = _logged_tools(scope, credentials)
             principal = principal or seen
         principal = principal or "agent"
-        text, cases = draft(tools, name or (out.stem if out else "draft"), principal), ""
+        text, cases = draft(tools, name or (out.stem if out and out.stem != "policy" else "draft"), principal), ""
     files = {} if out is None else {cases_path(out): cases, out: text} if cases else {out: text}
     for path, content in files.items():
         try:
