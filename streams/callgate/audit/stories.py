@@ -1,7 +1,8 @@
 """What an auditor asks of a call: who approved it, under which policy, and how often it ran."""
 
-from msgspec import Struct
+from msgspec import Struct, json
 
+from callgate.policy.rulings import Source
 from callgate.processors.gate.state import compiled
 from callgate.proof.seals import key_of
 from callgate.records import events
@@ -34,6 +35,7 @@ class Step(Struct):
 class Outcome(Struct):
     verdict: str = ""  # of the run's latest artifact, if it has one
     rebuilt: bool = False
+    reasons: list[str] = []  # why it failed, which may be another call of the run
 
 
 class Story(Struct):
@@ -59,8 +61,9 @@ class Stories:
 
     def __init__(self, name: str = "") -> None:
         self.calls: dict[tuple[str, str, str], Story] = {}
+        self.sources: dict[bytes, Source] = {}  # of the policies that decided those calls, by digest
         self._name = name
-        self._policies: dict[str, PolicyUsed] = {}
+        self._policies: dict[str, tuple[PolicyUsed, Source | None]] = {}
         self._outcomes: dict[tuple[str, str], Outcome] = {}
 
     def take(
@@ -71,10 +74,11 @@ class Stories:
         if not entry.sequence:
             self._policies.clear()
         if artifact and (outcome := self._outcomes.get((artifact.scope, artifact.run_id))):
-            outcome.verdict, outcome.rebuilt = artifact.verdict, rebuilt
+            outcome.verdict, outcome.rebuilt, outcome.reasons = artifact.verdict, rebuilt, artifact.failure_reasons
         if isinstance(event, events.PolicyChange) and entry.decision == "ALLOW":
             name = policy.name if (policy := compiled(payload)) else ""
-            self._policies[event.scope] = PolicyUsed(event.scope, event.replaces + 1, entry.principal, entry.time, name)
+            used = PolicyUsed(event.scope, event.replaces + 1, entry.principal, entry.time, name)
+            self._policies[event.scope] = used, json.decode(payload, type=Source) if policy else None
         # What an unknown signer says of a call is no part of it.
         call = entry.call or (getattr(event, "call", "") if entry.principal else "")
         if story := call and self._story(partition, posting, call):
@@ -97,9 +101,11 @@ class Stories:
         if isinstance(event, events.Approval) and entry.decision == "ALLOW":
             (story.approved_by if event.approve else story.rejected_by).append(entry.principal)
         elif moved and isinstance(event, events.Intent | events.Execution):
-            story.policy = self._policies.get(story.scope) or self._policies.get("")
+            story.policy, source = self._policies.get(story.scope) or self._policies.get("") or (None, None)
             if story.policy:
                 story.policy.digest = entry.policy
+            if source:
+                self.sources[entry.policy] = source
             story.rules, story.args = entry.rules, payload if self._name else b""
             story.executions += entry.state == "running"
         elif moved and entry.state == "not_started":

@@ -28,6 +28,8 @@ from callgate.worker.reader import place_of, posting_of
 
 Status = Literal["ok", "partial", "failed", "not checked"]
 
+_LONGEST_KEY_FILE = 256
+
 
 class Aspect(Struct):
     status: Status = "not checked"
@@ -61,9 +63,9 @@ class Verification(Struct):
 
 
 def read_root_key(path: Path) -> bytes:
-    text = read_text(path).strip()
+    text = "" if path.is_file() and path.stat().st_size > _LONGEST_KEY_FILE else read_text(path).strip()
     if not re.fullmatch("[0-9a-fA-F]{64}", text):
-        raise UsageError(f"{path} is not a root public key, which is 64 hex digits: it is root.pub in the state folder")
+        raise UsageError(f"{path} is not a root public key, which is 64 hex digits: give the deployment's root.pub")
     return bytes.fromhex(text)
 
 
@@ -78,7 +80,10 @@ def verify(
 ) -> Verification:
     """What `stories` has gathered may be believed only if the result is ok."""
     if file.read(len(MAGIC)) != MAGIC:
-        raise UsageError("this file does not start as an export or a receipt of this version of callgate does")
+        raise UsageError(
+            "this file does not start as an export or a receipt of this version of callgate does: "
+            "it is another kind of file, or was changed. Ask for a new one from `callgate export`"
+        )
     verifier = _Verifier(FrameReader(file), rederive, stories, progress)
     try:
         return verifier.run(root_key, heads)
@@ -212,5 +217,6 @@ class _Verifier:
             detail = f"{self._hidden} entries are only hashes: that they are other scopes' is the exporter's word"
             result.completeness = Aspect("partial", detail)
         else:
+            of = f" of the scope {result.selection.scope}" if result.selection.scope else ""
             end = "the end of the period" if result.selection.until else "the checkpoint"
-            result.completeness = Aspect("ok", f"no entry, inbound event or deadline is missing up to {end}")
+            result.completeness = Aspect("ok", f"no entry, inbound event or deadline{of} is missing up to {end}")

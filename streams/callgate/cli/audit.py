@@ -106,11 +106,12 @@ def export(
 
 @app.command()
 def verify(
-    file: Annotated[Path, typer.Argument(help="An export or a receipt.")],
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An export or a receipt.")],
     key: Annotated[Path, typer.Option(help="The deployment's root.pub, from a source that you trust.")],
     head: Annotated[Path | None, typer.Option(help="Heads saved by `callgate checkpoint`.")] = None,
     show: Annotated[str, typer.Option(help="Tell the story of this call, or of this run's or tool's calls.")] = "",
     listing: Annotated[bool, typer.Option("--list", help="List every call.")] = False,
+    policy: Annotated[str, typer.Option(help="Print the policy with this digest, as --show gives it.")] = "",
     integrity_only: Annotated[bool, typer.Option("--integrity-only", help="Decide nothing again: faster.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -122,15 +123,27 @@ def verify(
     from callgate.proof.receipts import HEADER
 
     root_key, heads = read_root_key(key), read_heads(head) if head else None
-    stories = Stories(show) if show or listing else None
+    stories = Stories(show) if show or listing or policy else None
     if stories and integrity_only:
-        raise UsageError("--show and --list read every entry: leave out --integrity-only")
+        raise UsageError("--show, --list and --policy read every entry: leave out --integrity-only")
+    if policy and (show or listing):
+        raise UsageError("--policy prints only the policy: leave out --show and --list")
     with file.open("rb") as source:
         if HEADER.strip().encode() in source.peek()[: len(HEADER) + 3]:
             text = source.read(_MAX_RECEIPT).decode(errors="replace")
             raise typer.Exit(0 if reports.say_receipt(text, root_key, heads, as_json) else 1)
         with reports.progress("Verifying", file.stat().st_size) as advance:
             result = verify(source, root_key, heads, rederive=not integrity_only, stories=stories, progress=advance)
+    if stories and policy and result.ok:
+        found = [text for digest, text in stories.sources.items() if digest.hex().startswith(policy.lower())]
+        if len(found) != 1:
+            raise UsageError(
+                f"the export has no one policy {policy}: copy a digest from --list"
+                if stories.sources
+                else "the export has no policy that decided a call: ask for one with --private"
+            )
+        say_json({"text": found[0].text, "files": found[0].files}) if as_json else reports.say_policy(found[0])
+        return
     calls = list(stories.calls.values()) if stories and result.ok else None
     reports.say_verification(result, calls, bool(show), as_json)
     if show and calls == []:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from callgate.audit.advice import requests
 from callgate.audit.heads import SavedHeads
 from callgate.audit.receipts import BadReceipt, check
 from callgate.audit.rederive import WHY_NOT, Progress, Tally
@@ -11,7 +12,8 @@ from callgate.audit.replay import Report
 from callgate.audit.stories import Story
 from callgate.audit.verify import Verification
 from callgate.audit.views import plain, plain_posting
-from callgate.cli.output import compact, say, say_json, table
+from callgate.cli.output import compact, say, say_json, say_lines, table
+from callgate.policy.rulings import Source
 from callgate.records.times import rfc3339
 
 _NAMED = 8
@@ -49,14 +51,39 @@ def say_replay(report: Report) -> None:
 
 def say_verification(result: Verification, calls: list[Story] | None, in_full: bool, as_json: bool) -> None:
     if as_json:
-        say_json({"ok": result.ok, **plain(result), **({} if calls is None else {"calls": plain(calls)})})
+        told = {} if calls is None else {"calls": plain(calls)}
+        say_json({"ok": result.ok, **plain(result), "ask_for": list(requests(result)), **told})
         return
     aspects = {"Integrity": result.integrity, "Completeness": result.completeness, "Re-derivation": result.rederivation}
     for name, aspect in aspects.items():
         say(f"{name + ':':15}{aspect.status.upper()}{f' - {aspect.detail}' if aspect.detail else ''}")
-    if not result.ok:
-        return
+    if result.ok:
+        _say_extent(result)
+    for request in requests(result):
+        say(f"Ask for {request}.")
+    if calls and in_full:
+        for story in calls:
+            _say_story(story)
+    elif calls:
+        say()
+        rows = [
+            (each.call, each.run, each.tool, each.state, each.executions, ",".join(each.approved_by), _version(each))
+            for each in calls
+        ]
+        table(["CALL", "RUN", "TOOL", "STATE", "STARTED", "APPROVED BY", "POLICY"], rows)
+
+
+def say_policy(source: Source) -> None:
+    say_lines(source.text.replace("\r\n", "\n").rstrip("\n"))
+    for name, text in source.files.items():
+        say(f"--- # {name}")
+        say_lines(text.replace("\r\n", "\n").rstrip("\n"))
+
+
+def _say_extent(result: Verification) -> None:
     _say_skipped(result.decisions)
+    if "partial" in (result.completeness.status, result.rederivation.status):
+        say("PARTIAL is no finding: nothing was wrong in what could be checked, and the file cannot show the rest.")
     if result.artifacts.unpublished:
         say(f"  {result.artifacts.unpublished} artifacts had not been published yet")
     chosen = result.selection
@@ -70,17 +97,7 @@ def say_verification(result: Verification, calls: list[Story] | None, in_full: b
         saved = "" if each.saved_head is None else f", and extends the saved head of {each.saved_head} entries"
         say(f"Partition {each.partition} is {extent}{saved}.")
     if any(each.saved_head is None for each in result.valid_through):
-        say("Not checked: whether the ledger goes on, or another history was signed too. That takes --head.")
-    if calls and in_full:
-        for story in calls:
-            _say_story(story)
-    elif calls:
-        say()
-        rows = [
-            (each.call, each.run, each.tool, each.state, each.executions, ",".join(each.approved_by), _version(each))
-            for each in calls
-        ]
-        table(["CALL", "RUN", "TOOL", "STATE", "STARTED", "APPROVED BY", "POLICY"], rows)
+        say("Not checked: whether the ledger goes on, or another history was signed too.")
 
 
 def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: bool) -> bool:
@@ -113,18 +130,22 @@ def _say_story(story: Story) -> None:
     policy, shown = story.policy, plain(story)
     applied = f", applied by {policy.applied_by} at {rfc3339(policy.applied)}" if policy else ""
     times = {0: "never", 1: "exactly once"}.get(story.executions, f"{story.executions} times")
-    outcome = story.assurance
+    outcome, held = story.assurance, any(step.state == "held" for step in story.steps)
     say()
     say(f"{story.tool} {story.call}, by {story.principal} in run {story.run} ({story.scope})")
     say("  arguments  ", compact(shown["args"], 2000) if story.args else "not in this export")
     say("  policy     ", _version(story) + applied)
     say("  rules      ", ", ".join(story.rules) or "none")
-    say("  approved by", ", ".join(story.approved_by) or "nobody")
+    say(
+        "  approved by",
+        ", ".join(story.approved_by) or ("nobody" if held else "nobody: it was never held for approval"),
+    )
     if story.rejected_by:
         say("  rejected by", ", ".join(story.rejected_by))
     say("  started    ", f"{times}; state: {story.state}")
     if outcome.verdict:
-        say("  its run    ", outcome.verdict + ("" if outcome.rebuilt else " (as published; not rebuilt)"))
+        why = f": {'; '.join(outcome.reasons)}" if outcome.reasons else ""
+        say("  whole run  ", outcome.verdict + ("" if outcome.rebuilt else " (as published; not rebuilt)") + why)
     for step, values in zip(story.steps, shown["steps"], strict=True):
         parts = [step.decision, "" if step.state == "none" else step.state, step.code]
         if step.payload and step.payload != story.args:
@@ -140,4 +161,4 @@ def _say_story(story: Story) -> None:
 def _say_skipped(tally: Tally) -> None:
     for why, skipped in tally.skipped.items():
         named = " ".join(skipped.first[:_NAMED]) + (" ..." if skipped.count > _NAMED else "")
-        say(f"  {skipped.count} not decided again ({why}: {WHY_NOT[why]}): {named}")
+        say(f"  {skipped.count} not decided again ({why}: {WHY_NOT[why]}), as partition:entry {named}")
