@@ -79,6 +79,7 @@ def over_log(
             progress(len(counted.body.entries))
     if not outlook.calls and not outlook.changes:
         hint = f": add --scope and one of {', '.join(outlook.other_scopes)}" if outlook.other_scopes else ""
+        hint = hint or (": check --scope and --since" if scope or since else ": run an agent first, or give recordings")
         raise UsageError(f"the log has no call that this policy would have decided{hint}")
     return outlook
 

@@ -38,4 +38,6 @@ def init(
     say("  root.key    only certifies gates and admins: move it offline")
     say("  admin.json  applies policies and registers keys")
     say("  gate.json   signs the ledger")
+    if broker:
+        say("If Kafka has ACLs, give each of its users a role: callgate acl USER --role ROLE")
     say(f"Next: {'callgate worker, then ' if broker else ''}callgate policy apply FILE")

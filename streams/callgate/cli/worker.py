@@ -73,6 +73,7 @@ def doctor(credentials: Credentials = None, as_json: Json = False) -> None:
     from callgate.client.connection import open_log
     from callgate.client.credentials import read_credentials
     from callgate.client.home import Home
+    from callgate.log.diagnose import merged
     from callgate.worker.doctor import examine
 
     home = Home()
@@ -86,9 +87,10 @@ def doctor(credentials: Credentials = None, as_json: Json = False) -> None:
     if as_json:
         say_json({"findings": [each._asdict() for each in findings], "advice": [each._asdict() for each in advice]})
     else:
-        for label, each in [*(("FAIL  ", each) for each in findings), *(("advice", each) for each in advice)]:
+        faults = merged(findings)
+        for label, each in [*(("FAIL  ", each) for each in faults), *(("advice", each) for each in advice)]:
             say(label, each)
-        say(f"{len(findings)} to fix." if findings else "Nothing here would lose evidence or grants.")
+        say(f"{len(faults)} to fix." if faults else "Nothing here would lose evidence or grants.")
     raise typer.Exit(1 if findings else 0)
 
 

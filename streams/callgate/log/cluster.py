@@ -26,7 +26,10 @@ EARLIEST, LATEST = -2, -1
 
 FAULTS = (errors.KafkaError, OSError)
 
-DENIED = "Kafka denied access to {}; grant this user the ACLs of its role (docs/kafka.md)"
+DENIED = (
+    "Kafka denied access to {}; sign in as the Kafka user of this role, "
+    "or have Kafka's administrator run `callgate acl USER --role ROLE`"
+)
 TOO_LARGE = "a record is too large for {}; send less, or run `callgate doctor` to check max.message.bytes"
 REFUSALS = {
     errors.TopicAuthorizationFailedError.errno: DENIED,
@@ -35,6 +38,10 @@ REFUSALS = {
     errors.RecordListTooLargeError.errno: TOO_LARGE,
     errors.InvalidTopicError.errno: "{} is not a valid topic name; choose another prefix",
 }
+
+
+class Denied(UsageError):
+    """The Kafka user lacks an ACL."""
 
 
 class Placement(NamedTuple):
@@ -51,7 +58,7 @@ class Layout(NamedTuple):
 def check(code: int, subject: str) -> None:
     """Raise for an error code: a `UsageError` if trying again cannot help."""
     if code in REFUSALS:
-        raise UsageError(REFUSALS[code].format(subject))
+        raise (Denied if REFUSALS[code] is DENIED else UsageError)(REFUSALS[code].format(subject))
     if code:
         raise errors.for_code(code)(subject)
 

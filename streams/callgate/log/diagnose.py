@@ -25,6 +25,14 @@ class Finding(NamedTuple):
         return f"{self.subject}: {self.setting} {self.problem}. Fix: {self.fix}"
 
 
+def merged(findings: list[Finding]) -> list[Finding]:
+    """One finding for all the subjects that have the same fault and the same fix."""
+    subjects: dict[tuple[str, str, str], list[str]] = {}
+    for each in findings:
+        subjects.setdefault(each[1:], []).append(each.subject)
+    return [Finding(", ".join(names), *fault) for fault, names in subjects.items()]
+
+
 async def diagnose(broker: Broker, prefix: str, partitions: int) -> list[Finding]:
     """Compare the topics with what `create_topics` makes. `partitions` is the count in the genesis record."""
     names, findings = topic_names(prefix), []

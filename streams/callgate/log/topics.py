@@ -11,7 +11,7 @@ from aiokafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest
 from callgate.errors import LogUnavailable, UsageError
 from callgate.log.batches import MAX_BATCH
 from callgate.log.broker import Broker
-from callgate.log.cluster import LATEST, REFUSALS, TIMEOUT, Cluster, check
+from callgate.log.cluster import LATEST, REFUSALS, TIMEOUT, Cluster, Denied, check
 from callgate.log.protocol import COMPACTED, RETENTION_DAYS, TOPICS, Topic
 
 DAY = 86_400_000
@@ -72,7 +72,11 @@ async def create_topics(broker: Broker, prefix: str, partitions: int, replicas: 
     if partitions < 1 or (replicas is not None and replicas < 1):
         raise UsageError("partitions and replicas must each be at least 1")
     async with Cluster(broker) as cluster:
-        nodes, existing = await cluster.retry(partial(cluster.layout, list(names.values())))
+        try:
+            nodes, existing = await cluster.retry(partial(cluster.layout, list(names.values())))
+        except Denied:
+            # No role may create topics, so the usual advice would mislead.
+            raise UsageError(f"Kafka denied access to {prefix}.*; sign in as a user who may create topics") from None
         # Leftovers are refused too: their records and settings are another deployment's.
         if existing:
             raise _taken(names["ledger"] if names["ledger"] in existing else min(existing))
