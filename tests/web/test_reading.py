@@ -43,6 +43,14 @@ def test_scopes_roles_sites_and_revocation(served):
     assert [who.get("/api/runs").status_code for who in (dana, far)] == [401, 200]
 
 
+def test_a_key_for_every_scope_that_is_revoked_in_one_reads_no_more(served):
+    dana = served.as_("dana", "approver", scope="")
+    assert dana.get("/api/runs").status_code == 200
+    [key] = [key for _, key, holder in served.gate.admin.keys("") if holder.principal == "dana"]
+    served.gate.admin.revoke_key(key, "default")
+    assert [dana.get(path).status_code for path in ("/api/runs", "/api/runs?scope=default", "/metrics")] == [401] * 3
+
+
 def test_a_stream_resumes_with_no_gap_and_no_repeat(served_on_both):
     served, dana, path = served_on_both, served_on_both.admin(), "/api/runs/r/events"
     with served.gate.run("bot", id="r") as run:

@@ -75,13 +75,15 @@ class RemoteLog:
             if os.getpid() not in self._clients:
                 local = urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1")
                 self._clients[os.getpid()] = httpx.AsyncClient(
-                    base_url=address,
                     timeout=httpx.Timeout(2 * LONGEST_WAIT, connect=5),
                     limits=httpx.Limits(max_keepalive_connections=32),  # waiting calls must not hold up others
                     mounts={"all://": None, "http://": None, "https://": None} if local else None,  # no proxy
                 )
-            headers = {"Authorization": f"{SCHEME} {proof}"}
-            response = await self._clients[os.getpid()].request(method, target, content=body, headers=headers)
+            url, headers = (
+                address.rstrip("/") + target,
+                {"Authorization": f"{SCHEME} {proof}", "User-Agent": "callgate"},
+            )
+            response = await self._clients[os.getpid()].send(httpx.Request(method, url, content=body, headers=headers))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise LogUnavailable(f"cannot reach {address} ({error!r}): check that `callgate serve` runs") from error
         if response.status_code == 200:

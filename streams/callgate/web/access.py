@@ -60,7 +60,7 @@ class Caller:
 
     def confirm(self) -> None:
         """For whatever lasts: raises unless the ledger still gives them the same rights."""
-        if _identify(self.live, self.shown, self.live.state) != self:
+        if _current(self.live, self.shown) != self:
             raise _unknown()
 
     def need(self, *kinds: str) -> None:
@@ -96,8 +96,7 @@ _Token = Annotated[Shown, Depends(_Bearer(scheme_name="HTTPBearer", description=
 
 
 def bearer(request: Request, shown: _Token) -> Caller:
-    live: Live = request.app.state.live
-    return _identify(live, shown, live.state)
+    return _current(request.app.state.live, shown)
 
 
 async def reader(caller: Annotated[Caller, Depends(bearer)]) -> Caller:
@@ -119,7 +118,7 @@ async def sender(request: Request, shown: _Token) -> Caller:
     if live.is_recent:
         with suppress(Problem):
             return _identify(live, shown, live.last_state)
-    return await run_in_threadpool(bearer, request, shown)
+    return await run_in_threadpool(_identify, live, shown, live.state)
 
 
 async def signing_sender(request: Request) -> Caller:
@@ -167,6 +166,16 @@ def _signature(request: Request) -> Shown:
     if abs(time - connection.transport.now()) > FRESHNESS:
         raise Problem(401, "stale", "this machine's clock is more than 30 seconds from the server's: set it")
     return Shown(scope, key, certificate)
+
+
+def _current(live: Live, shown: Shown) -> Caller:
+    """A key for every scope may be revoked in one. Much that it could read mixes them all, so it then reads nothing."""
+    caller = _identify(live, shown, live.state)
+    if not (shown.scope or shown.certificate):
+        for partition in live.partitions:
+            if any(shown.key in scope.revoked for scope in list(live.state(partition).scopes.values())):
+                raise _unknown()
+    return caller
 
 
 def _identify(live: Live, shown: Shown, state_of: Callable[[int], State]) -> Caller:

@@ -17,6 +17,7 @@ from callgate.processors.gate.arrivals import MAX_EVENT, Arrival, Rejected, arri
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.codec import encode
+from callgate.records.ledger import Reason
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
 from callgate.web.access import Caller, signing_sender
@@ -42,7 +43,12 @@ async def relay(request: Request, partition: int) -> Response:
         raise Problem(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
     opened = [_opened(caller, partition, arrival) for arrival in arrivals(batch)]
     answered = await _ask(connection, [each for each in opened if isinstance(each, Letter)])
-    replies = await run_in_threadpool(_replies, caller, partition, answered) if answered else {}
+    if unsealed := {letter: answer for letter, answer in answered.items() if not letter.published}:
+        await run_in_threadpool(_find_seals, connection, partition, unsealed)
+    replies = {letter: Reply(letter.published.value, letter.published.seal) for letter in answered if letter.published}
+    for letter, reply in replies.items() if caller.reads else ():
+        if answered[letter].decision == "BLOCK" and not isinstance(letter.event, _OF_A_CALL):
+            reply.reason = await run_in_threadpool(_reason, caller, answered[letter])
     return packed([replies.get(each, Reply()) if isinstance(each, Letter) else Reply(refusal=each) for each in opened])
 
 
@@ -81,21 +87,19 @@ async def _ask(connection: Connection, letters: list[Letter]) -> dict[Letter, An
     return answered
 
 
-def _replies(caller: Caller, partition: int, answered: dict[Letter, Answer]) -> dict[Letter, Reply]:
-    connection = caller.live.connection
-    # An embedded gate hands over its answers without their seals. Each is then at the offset of its number, or
-    # later by as many stray records as the topic has, so the reading begins there and ends with the last.
-    if unread := {encode(answer): letter for letter, answer in answered.items() if not letter.published}:
-        for record in scan(connection.log, "verdicts", partition, min(each.sequence for each in answered.values())):
-            if found := unread.pop(record.value, None):
-                found.published = record
-            if not unread:
-                break
-    replies = {}
-    for letter, answer in answered.items():
-        if sealed := letter.published:
-            replies[letter] = Reply(sealed.value, sealed.seal)
-            if answer.decision == "BLOCK" and caller.reads and not isinstance(letter.event, _OF_A_CALL):
-                caller.confirm()
-                replies[letter].reason = connection.reason(answer)
-    return replies
+def _find_seals(connection: Connection, partition: int, answered: dict[Letter, Answer]) -> None:
+    """An embedded gate hands over answers without their seals.
+
+    Each is at the offset of its number, or later by as many stray records as the topic has, so one read finds them.
+    """
+    wanted = {encode(answer): letter for letter, answer in answered.items()}
+    for record in scan(connection.log, "verdicts", partition, min(each.sequence for each in answered.values())):
+        if letter := wanted.pop(record.value, None):
+            letter.published = record
+        if not wanted:
+            return
+
+
+def _reason(caller: Caller, answer: Answer) -> Reason:
+    caller.confirm()
+    return caller.live.connection.reason(answer)

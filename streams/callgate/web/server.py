@@ -17,9 +17,10 @@ from callgate.processors.gate.state import Scope
 from callgate.web.app import create_app
 from callgate.web.limits import Limits
 from callgate.web.live import Live
+from callgate.web.metrics import Metrics
 from callgate.web.notices import Channel, Notifier
 from callgate.web.perimeter import Perimeter
-from callgate.web.telemetry import Metrics, Spans
+from callgate.web.spans import Spans
 from callgate.web.tokens import Token
 
 
@@ -58,6 +59,7 @@ class Server:
             lifespan="off",
             ws="none",
             server_header=False,
+            proxy_headers=False,
             timeout_keep_alive=30,
             timeout_graceful_shutdown=2,
         )
