@@ -251,3 +251,27 @@ def test_a_tool_that_no_function_has_is_refused_on_the_record(embedded):
         with pytest.raises(UsageError, match="no function has that name"):
             run.call("act", {})
     assert states(run) == ["blocked", "cancelled"]
+
+
+def test_no_tool_is_given_the_path_of_the_policy_file_or_the_state_folder(embedded):
+    copy = embedded.folder / "copy.yaml"
+    copy.write_text(POLICY)
+    for gate in (embedded.connect(POLICY), callgate.connect(policy=copy, directory=embedded.home.path)):
+        gate.admin.keys()
+    with gate, gate.run("bot") as run:
+        for path in (embedded.policy_file, copy, embedded.home.root_key):
+            with pytest.raises(NotPermitted):
+                embedded.call(run, "search", {"text": str(path), "limit": 1})
+        embedded.call(run, "search", {"text": str(embedded.folder / "notes.txt"), "limit": 1})
+
+
+def test_an_async_agent_delegates_submits_and_ends(embedded):
+    async def main():
+        run = embedded.connect(POLICY).run("bot")
+        child = await run.adelegate("dana", tools=["act"])
+        child.cancel(await child.asubmit("act", {}))
+        assert await child.aend()
+        assert await run.aend()
+        return states(child)
+
+    assert asyncio.run(main()) == ["cancelled"]

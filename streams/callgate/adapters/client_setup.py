@@ -10,7 +10,7 @@ from msgspec import json
 from callgate.client.admin import Admin
 from callgate.client.gate import Gate, connect
 from callgate.client.home import Home
-from callgate.client.policy_file import read_policy
+from callgate.client.policy_file import own_files, read_policy
 from callgate.errors import CallgateError, UsageError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
@@ -81,12 +81,6 @@ def open_setup(policy: Path | None, credentials: Path | None, scope: str = "", t
             gate.close()
             raise
     return Setup(gate, home.path)
-
-
-def own_files(state: Path, policy: Path, source: Source) -> list[str]:
-    """An agent that could write these files would write its own rules."""
-    own = [state, policy, *(policy.parent / file for file in source.files)]
-    return sorted({str(form) for path in own for form in (path.absolute(), path.resolve())})
 
 
 def _check_replacement(gate: Gate, source: Source, name: str, scope: str, path: Path, takes_edits: bool) -> bool:

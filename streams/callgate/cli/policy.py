@@ -44,10 +44,9 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Put a policy in force. One that does not load leaves the old one."""
-    from callgate.adapters.client_setup import own_files
     from callgate.client.admin import Admin
     from callgate.client.home import Home
-    from callgate.client.policy_file import read_policy
+    from callgate.client.policy_file import own_files, read_policy
     from callgate.policy.load import load
 
     source = read_policy(file)

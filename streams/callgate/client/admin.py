@@ -29,20 +29,24 @@ class Admin:
     def apply(self, source: Source, scope: str = "", *, only_if_new: bool = False) -> bool:
         """Put a policy in force. One that does not load leaves the old one. False if it was in force already."""
         load(source)
-        source = replace(source, protect=self._protect)
+        protect = set(self._protect)
+        in_force = self.connection.state(self.connection.partitions(scope)[0]).scopes.get(scope) or Scope()
+        if in_force.policies[-1:] == [edition(source)]:
+            # Copies of one file in several places must not take turns to replace each other.
+            protect.update(json.decode(in_force.policy, type=Source).protect)
 
         def change(known: Scope) -> Control | None:
             if known.policies[-1:] == [edition(source)]:
-                if set(json.decode(known.policy, type=Source).protect) >= set(source.protect):
+                if protect.issubset(json.decode(known.policy, type=Source).protect):
                     return None
             elif only_if_new and edition(source) in known.policies:
                 raise UsageError(
                     f"{source.file} was in force before and has since been replaced. "
-                    f"To go back to it, run: callgate policy apply {source.file}"
+                    f"To go back to it, run: callgate policy apply {source.file}{f' --scope {scope}' if scope else ''}"
                 )
             return events.PolicyChange(replaces=len(known.policies))
 
-        return self._control(scope, change, json.encode(source))
+        return self._control(scope, change, json.encode(replace(source, protect=sorted(protect))))
 
     def add_key(self, principal: str, scope: str, kinds: Sequence[KeyKind], custodian: str = "") -> Credentials:
         """Make and register a key. The credentials are its only copy."""

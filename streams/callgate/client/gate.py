@@ -15,7 +15,7 @@ from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.feeds import Feed
 from callgate.client.home import DATABASE, Home
 from callgate.client.people import Approver, Source, User
-from callgate.client.policy_file import read_policy
+from callgate.client.policy_file import own_files, read_policy
 from callgate.client.run import Run, entered, narrowed
 from callgate.client.tools import AsyncGuarded, Guarded, Tool
 from callgate.errors import UsageError
@@ -68,6 +68,7 @@ class Gate:
         self, origin: Home | Path, policy: Path | None, scope: str | None, timeout: float, clock: Callable[[], int]
     ) -> None:
         self._origin, self._policy_file, self._scope = origin, policy, scope
+        self._state_path = origin.path if isinstance(origin, Home) else origin
         self._timeout, self._clock = timeout, clock
         self._lock = threading.RLock()
         self._connection: Connection | None = None
@@ -134,7 +135,7 @@ class Gate:
 
     @property
     def admin(self) -> Admin:
-        return self._admin(self.connection)
+        return Admin(self.connection, own_files(self._state_path))
 
     def verdicts(self, start: int = 0, follow: bool = False) -> Feed[Answer]:
         """This scope's verdicts from a sequence number on. With `follow` it waits for more."""
@@ -242,16 +243,13 @@ class Gate:
                         f"and have an admin run `callgate policy apply {source.file}`"
                     )
                 if source:
-                    self._admin(connection).apply(source, self._scope or credentials.scope, only_if_new=True)
+                    admin = Admin(connection, own_files(self._state_path, self._policy_file, source))
+                    admin.apply(source, self._scope or credentials.scope, only_if_new=True)
             except BaseException:
                 connection.close()
                 raise
             self._connection = connection
             return connection
-
-    def _admin(self, connection: Connection) -> Admin:
-        path = self._origin.path if isinstance(self._origin, Home) else self._origin
-        return Admin(connection, sorted({str(path), str(path.resolve())}))
 
     def _check(self, tool: Tool) -> None:
         if self._policy and (declared := self._policy.tools.get(tool.name)):

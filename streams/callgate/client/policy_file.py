@@ -23,3 +23,9 @@ def read_policy(path: str | Path) -> Source:
     text = read_text(path)
     beside = {name: path.parent / name for name in files_named(text, path.name)}
     return Source(text, path.name, {name: read_text(file) for name, file in beside.items() if os.path.isfile(file)})
+
+
+def own_files(state: Path, policy: Path | None = None, source: Source | None = None) -> list[str]:
+    """An agent that could write these files would write its own rules."""
+    own = [state, policy, *(policy.parent / file for file in source.files)] if policy and source else [state]
+    return sorted({str(form) for path in own for form in (path.absolute(), path.resolve())})

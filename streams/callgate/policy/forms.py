@@ -144,6 +144,8 @@ def _describe(error: ErrorDetails) -> str:
         return f"{key} is an empty list, which would match nothing; fill it or remove it"
     if kind == "value_error":
         return f"{key}: {error['ctx']['error']}"
+    if kind == "literal_error" and error["ctx"]["expected"] == value:
+        return f"{key} is a number: write {value} without quotes"
     if kind == "literal_error" and isinstance(value, str):
         return unknown(key, value, re.findall(r"[\w-]+", error["ctx"]["expected"].replace(" or ", " ")))
     if kind in _EXPECTED:

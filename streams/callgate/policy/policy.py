@@ -219,7 +219,8 @@ def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
 
 def _caller(frame: Frame) -> str:
     resource = f", resource {quote(frame.resource)}" if frame.resource else ""
-    return f"roles {quote(sorted(frame.run.roles))}, the run's purpose{resource}"
+    purpose = ", with the run's purpose" if frame.run.purpose else ""
+    return f"roles {quote(sorted(frame.run.roles))}{resource}{purpose}"
 
 
 def _beyond(bounds: BoundsSection, size: int, elapsed: int, cost: Decimal | None) -> list[Reason]:
