@@ -79,10 +79,8 @@ class RemoteLog:
                     limits=httpx.Limits(max_keepalive_connections=32),  # waiting calls must not hold up others
                     mounts={"all://": None, "http://": None, "https://": None} if local else None,  # no proxy
                 )
-            url, headers = (
-                address.rstrip("/") + target,
-                {"Authorization": f"{SCHEME} {proof}", "User-Agent": "callgate"},
-            )
+            url = address.rstrip("/") + target
+            headers = {"Authorization": f"{SCHEME} {proof}", "User-Agent": "callgate"}
             response = await self._clients[os.getpid()].send(httpx.Request(method, url, content=body, headers=headers))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise LogUnavailable(f"cannot reach {address} ({error!r}): check that `callgate serve` runs") from error
