@@ -1,9 +1,5 @@
 # Two verifiers of receipts that are not ours: Go's note and tlog packages, and CCS's conformance checker.
-receipts_go="$(command -v go || echo "$CALLGATE_TOOLS/go/bin/go")"
-if [ ! -x "$receipts_go" ]; then
-  micromamba create --quiet --yes --prefix "$CALLGATE_TOOLS/go" --channel conda-forge go-nocgo=1.26.3
-fi
-CGO_ENABLED=0 "$receipts_go" build -C tests/audit/goreceipt -buildvcs=false -o "$CALLGATE_TOOLS/bin/goreceipt" .
+CGO_ENABLED=0 go build -C tests/audit/goreceipt -buildvcs=false -o "$CALLGATE_TOOLS/bin/goreceipt" .
 
 if [ ! -e "$CALLGATE_TOOLS/ccs/installed" ]; then
   python3 -m venv --clear "$CALLGATE_TOOLS/ccs"

@@ -10,7 +10,7 @@ import pytest
 from callgate import MayHaveRun, NotPermitted, OutcomeUnknown, Refused
 from callgate.records.events import Approval, Execution, Intent, PolicyChange, Result
 from callgate.records.verdicts import Grant
-from tests.support.expect import hold
+from tests.support.expect import hold, refused
 from tests.support.world import eventually
 
 POLICY = """
@@ -147,6 +147,7 @@ def test_one_grant_goes_to_one_executor(world):
     gate = world.connect(POLICY)
     clients = {name: world.connect() for name in ("one", "two")}
     with gate.run("bot") as run, ThreadPoolExecutor() as pool:
+        refused(world, run, "ship", ORDER, "not-executor")
         call = run.submit("ship", ORDER)
         assert claim(world, gate, "bot", run, call).decision == "BLOCK"
         assert claim(world, gate, "one", run, call, b'{"order":"o-2"}').decision == "BLOCK"

@@ -94,6 +94,7 @@ def test_freezing_and_revoking_from_the_command_line(embedded):
     gate = embedded.connect(POLICY)
     run = gate.run("bot")
     held = hold(embedded, run, "pay", {"memo": "a"})
+    assert 'did you mean "bot"' in embedded.cli("freeze", "--principal", "bto", status=2).stderr
     embedded.cli("freeze", "--principal", "bot")
     refused(embedded, run, "note", NOTE, "frozen")
     embedded.cli("freeze", "--lift", status=2)

@@ -81,8 +81,12 @@ def freeze(
     with opened(credentials) as gate:
         scope = scope or gate.connection.credentials.scope
         (gate.admin.unfreeze if lift else gate.admin.freeze)(scope, principal=principal, tool=tool)
+        # The freeze comes first: checking its names must not delay it.
+        doubt = "" if lift else _unknown_name(gate, scope, principal, tool)
     what = f"{tool or 'every tool'} for {principal or 'everyone'} in {scope or 'every scope'}"
     say(f"Lifted the freeze of {what}." if lift else f"Froze {what}. Add --lift to end it.")
+    if doubt:
+        raise UsageError(f"That stops nothing yet: {doubt}")
 
 
 @app.command()
@@ -124,6 +128,20 @@ def resolve(
         row = history.find_call(call, scope, run)
         gate.admin.resolve(row.scope, row.run, row.id, outcome.value, note)
     say(f"{call} is on record as {outcome.value}.")
+
+
+def _unknown_name(gate: "Gate", scope: str, principal: str, tool: str) -> str:
+    from callgate.policy.wording import unknown
+
+    scopes, principals, tools = set[str](), set[str](), set[str]()
+    for state in map(gate.connection.state, gate.connection.partitions(scope)):
+        scopes.update(filter(None, state.scopes))
+        for name, each in list(state.scopes.items()):
+            if (not scope or name in ("", scope)) and (policy := state.policy(each)):
+                principals.update(policy.principals)
+                tools.update(policy.tools)
+    names = (("scope", scope, scopes), ("principal", principal, principals), ("tool", tool, tools))
+    return next((unknown(noun, name, sorted(known)) for noun, name, known in names if name and name not in known), "")
 
 
 def _inbox(gate: "Gate", scope: str) -> "Inbox":

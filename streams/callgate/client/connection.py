@@ -108,7 +108,10 @@ class Connection:
 
     def command(self, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
         """For people and their programs, never for a model: a refusal is raised with its reason."""
-        answer = run_now(self.ask(BLOCKING, signer, event, payload))
+        try:
+            answer = run_now(self.ask(BLOCKING, signer, event, payload))
+        except LogUnavailable as error:
+            raise LogUnavailable(f"{error}. It may still take effect, or in part: do it again to be sure") from None
         if answer.decision == "BLOCK":
             reason = self.reason(answer)
             raise Refused(f"refused: {reason.message}", reason.code)

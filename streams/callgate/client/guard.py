@@ -255,8 +255,6 @@ class Guard:
                 return OutcomeUnknown(*ids)
             case "succeeded" | "failed" | "withheld":
                 return ResultWithheld(*ids)
-            case "granted":
-                return UsageError("the policy gives this tool an executor, so it cannot run here: use run.submit")
         error = NotPermitted(*ids)
         if len(args) > MAX_PAYLOAD:
             error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")

@@ -181,7 +181,9 @@ class Policy(Struct, kw_only=True, eq=False):
             frame.result = unwrap(result.value, spec.parse)
             frame.size += len(msgspec.json.encode(frame.result))
         if spec.returns and not spec.returns.is_valid(frame.result):
-            review.refusals.append(Reason("result-schema", "", spec.returns.fault(frame.result, "result")))
+            wrapped = type(result.value) is str or (type(result.value) is dict and "content" in result.value)
+            hint = "; for data inside text or an MCP result, give the tool `parse: json`" * (wrapped and not spec.parse)
+            review.refusals.append(Reason("result-schema", "", spec.returns.fault(frame.result, "result") + hint))
         elif spec.target and not spec.target.holds(frame):
             message = f"the result is about something else: {spec.target.explain(frame)}"
             review.refusals.append(Reason("target", "", message))

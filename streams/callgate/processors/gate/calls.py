@@ -61,8 +61,11 @@ def _claims(case: Case, event: Intent | Execution, chain: list[Run], tool: Tool 
             raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}")
     else:
         case.need_actor(chain)
-    if isinstance(event, Intent) and (not event.nonce or (tool and tool.executor)):
+    if isinstance(event, Intent) and not event.nonce:
         return False
+    if isinstance(event, Intent) and tool and tool.executor:
+        # Granting it would have an executor run a call whose caller was told that it did not run.
+        raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}: ask for it with run.submit")
     if not 16 <= len(event.nonce) <= 32:
         raise Refusal("bad-nonce", "a nonce has 16 to 32 bytes")
     return True
