@@ -203,7 +203,7 @@ def test_a_repeated_block_is_harmless_and_one_out_of_order_halts(world):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE ledger SET value = CAST(substr(value, 1, 200) || x'ff' || substr(value, 202) AS BLOB) WHERE position = 3",
+        "UPDATE ledger SET value = CAST(substr(value, 1, 99) || 'x' || substr(value, 100) AS BLOB) WHERE position = 3",
         "DELETE FROM ledger WHERE position = 3",
         "DELETE FROM ledger WHERE position = (SELECT max(position) FROM ledger)",
         "UPDATE ledger SET position = 99 WHERE position = 3",
