@@ -17,7 +17,7 @@ from callgate.policy.rulings import Source
 from callgate.processors.gate.arrivals import arrivals
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.meter import Meter
-from callgate.processors.gate.rights import View
+from callgate.processors.gate.rights import view_of
 from callgate.processors.gate.state import FactMemory
 from callgate.proof import seals
 from callgate.proof.keys import SecretKey
@@ -59,7 +59,7 @@ class Bench:
     def decisions(self, count, seed):
         """From the JSON bytes: strict parsing, the schema, the default checks, the rules."""
         policy = self.gate.policy
-        view = View(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy.principals)
+        view = view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy.principals)
         payloads = [json.dumps(args).encode() for args in calls(count, seed=seed)]
         assert not policy.judge("pay", parse(payloads[0]), view).refusals
         for change in ({"amount": 201}, {"url": "http://127.0.0.1/admin"}):

@@ -146,7 +146,7 @@ def test_what_a_delegate_asked_for_is_not_claimed_once_its_keys_are_revoked(gate
 def test_a_run_ends_only_after_what_its_child_submitted_and_allows_nothing_new_meanwhile(gate):
     for child in ("child", "sibling"):
         gate.send("bot", events.RunStart(run=child, parent="r", delegate="bot"))
-    ask(gate, "c", "ship", run="child")
+    ask(gate, "c", "ship", run="child", claim=False)
     for run in ("child", "r"):
         gate.send("bot", events.RunEnd(run=run))
     assert ask(gate, "new", run="sibling").entry.code == "run-ended"

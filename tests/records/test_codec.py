@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec import to_builtins
 
 from callgate.records.codec import Decoder, Unreadable, decode, encode, schema_path
-from callgate.records.events import Intent, RunEnd, RunStart
+from callgate.records.events import Gap, Intent, RunEnd, RunStart
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
 from callgate.records.schemas import KINDS, schema_text
 from tests.records import vectors
@@ -104,3 +104,11 @@ def test_a_payload_means_what_the_standard_library_reads(value):
 def test_a_bad_payload_names_its_cause(raw, cause):
     with pytest.raises(BadPayload, match=cause):
         parse(raw)
+
+
+@seeded
+@given(LONG | st.integers(-300, 20_000))
+def test_numbers_are_written_as_the_independent_library_writes_them(number):
+    out = io.BytesIO()
+    avro.io.BinaryEncoder(out).write_long(number)
+    assert encode(Gap(number))[10:] == out.getvalue()

@@ -5,14 +5,12 @@ import re
 from collections.abc import Callable
 from functools import cache, partial
 from io import BytesIO
-from operator import call
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import Struct, convert, to_builtins
-from msgspec.structs import astuple
 
 from callgate.records import events
 from callgate.records.bundled import SCHEMAS
@@ -39,42 +37,47 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    header, writers = _writers(type(record))
-    return header + b"".join(map(call, writers, astuple(record)))
+    return _encoder(type(record))(record)
 
 
 @cache
-def _writers(kind: type[Struct]) -> tuple[bytes, list[Callable[[Any], bytes]]]:
-    """A record is its fields one after another. fastavro takes 0.4 µs for each, which would be a third of the
-    gate's time, so it is asked once for each number, length and symbol, and its answers are remembered.
+def _encoder(kind: type[Struct]) -> Callable[[Any], bytes]:
+    """A record is its fields one after another, and text is its length and then its bytes.
+
+    fastavro takes 0.4 µs for each field, which would be a third of the gate's time. So it is asked once for each
+    number, length and symbol, and one expression joins its answers, as `dataclasses` builds its methods.
     """
     schema = json.loads(schema_path(kind).read_bytes())
     named: dict[str, Any] = {}
-    return _schema(kind)[0], [_writer(schema["namespace"], field, named) for field in schema["fields"]]
+    scope: dict[str, Any] = {"header": _schema(kind)[0], "longs": _LONGS}
+    parts = ["header"]
+    for name, field in zip(kind.__struct_fields__, schema["fields"], strict=True):
+        if field["type"] in ("bytes", "string"):
+            parts += [f"longs[len(raw := record.{name}{'.encode()' * (field['type'] == 'string')})]", "raw"]
+        elif field["type"] == "long":
+            parts.append(f"longs[record.{name}]")
+        else:
+            alone = {"type": "record", "name": f"{schema['namespace']}._{name}", "fields": [field]}
+            write = partial(_write_field, parse_schema(alone, named), field["name"])
+            scope |= {f"write_{name}": write, f"known_{name}": _Remembered(write)}
+            parts.append(_part(name, field["type"]))
+    encoder: Callable[[Any], bytes] = eval(f"lambda record: b''.join([{', '.join(parts)}])", scope)
+    return encoder
 
 
-def _writer(namespace: str, field: dict[str, Any], named: dict[str, Any]) -> Callable[[Any], bytes]:
-    kind = field["type"]
-    if kind == "bytes":
-        return lambda value: _LONGS[len(value)] + value
-    if kind == "string":
-        return lambda value: _LONGS[len(raw := value.encode())] + raw
-    if kind == "long":
-        return _LONGS.__getitem__
-    alone = {"type": "record", "name": f"{namespace}._{field['name']}", "fields": [{"name": "value", "type": kind}]}
-    schema = parse_schema(alone, named)
+def _part(name: str, kind: Any) -> str:
+    match kind:
+        case "boolean" | {"type": "enum"}:
+            return f"known_{name}[record.{name}]"
+        case {"type": "array", "items": "string"}:
+            return f"known_{name}[tuple(record.{name})]"
+        case {"type": "array"}:
+            return f"write_{name}(record.{name}) if record.{name} else known_{name}[()]"
+    return f"write_{name}(record.{name})"
 
-    def afresh(value: Any) -> bytes:
-        return _write(schema, {"value": to_builtins(value, builtin_types=(bytes,))})
 
-    known = _Remembered(afresh)
-
-    def write(value: Any) -> bytes:
-        if type(value) is list:
-            return known[tuple(value)] if not value or type(value[0]) is str else afresh(value)
-        return known[value] if type(value) is str else afresh(value)
-
-    return write
+def _write_field(schema: Any, name: str, value: Any) -> bytes:
+    return _write(schema, {name: to_builtins(value, builtin_types=(bytes,))})
 
 
 def _write(schema: Any, datum: Any) -> bytes:
@@ -96,7 +99,16 @@ class _Remembered(dict[Any, bytes]):
         return encoded
 
 
-_LONGS = _Remembered(partial(_write, "long"))
+def _long(value: int) -> bytes:
+    """Every entry has a new sequence number. Its low six bits are one byte, and what is above them seldom changes."""
+    if not 64 <= value < 2**63:
+        return _write("long", value)
+    above = value >> 6  # as an unsigned number, which is how Avro writes the number that this unfolds to
+    return _LOW_BITS[value & 63] + _LONGS[(above >> 1) ^ -(above & 1)]
+
+
+_LOW_BITS = [bytes([bits << 1 | 128]) for bits in range(64)]
+_LONGS = _Remembered(_long)
 
 
 class Decoder(Generic[R_co]):

@@ -213,6 +213,7 @@ SIGNED: tuple[type[Event], ...] = (
     *(RunStart, RunEnd, Intent, Execution, Result, Approval, Cancel, Resolution, Effect),
     *(Fact, Delegation, Revocation, Erasure, PolicyChange, Freeze, KeyChange),
 )
+CLAIMS = (Intent, Execution)  # the events that can be granted
 OWN = (Deadline, Unusable, Gap, Opening)
 
 Cause = Event | Deadline | Unusable | Gap | Opening

@@ -154,14 +154,11 @@ class Posting(Struct, gc=False):
     entry: Entry
     event: Cause
     private: Private | None
+    scope: str = ""
+    run: str = ""
 
-    @property
-    def scope(self) -> str:
-        return getattr(self.event, "scope", "")
-
-    @property
-    def run(self) -> str:
-        return getattr(self.event, "run", "")
+    def __post_init__(self) -> None:
+        self.scope, self.run = getattr(self.event, "scope", ""), getattr(self.event, "run", "")
 
     @property
     def erased(self) -> bool:

@@ -39,7 +39,6 @@ class Follower(Generic[S]):
         self._snapshots = Snapshots(self.reader, fold)
         self._snapshot_after = 0.0
         self._unsaved_since = self._time = 0  # ledger times: the first entry after the snapshot, and the last
-        self._erased: list[bytes] = []
 
     async def start(self) -> None:
         await self.reader.check_beginning()
@@ -77,30 +76,26 @@ class Follower(Generic[S]):
         """The records must be the next ones of the ledger."""
         if self.outlet:
             await self.outlet.resume()
-        outputs: list[Output] = []
+        postings: list[Posting] = []
         for record in records:
             if counted := self.reader.accept(record):
                 if counted.block.semantics > SEMANTICS:
                     raise UsageError("the ledger was written under newer rules than this version's: upgrade callgate")
-                for posting in await self.reader.postings(counted):
-                    if output := self._step(posting):
-                        outputs.append(output)
-        await self._deliver(outputs)
+                postings += await self.reader.postings(counted)
+        await self._deliver(postings, [output for output in map(self._step, postings) if output])
 
     def _step(self, posting: Posting) -> Output | None:
-        output = self.fold.step(self.place, self.state, posting)
-        entry, outlet = posting.entry, self.outlet
-        self._time = entry.time
-        self._unsaved_since = self._unsaved_since or entry.time
-        if isinstance(posting.event, Erasure) and entry.decision == "ALLOW":
-            self._erased.append(key_of_run(posting.scope, posting.run))
+        output, outlet = self.fold.step(self.place, self.state, posting), self.outlet
         if self.fold.adopt and output and outlet and output.sequence == outlet.next - 1:
             self.fold.adopt(self.state, outlet.last)
         return output
 
-    async def _deliver(self, outputs: Sequence[Output]) -> None:
+    async def _deliver(self, postings: Sequence[Posting], outputs: Sequence[Output]) -> None:
         """Outputs come before the snapshot, because a start never makes again what its snapshot covers."""
-        erased, self._erased = self._erased, []
+        if postings:
+            self._unsaved_since, self._time = self._unsaved_since or postings[0].entry.time, postings[-1].entry.time
+        accepted = (each for each in postings if type(each.event) is Erasure and each.entry.decision == "ALLOW")
+        erased = [key_of_run(each.scope, each.run) for each in accepted]
         for run in erased:
             self.reader.keyring.retire(run)
         if self.outlet is None:

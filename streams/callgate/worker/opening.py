@@ -5,7 +5,7 @@ from callgate.policy.policy import Policy
 from callgate.policy.rulings import Erased, Limit
 from callgate.processors.fold import Place
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.rights import View
+from callgate.processors.gate.rights import view_of
 from callgate.processors.gate.state import CallMemory, Scope, State
 from callgate.records.events import Balance, Execution, Intent, Opening
 from callgate.records.ledger import Posting
@@ -74,7 +74,7 @@ def _balance(past: State, posting: Posting, tool: str, policy: Policy, limit: Li
     if posting.private is None:
         return None
     scope = past.scopes[posting.scope]
-    view = View(past, scope, scope.chain(scope.runs[posting.run]), entry.time, policy.principals)
+    view = view_of(past, scope, scope.chain(scope.runs[posting.run]), entry.time, policy.principals)
     try:
         charges = policy.charges(tool, parse(posting.private.payload), view, [limit])
     except (Erased, BadPayload):

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from callgate.errors import LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place, key_of_run
-from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.answer import GATE, answer
 from callgate.processors.gate.arrivals import arrivals
 from callgate.processors.gate.decide import Decided, decide, decide_own, size_of
+from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
 from callgate.processors.gate.timers import next_due
 from callgate.proof.chain import extend, propose
@@ -24,7 +25,7 @@ from callgate.worker.opening import openings
 from callgate.worker.reader import CHECKPOINT_KEY, RESTORE, Position
 
 # A block is closed once it holds this much. Readers take a block at a time.
-BLOCK_BYTES = 512 * 1024
+BLOCK_BYTES = 2 * 1024 * 1024
 
 
 class Overtaken(Exception):
@@ -37,7 +38,6 @@ class GateWriter(Follower[State]):
         self.signer = signer
         self.checkpointed = -1  # the size at this writer's last checkpoint
         self._draft: list[Decided] = []
-        self._outputs: list[Output] = []
         self._bytes = 0
         self._may_open = True
 
@@ -92,12 +92,12 @@ class GateWriter(Follower[State]):
 
     def _add(self, decided: Decided) -> bool:
         """Returns whether the block is full."""
-        entry, output = decided.posting.entry, self._step(decided.posting)
-        assert output
+        entry = decided.posting.entry
+        evolve(self.state, decided.posting)
         self._draft.append(decided)
-        self._outputs.append(output)
-        self._bytes += len(entry.event) + len(entry.seal) + len(decided.private) + size_of(entry.changes)
-        self._bytes += 100 + sum(map(len, entry.rules))
+        self._bytes += len(entry.event) + len(entry.seal) + len(decided.private) + 256 * len(entry.rules) + 100
+        if entry.changes:
+            self._bytes += size_of(entry.changes)
         return self._bytes >= BLOCK_BYTES
 
     async def _open_limits(self, offset: int, now: int) -> list[Output]:
@@ -112,10 +112,10 @@ class GateWriter(Follower[State]):
         return answers
 
     async def _commit(self, next_offset: int) -> list[Output]:
-        draft, outputs = self._draft, self._outputs
+        draft = self._draft
         if not draft:
             return []
-        self._draft, self._outputs, self._bytes = [], [], 0
+        self._draft, self._bytes = [], 0
         before, partition = self.reader.position, self.place.partition
         if self.signer.key in before.head.revoked:
             raise UsageError("this gate's key was revoked: give the worker new credentials (callgate keys certify)")
@@ -142,7 +142,9 @@ class GateWriter(Follower[State]):
         self.reader.position = Position(head, ack.offset + 1, ack.offset, seal)
 
         # 4. Only now may anybody learn a verdict.
-        await self._deliver(outputs)
+        postings, deployment = [each.posting for each in draft], self.place.trust.deployment
+        outputs: list[Output] = [answer(deployment, partition, posting) for posting in postings]
+        await self._deliver(postings, outputs)
         return outputs
 
     async def _check_first(self, before: Position, own: Record) -> None:

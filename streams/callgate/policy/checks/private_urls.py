@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from callgate.policy.checks.hosts import LONGEST_HOST, NAME_ENDINGS, kind_of, normalise
-from callgate.policy.checks.text import INVISIBLE, compiled, searcher
+from callgate.policy.checks.text import INVISIBLE, SEPARATOR, compiled, searcher
 
 _LEAD = rf"""[\x00-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000<"'{INVISIBLE}]"""
 # Matches any text for which `private_hosts` finds something.
@@ -28,7 +28,9 @@ _MOST_HOSTS = 16
 
 def suspects(texts: list[str]) -> list[str]:
     ordinary, private = searcher(_ORDINARY), searcher(_PRIVATE_NAME)
-    return [text for text in filter(searcher(SUSPECT), texts) if not ordinary(text) or private(text)]
+    others = [text for text in texts if text[:4] != "http" or not ordinary(text) or private(text)]
+    suspect = searcher(SUSPECT)
+    return list(filter(suspect, others)) if suspect(SEPARATOR.join(others)) else []
 
 
 def private_hosts(value: str, name: str = "") -> dict[str, str]:

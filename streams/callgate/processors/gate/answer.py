@@ -4,7 +4,7 @@ from callgate.processors.fold import VERDICTS, Fold, Place
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import FRESHNESS, State
 from callgate.proof.seals import key_of
-from callgate.records.events import Event, Execution, Intent, Result
+from callgate.records.events import CLAIMS, Event, Result
 from callgate.records.ledger import Posting
 from callgate.records.verdicts import Answer, Grant, Verdict
 
@@ -22,7 +22,7 @@ def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
     # A repeat names no event: it must not be taken for the answer to the one that counted.
     event_id = event.id if isinstance(event, Event) and entry.code != "repeat" else ""
     head = (deployment, partition, entry.sequence, entry.time, event_id, key_of(entry.seal), posting.scope, posting.run)
-    if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, Intent | Execution):
+    if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, CLAIMS):
         return Grant(*head, entry.call, event.tool, event.digest, event.nonce, FRESHNESS)
     masked = entry.change("masked") if isinstance(event, Result) else None
     mask = [int(position) for position in masked.value.split()] if masked else []

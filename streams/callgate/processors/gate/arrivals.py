@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from callgate.proof import seals
 from callgate.records.codec import Decoder, Unreadable
-from callgate.records.events import SIGNED, Event, Submission, Unusable
+from callgate.records.events import SIGNED, Event, Submission, Unusable, payload_digest
+from callgate.records.payload import BadPayload, Document, parse
 
 MAX_EVENT = 16 * 1024
 
@@ -21,6 +22,9 @@ class Arrival(Struct, gc=False):
     event: Event
     submission: Submission
     seal: bytes
+    whole: bool = False  # the payload is the one that was signed
+    document: Document | None = None
+    fault: str = ""  # why the payload cannot be read
 
 
 class Rejected(Struct, gc=False):
@@ -30,16 +34,13 @@ class Rejected(Struct, gc=False):
 
 def arrive(submission: Submission, seal: bytes) -> Arrival:
     """Raises Unreadable or BadSeal for what is not a signed event."""
-    return _read(_verified(submission, seal), seal)
+    return _opened([submission], [seal])[0]
 
 
-def arrivals(records: Sequence[tuple[bytes, bytes]]) -> list[Arrival | Rejected]:
+def arrivals(records: Sequence[tuple[bytes, bytes]]) -> Sequence[Arrival | Rejected]:
     """The same for the values and seals of many records, whatever they hold."""
     try:
-        opened = [(_read_submission(value), seal) for value, seal in records]
-        for submission, seal in opened:
-            _verified(submission, seal)
-        return [_read(submission, seal) for submission, seal in opened]
+        return _opened([_read_submission(value) for value, _ in records], [seal for _, seal in records])
     except (Unreadable, seals.BadSeal) as fault:
         if len(records) > 1:
             return [arrivals([record])[0] for record in records]
@@ -48,12 +49,19 @@ def arrivals(records: Sequence[tuple[bytes, bytes]]) -> list[Arrival | Rejected]
         return [Rejected(Unusable(sha256(value).digest(), len(value)), code)]
 
 
-def _verified(submission: Submission, seal: bytes) -> Submission:
-    if len(submission.event) > MAX_EVENT:
-        raise Unreadable("the event is too large")
-    seals.verify("event", submission.event, seal)
-    return submission
-
-
-def _read(submission: Submission, seal: bytes) -> Arrival:
-    return Arrival(_read_event(submission.event), submission, seal)
+def _opened(submissions: list[Submission], sealed: Sequence[bytes]) -> list[Arrival]:
+    for submission, seal in zip(submissions, sealed, strict=True):
+        if len(submission.event) > MAX_EVENT:
+            raise Unreadable("the event is too large")
+        seals.verify("event", submission.event, seal)
+    opened = list(map(Arrival, [_read_event(each.event) for each in submissions], submissions, sealed))
+    for each in opened:
+        salt, payload = each.submission.salt, each.submission.payload
+        each.whole = (len(salt) == 32 or not payload) and payload_digest(salt, payload) == each.event.digest
+    for each in opened:
+        if each.whole and each.submission.payload:
+            try:
+                each.document = parse(each.submission.payload)
+            except BadPayload as fault:
+                each.fault = str(fault)
+    return opened

@@ -15,7 +15,7 @@ from callgate.records.ledger import Change, Reason
 def decide_call(case: Case, event: Intent | Execution) -> Outcome:
     run = case.run(event.run)
     chain = case.scope.chain(run)
-    policy = case.state.policy(case.scope)
+    policy = case.governing.loaded
     tool = policy.tools.get(event.tool) if policy else None
 
     # 1. Only the run's actor may ask, and only the tool's executor may claim.
@@ -28,7 +28,8 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
         if isinstance(event, Execution):
             raise Refusal("unknown-call", "the run has no such call")
         need_name("a call id", call_id)
-        need_name("a tool's name", event.tool)
+        if tool is None:
+            need_name("a tool's name", event.tool)
         if run.ended or run.ending or (run.parent and any(link.ending for link in chain)):
             raise Refusal("run-ended", "the run has ended")
         call = CallMemory(event.tool, content)
@@ -48,7 +49,7 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
     # 3. Anything else is decided under today's policy and state, even if it was allowed or approved before.
     outcome = Outcome("BLOCK", call_id, "blocked", content=content)
     try:
-        _judge(case, event, chain, call, claims, outcome)
+        _judge(case, event, chain, tool, call, claims, outcome)
     except Refusal as refusal:
         outcome.reasons = [refusal.reason, *outcome.reasons]
     return outcome
@@ -87,7 +88,13 @@ def _find(
 
 
 def _judge(
-    case: Case, event: Intent | Execution, chain: list[Run], call: CallMemory, claims: bool, out: Outcome
+    case: Case,
+    event: Intent | Execution,
+    chain: list[Run],
+    tool: Tool | None,
+    call: CallMemory,
+    claims: bool,
+    out: Outcome,
 ) -> None:
     """Leaves the outcome as BLOCK unless every step passes."""
     if isinstance(event, Intent) and event.oversize:
@@ -102,7 +109,6 @@ def _judge(
     view.spent_by_call = call.spent
     ruling = policy.judge(event.tool, case.document, view)
     out.masks, out.rules, out.resource, out.reasons = ruling.masks, ruling.rules, ruling.resource, ruling.refusals
-    tool = policy.tools.get(event.tool)
     observed = tool is not None and policy.observed(tool.name, case.now)
     attempt = None
     if tool and (binding := contracts.bound(case, chain[-1])) and (observed or not ruling.refusals):
@@ -139,7 +145,7 @@ def _judge(
 def _reserve(case: Case, ruling: Ruling, call: CallMemory, view: rights.View, changes: list[Change]) -> list[Reason]:
     """Add the changes that take the call's share of limits and facts. Returns why it cannot have it."""
     state, refusals = case.state, []
-    ready = state.governing(case.scope).limits
+    ready = case.governing.limits
     for charge in ruling.charges:
         limit, key = charge.limit, state.conceal(charge.key)
         meter = case.scope.meters.get(limit.meter)

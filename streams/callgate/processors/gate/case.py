@@ -43,11 +43,12 @@ class Case(Struct, gc=False):
     scope: Scope
     who: Holder
     now: int
+    governing: Scope  # whose policy applies
     document: Document | None
     fault: str  # why the payload cannot be read
 
     def policy(self) -> Policy:
-        policy = self.state.policy(self.scope)
+        policy = self.governing.loaded
         if policy is None:
             raise Refusal("no-policy", "this scope has no policy: apply one")
         return policy
@@ -86,7 +87,8 @@ class Case(Struct, gc=False):
 
     def need_actor(self, chain: list[Run]) -> None:
         """A parent's actor may act in a child run too: it has no right there that it lacks in its own."""
-        self.need_key("agent")
+        if "agent" not in self.who.kinds:
+            self.need_key("agent")
         for link in chain:
             if link.actor == self.who.principal:
                 return

@@ -17,7 +17,7 @@ from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission
 from callgate.records.ledger import Change, Entry, Posting, Private, Reason
-from callgate.records.payload import BadPayload, Document, mask, parse
+from callgate.records.payload import mask
 
 # An entry that the log would not take would stop its partition.
 MAX_ENTRY = 17 * 1024 * 1024
@@ -59,13 +59,13 @@ def decide(
     try:
         who = door.identify(place, state, event, seal)
         principal = who.principal
-        door.check(state, event, seal, submission, now)
+        door.check(state, arrival, now)
     except Refusal as refusal:
         outcome = Outcome("BLOCK", reasons=[refusal.reason])
     else:
         scope = state.scopes.get(event.scope) or Scope()
-        policy = state.governing(scope).policy_digest
-        case = Case(state, scope, who, now, *_read(submission.payload))
+        case = Case(state, scope, who, now, state.governing(scope), arrival.document, arrival.fault)
+        policy = case.governing.policy_digest
         outcome = _consider(case, event, replaying)
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
@@ -111,13 +111,6 @@ def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: 
     return Decided(
         Posting(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause, None), b""
     )
-
-
-def _read(payload: bytes) -> tuple[Document | None, str]:
-    try:
-        return parse(payload) if payload else None, ""
-    except BadPayload as fault:
-        return None, str(fault)
 
 
 def _consider(case: Case, event: Event, replaying: bool) -> Outcome:

@@ -3,12 +3,13 @@
 import re
 
 from callgate.processors.fold import Place
+from callgate.processors.gate.arrivals import Arrival
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.codes import explain_code
 from callgate.processors.gate.state import FRESHNESS, Holder, State, event_mark
 from callgate.proof import seals
 from callgate.proof.trust import Trust
-from callgate.records.events import Control, Event, Result, Submission, payload_digest
+from callgate.records.events import Control, Event, Result
 from callgate.records.times import SECOND
 
 SCOPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}")
@@ -46,16 +47,16 @@ def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
     return holder
 
 
-def check(state: State, event: Event, seal: bytes, submission: Submission, now: int) -> None:
+def check(state: State, arrival: Arrival, now: int) -> None:
     """That an identified event is fresh, new and whole."""
+    event = arrival.event
     # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
         raise _refusal("stale")
-    if event_mark(seals.key_of(seal), event.id) in state.seen.get(event.time // SECOND, ()):
+    if event_mark(seals.key_of(arrival.seal), event.id) in state.seen.get(event.time // SECOND, ()):
         raise _refusal("repeat")
     # 4. The seal covers the payload only through its digest.
-    salted = len(submission.salt) == 32 or not submission.payload
-    if not salted or payload_digest(submission.salt, submission.payload) != event.digest:
+    if not arrival.whole:
         raise _refusal("wrong-payload")
 
 

@@ -24,7 +24,7 @@ def evolve(state: State, posting: Posting) -> None:
     entry, event = posting.entry, posting.event
     if entry.sequence != state.size or entry.time < state.time:
         raise LedgerDamaged(f"entry {state.size} is out of order")
-    if entry.time // SECOND != state.time // SECOND:
+    if entry.time != state.time and entry.time // SECOND != state.time // SECOND:
         memory.forget_stale_events(state, entry.time)
         if entry.time // HOUR != state.time // HOUR:
             memory.sweep(state, entry.time)

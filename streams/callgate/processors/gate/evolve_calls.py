@@ -10,7 +10,7 @@ from callgate.processors.gate.rights import find_fact
 from callgate.processors.gate.state import CallMemory, Run, Scope, State
 from callgate.processors.lifecycle import MOVES, UNSETTLED
 from callgate.records.calls import Requirement
-from callgate.records.events import Approval, Effect, Execution, Intent, Result
+from callgate.records.events import CLAIMS, Approval, Effect, Intent, Result
 from callgate.records.ledger import Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
@@ -29,15 +29,14 @@ def evolve_call(state: State, posting: Posting) -> None:
         content = posting.private.content if posting.private else b""
         call = run.calls[entry.call] = CallMemory(intern(event.tool), content)
         memory.weigh(state, run, memory.CALL + len(entry.call))
-    if entry.private and posting.private is None:
-        run.blind = True
-
-    if entry.decision == "ALLOW":
+    elif entry.decision == "ALLOW":
         if isinstance(event, Approval) and event.approve:
             call.approvers += (entry.principal,)
         elif isinstance(event, Effect):
             call.effected = True
             run.awaited.discard(entry.call)
+    if posting.private is None and entry.private:
+        run.blind = True
     if entry.state != call.state:
         _move(state, scope, chain, call, posting)
     armed, call.deadline = call.deadline, entry.deadline
@@ -74,7 +73,7 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
         call.approved_until = entry.deadline
     if after == "held":
         call.hold, call.needs = entry.sequence, tuple(needs_of(entry))
-    if isinstance(event, Intent | Execution):
+    if isinstance(event, CLAIMS):
         if event.call != entry.call:
             run.aliases[event.call] = entry.call
             memory.weigh(state, run, memory.ITEM + len(event.call))
@@ -148,8 +147,8 @@ def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
                 reschedule(state, scope, run, max(now, run.linger))
         elif (run.ending and not run.executing) or (run.parent and any(up.ended for up in chain[depth:])):
             reschedule(state, scope, run, now)
-        else:
-            run.deadline = max(run.deadline, now + run.idle)
+        elif run.deadline < now + run.idle:
+            run.deadline = now + run.idle
 
 
 def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:

@@ -1,5 +1,7 @@
 """What a run may do, apart from the policy's rules: its delegations, revocations and freezes."""
 
+from msgspec import Struct
+
 from callgate.policy.resources import covers
 from callgate.policy.rulings import Erased
 from callgate.policy.tools import Tool
@@ -8,34 +10,35 @@ from callgate.processors.gate.state import FactMemory, Run, Scope, Standing, Sta
 
 Bound = Run | Standing
 
+_NO_ROLES = frozenset[str]()
 
-class View:
+
+class View(Struct, gc=False):
     """A run as conditions see it.
 
     A child has its root's identity and roles. Otherwise delegating would be a way to take another principal's
     rights, or to start afresh under a limit.
     """
 
-    def __init__(self, state: State, scope: Scope, chain: list[Run], now: int, roles: dict[str, frozenset[str]]):
-        root = chain[-1]
-        self._state, self._scope, self._root = state, scope, root
-        self.id, self.principal, self.actor = root.id, root.actor, chain[0].actor
-        self.on_behalf_of, self.purpose = root.on_behalf_of, root.purpose
-        self.request, self.target = root.request, root.target
-        self.now = now
-        self.labels = sorted(root.labels)
-        self.roles = roles.get(root.actor, frozenset())
-        if root.on_behalf_of:
-            self.roles |= roles.get(root.on_behalf_of, frozenset())
-        self.all_roles = self.roles
-        for link in chain[:-1]:
-            self.all_roles |= roles.get(link.actor, frozenset())
-        # A call that is decided again has already spent these itself.
-        self.spent_by_call: tuple[tuple[str, str], ...] = ()
+    state: State
+    scope: Scope
+    root: Run
+    id: str
+    principal: str
+    actor: str
+    on_behalf_of: str
+    purpose: str
+    request: str
+    target: str
+    now: int
+    labels: list[str]
+    roles: frozenset[str]
+    all_roles: frozenset[str]
+    spent_by_call: tuple[tuple[str, str], ...] = ()  # a call that is decided again has already spent these itself
 
     def fact(self, name: str, key: str) -> bytes | None:
-        concealed = self._state.conceal(key)
-        fact = find_fact(self._scope, self._root, name, concealed, self.now)
+        concealed = self.state.conceal(key)
+        fact = find_fact(self.scope, self.root, name, concealed, self.now)
         if fact is None or (fact.spent and (name, concealed) not in self.spent_by_call):
             return None
         if fact.value is None:
@@ -52,10 +55,23 @@ def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> F
     return None
 
 
+def view_of(state: State, scope: Scope, chain: list[Run], now: int, held: dict[str, frozenset[str]]) -> View:
+    root = chain[-1]
+    all_roles = roles = held.get(root.actor, _NO_ROLES)
+    if root.on_behalf_of:
+        all_roles = roles = roles | held.get(root.on_behalf_of, _NO_ROLES)
+    for link in chain[:-1]:
+        all_roles |= held.get(link.actor, _NO_ROLES)
+    return View(
+        state, scope, root, root.id, root.actor, chain[0].actor, root.on_behalf_of, root.purpose, root.request,
+        root.target, now, sorted(root.labels), roles, all_roles,
+    )  # fmt: skip
+
+
 def view(case: Case, chain: list[Run]) -> View:
     if chain[0].blind or chain[-1].blind:
         raise Erased
-    return View(case.state, case.scope, chain, case.now, case.policy().principals)
+    return view_of(case.state, case.scope, chain, case.now, case.policy().principals)
 
 
 def bounds(case: Case, chain: list[Run]) -> list[Bound]:
