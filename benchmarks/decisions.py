@@ -147,7 +147,9 @@ def measure(quick):
             sized, few = Bench(with_rules(size)), max(count // size, 50)
             both = side_by_side(rounds, partial(sized.decisions, count), partial(peer, "agt", size, few))
             ours, theirs = (percentile(each, 0.5) for each in both)
-            rows.append(against(f"A decision at {size:,} rules", ours, "µs", "Microsoft AGT", theirs, times=2))
+            rows.append(
+                against(f"A decision, rules in the policy: {size:,}", ours, "µs", "Microsoft AGT", theirs, times=2)
+            )
         both = side_by_side(rounds, partial(bench.verdicts, 500), partial(peer, "ccs_receipt", 500))
         ours, theirs = (percentile(each, 0.5) for each in both)
         rows.append(

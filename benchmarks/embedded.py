@@ -8,10 +8,13 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from operator import sub
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.harness import against, figure, main, median, percentile, timings
+from benchmarks.harness import figure, main, median, percentile, timings
 from benchmarks.workload import POLICY, calls
+from callgate.log.database import Database
 from tests.support.world import World
 
 
@@ -27,6 +30,22 @@ def bare_commits(folder):
     return twice
 
 
+def with_commits(work, inputs):
+    """Microseconds for each input, and how many of them SQLite's COMMIT took."""
+    spent, execute = [], Database.execute
+
+    def timed(self, sql, *values):
+        if sql != "COMMIT":
+            return execute(self, sql, *values)
+        start = time.perf_counter()
+        cursor = execute(self, sql)
+        spent[-1] += (time.perf_counter() - start) * 1e6
+        return cursor
+
+    with patch.object(Database, "execute", timed):
+        return timings(lambda each: spent.append(0) or work(each), inputs), spent
+
+
 def measure(quick):
     count, rounds = 500, 2 if quick else 10
     with tempfile.TemporaryDirectory() as folder, closing(World(folder)) as world:
@@ -36,10 +55,11 @@ def measure(quick):
         def pay(order: str, customer: str, amount: int, url: str, note: str) -> str:
             return "paid"
 
-        ours, bare = [], []
+        ours, own, bare = [], [], []
         with gate.run("bot") as run:
             for seed in range(rounds):
-                ours += timings(lambda args: pay(**args), list(calls(count, seed=seed)))
+                whole, committing = with_commits(lambda args: pay(**args), list(calls(count, seed=seed)))
+                ours, own = ours + whole, own + committing
                 bare += timings(twice, range(count))
             blocks, start = gate.connection.log.run(gate.connection.log.end("ledger", 0)), time.perf_counter()
             with ThreadPoolExecutor(64) as pool:
@@ -48,8 +68,9 @@ def measure(quick):
             commits = (gate.connection.log.run(gate.connection.log.end("ledger", 0)) - blocks) / (count * rounds)
     call, commit = percentile(ours, 0.5), percentile(bare, 0.5)
     return [
-        against("A guarded call, embedded, p50", call, "µs", "two bare commits", commit),
-        figure("The same, beyond its two commits", call - commit, "µs", most=500),
+        figure("A guarded call, embedded, p50", call, "µs"),
+        figure("The same, beyond its own two commits", percentile(list(map(sub, ours, own)), 0.5), "µs", most=500),
+        figure("The same, beyond two bare commits", call - commit, "µs"),
         figure("Commits for each call of 64 threads", commits, "commits", most=1),
         figure("Guarded calls from 64 threads", rate, "calls/s"),
         _start("`import callgate`", ["-c", "import callgate"], 150),

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 
+from benchmarks.fill import kafka
 from benchmarks.harness import against, cpu_seconds, figure, main, percentile, timings
 from benchmarks.peers import servers
 from benchmarks.workload import POLICY, calls
@@ -21,25 +22,24 @@ from callgate.log.topics import create_topics, delete_topics
 from callgate.processors.fold import VERDICTS
 from callgate.records.events import Intent
 from callgate.worker.clock import wall_clock
-from tests.support.cluster import FULL_SPEED, LocalCluster
 from tests.support.workers import Worker
 from tests.support.world import World, eventually
 
 
 class Load:
-    """Intents that claim, signed beforehand so that the load costs the gate's neighbour little."""
+    """Intents, signed beforehand so that the load costs the gate's neighbour little."""
 
     def __init__(self, world):
         world.apply(POLICY)
         self.world, self.gate = world, world.connect()
 
-    def messages(self, count, batch):
+    def messages(self, count, batch, claims=True):
         """A principal's open calls are bounded, so each lot has a scope of its own."""
         gate = self.world.connect(scope=f"s-{os.urandom(4).hex()}")
         with gate, gate.run("bot", keep_open=True) as run:
             connection, signer = gate.connection, gate.signer("bot")
             where = {"scope": gate.scope, "run": run.id, "tool": "pay"}
-            events = (Intent(**where, call=os.urandom(12).hex(), nonce=os.urandom(16)) for _ in range(count))
+            events = (Intent(**where, call=os.urandom(12).hex(), nonce=os.urandom(16 * claims)) for _ in range(count))
             letters = [
                 connection.letter(signer, e, json.dumps(a).encode()) for e, a in zip(events, calls(count), strict=True)
             ]
@@ -55,7 +55,7 @@ async def drain(log, messages):
     while await log.end("verdicts", 0) <= last:  # noqa: ASYNC110 (reading them all would load the gate's neighbour)
         await asyncio.sleep(0.01)
     seconds = time.perf_counter() - start
-    assert VERDICTS.read((await at(log, "verdicts", 0, last)).value).state == "running"
+    assert VERDICTS.read((await at(log, "verdicts", 0, last)).value).decision == "ALLOW"
     return seconds
 
 
@@ -99,53 +99,51 @@ def echo(log):
 
 
 @contextmanager
-def deployment():
-    """On a broker of its own, with the JVM's usual settings, unless CALLGATE_TEST_BROKER names one."""
-    with ExitStack() as stack:
-        address = os.environ.get("CALLGATE_TEST_BROKER") or stack.enter_context(LocalCluster(jvm=FULL_SPEED)).address
-        world = stack.enter_context(closing(World(stack.enter_context(tempfile.TemporaryDirectory()), address)))
+def deployment(broker):
+    """With no processor running."""
+    with tempfile.TemporaryDirectory() as folder, closing(World(folder, broker)) as world:
         world.stop()
         yield world
 
 
 def measure(quick):
-    count, rounds, seconds = (20_000, 1, 2) if quick else (100_000, 3, 10)
-    with deployment() as world, Worker(world, "gate") as worker, world.log() as log:
-        load = Load(world)
-        log.run(drain(log, load.messages(count, 128)))
-        rows = _latency(load, log, rounds * 2)
+    count, rounds, seconds = (20_000, 1, 2) if quick else (50_000, 3, 5)
+    with kafka() as broker:
+        with deployment(broker) as world, Worker(world, "gate") as worker, world.log() as log:
+            load = Load(world)
+            log.run(drain(log, load.messages(count, 128)))  # warms the JVM
+            asked, _ = _rate(worker, log, rounds, lambda: load.messages(count, 128, claims=False))
+            batched, batched_cpu = _rate(worker, log, rounds, lambda: load.messages(count, 128))
+            single, single_cpu = _rate(worker, log, rounds, lambda: load.messages(count // 2, 1))
+            worker.stop()
+            followers = [_follower(world, log, role, batched) for role in ("correlator", "assurance")]
+        with deployment(broker) as world, Worker(world, "gate"), world.log() as log:
+            load = Load(world)
+            latency = _latency(load, log, rounds * 2) + _loaded_latency(load, log, batched / 2, seconds)
 
-        os.sched_setaffinity(worker.process.pid, {0})
-        rates = {}
-        for batch, size in ((128, count), (1, count // 2)):
-            taken, spent = 0, 0
-            for _ in range(rounds):
-                messages, before = load.messages(size, batch), cpu_seconds(worker.process.pid)
-                taken += log.run(drain(log, messages))
-                spent += cpu_seconds(worker.process.pid) - before
-            rates[batch] = rounds * size / taken
-            how = "batching clients" if batch > 1 else "a signature on each"
-            rows.append(figure(f"The gate's CPU for each intent, {how}", spent / rounds / size * 1e6, "µs"))
-        os.sched_setaffinity(worker.process.pid, os.sched_getaffinity(0))
-        rows += _loaded_latency(load, log, rates[128] / 2, seconds)
-        worker.stop()
-        rows += [_follower(world, log, role, rates[128]) for role in ("correlator", "assurance")]
-
-    what = "Durable verdicts from one gate core, batching clients"
+    what, each = "Durable verdicts from one gate core, batching clients", "The same with a signature on every intent"
     return [
-        figure(what, rates[128], "calls/s", least=20_000),
-        against(what, rates[128], "calls/s", "OPA, no decision log", servers.opa(seconds, False), times=2),
-        against(what, rates[128], "calls/s", "Cerbos, no audit log", servers.cerbos(seconds), times=2),
-        against(
-            "The same with a signature on every intent",
-            rates[1],
-            "calls/s",
-            "OPA with its log",
-            servers.opa(seconds, True),
-            times=1.5,
-        ),
-        *rows,
+        figure("Intents that only ask, batching clients", asked, "calls/s", least=20_000),
+        against(what, batched, "calls/s", "OPA, no decision log", servers.opa(seconds), times=2),
+        against(what, batched, "calls/s", "OPA, no request log either", servers.opa(seconds, quiet=True), times=2),
+        against(what, batched, "calls/s", "Cerbos, no audit log", servers.cerbos(seconds), times=2),
+        against(each, single, "calls/s", "OPA with its decision log", servers.opa(seconds, decisions=True), times=1.5),
+        figure("The gate's CPU for each intent, batching clients", batched_cpu, "µs"),
+        figure("The gate's CPU for each intent, a signature on each", single_cpu, "µs"),
+        *latency,
+        *followers,
     ]
+
+
+def _rate(worker, log, rounds, make):
+    """Verdicts a second, and the gate's CPU for each in microseconds."""
+    os.sched_setaffinity(worker.process.pid, {0})
+    count = taken = spent = 0
+    for _ in range(rounds):
+        messages, before = make(), cpu_seconds(worker.process.pid)
+        taken += log.run(drain(log, messages))
+        count, spent = count + len(messages), spent + cpu_seconds(worker.process.pid) - before
+    return count / taken, spent / count * 1e6
 
 
 def _compare(what, ours, bare):

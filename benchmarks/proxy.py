@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.embedded import bare_commits
+from benchmarks.embedded import with_commits
 from benchmarks.harness import figure, main, percentile, timings
 from benchmarks.workload import POLICY, calls
 from tests.mcp.support import CALLGATE, StdioClient, said
@@ -29,20 +29,20 @@ def measure(quick: bool) -> list[dict]:
         world.policy_file.write_text(POLICY)
         server = [sys.executable, "-c", SERVER]
         proxy = [*CALLGATE, "proxy", "--policy", str(world.policy_file), "--as", "bot", "--", *server]
-        twice, direct, proxied, bare, local = bare_commits(folder), [], [], [], []
+        direct, proxied, local, committing = [], [], [], []
         run = own.connect(POLICY).run("bot")
         with closing(StdioClient(server, world.env)) as plain, closing(StdioClient(proxy, world.env)) as guarded:
             for seed in range(rounds):
                 direct += timings(_caller(plain), list(calls(count, seed=seed)))
                 proxied += timings(_caller(guarded), list(calls(count, seed=seed)))
-                local += timings(lambda args: run.guard("pay", args, lambda _: "paid"), list(calls(count, seed=seed)))
-                bare += timings(twice, range(count))
-    alone, through, commits = (percentile(each, 0.5) for each in (direct, proxied, bare))
+                whole, spent = with_commits(lambda args: run.guard("pay", args, len), list(calls(count, seed=seed)))
+                local, committing = local + whole, committing + spent
+    alone, through, commits = (percentile(each, 0.5) for each in (direct, proxied, committing))
     gate = percentile(local, 0.5)
     return [
         figure("An MCP call over stdio, direct, p50", alone, "µs"),
         figure("The same through the proxy, p50", through, "µs"),
-        figure("Two bare commits, p50", commits, "µs"),
+        figure("The two commits of the same call from Python, p50", commits, "µs"),
         figure("What the proxy adds beyond its two commits", through - alone - commits, "µs", most=1000),
         figure("Of that, the guard and the gate, as for a Python tool", gate - commits, "µs"),
     ]

@@ -186,7 +186,7 @@ def measure(quick):
     ):
         with embedded() as world:
             rows += part(world)
-    with deployment() as world, Worker(world):
+    with fill.kafka() as broker, deployment(broker) as world, Worker(world):
         rows += python_client("on Kafka", world.connect(POLICY), count)
     return [*rows, *commands(100_000 // shrink)]
 

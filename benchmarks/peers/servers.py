@@ -29,11 +29,14 @@ resourcePolicy:
 """
 
 
-def opa(seconds, decision_log):
+def opa(seconds, decisions=False, quiet=False):
+    """Unless it is told to be quiet, OPA logs a line for each request and each response."""
+
     def body(args):
         return {"input": {"tool": "pay", "roles": ["agent"], "args": args}}
 
-    with peers.opa(REGO, *["--set", "decision_logs.console=true"] * decision_log, prefix=ONE_CORE) as url:
+    options = ["--log-level=info"] * (not quiet) + ["--set", "decision_logs.console=true"] * decisions
+    with peers.opa(REGO, *options, prefix=ONE_CORE) as url:
         return _rate(f"{url}/v1/data/bench/allow", body, lambda answer: answer["result"], seconds)
 
 

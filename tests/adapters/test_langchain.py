@@ -223,3 +223,19 @@ def test_two_held_calls_in_one_node_resume_one_after_the_other_on_either_log(wor
         with desk.gate.run("bot", id=run.id):
             agent.invoke(None, THREAD)
     assert (seen, sorted(desk.amounts())) == (["refunded 300", "refunded 400"], [300, 400])
+
+
+def test_an_async_node_pauses_only_once_the_held_calls_siblings_are_done(desk):
+    @tool("lookup")
+    async def slow(what: str) -> str:
+        """Look something up."""
+        await asyncio.sleep(0.2)
+        return desk.world.did("lookup", what, "found")
+
+    model = scripted([[lookup("order", "a"), refund(300, "b")]], seen := [])
+    agent = graph(model, tool_node(desk.gate, [slow, desk.tools["refund"]]), InMemorySaver())
+    with desk.gate.run("bot"):
+        asyncio.run(agent.ainvoke(GO, THREAD))
+        desk.dana.approve(desk.dana.pending()[0])
+        asyncio.run(agent.ainvoke(None, THREAD))
+    assert (seen, desk.world.effects("lookup")) == (["found", "refunded 300"], ["order"])

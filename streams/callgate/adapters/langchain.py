@@ -1,6 +1,8 @@
 """LangChain and LangGraph: `create_agent(gate, model, tools)`, or `tool_node(gate, tools)` in a graph of your own."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import Any
@@ -22,6 +24,8 @@ with needs_extra("langchain"):
     from callgate.adapters.langchain_tools import Attempt
 
 Handler = Callable[[ToolCallRequest], Any]
+
+_working: list[str | None] = []  # the graph task of each call that is under way
 
 
 def create_agent(
@@ -99,28 +103,40 @@ async def _guard(
         return await handle(request)
     refuse_bypasses(_bypasses([request.tool]), unsafe_allow)
     notes = Notes(mode, request.runtime)
-    for start in count():
-        call = Call(source, request.tool.name, request.tool_call["id"], notes.task and f"{notes.task}/{start}")
-        attempt = Attempt(call, request.tool, request.tool_call["id"])
-        try:
-            result = await handle(request.override(tool=attempt.tool))
-        except GraphBubbleUp:
-            await notes.write(call.id, PAUSED)
-            raise
-        match attempt.error:
-            case None:
+    with _working_in(notes.task):
+        for start in count():
+            call = Call(source, request.tool.name, request.tool_call["id"], notes.task and f"{notes.task}/{start}")
+            attempt = Attempt(call, request.tool, request.tool_call["id"])
+            try:
+                result = await handle(request.override(tool=attempt.tool))
+            except GraphBubbleUp:
+                await notes.write(call.id, PAUSED)
+                raise
+            if attempt.error is None:
                 await notes.write(call.id, result)
-            case ApprovalPending() as held:
-                while notes.durable:  # no resume value is an approval: use them up, and pause
-                    interrupt({"run": held.run, "call": held.call, "tool": call.name})
-            case ResultWithheld():
+            elif isinstance(attempt.error, ResultWithheld):
                 # LangGraph resumes a node from its top, so this call may have run before the pause.
                 noted = await notes.read(call.id)
                 if noted == PAUSED:
                     continue
                 result = result if noted is None else noted
-        break
+            break
+    if isinstance(held := attempt.error, ApprovalPending) and notes.durable:
+        # An async node pauses at its first interrupt, and would drop the results of calls that are still running.
+        while mode is AWAITING and notes.task in _working:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+        while True:  # no resume value is an approval: use them up, and pause
+            interrupt({"run": held.run, "call": held.call, "tool": call.name})
     return result
+
+
+@contextmanager
+def _working_in(task: str | None) -> Iterator[None]:
+    _working.append(task)
+    try:
+        yield
+    finally:
+        _working.remove(task)
 
 
 def _last(handler: Handler) -> Handler:

@@ -15,7 +15,7 @@ from callgate.adapters.client_run import ClientRun
 from callgate.client.guard import Guard, Ticket
 from callgate.client.modes import AWAITING, Mode
 from callgate.client.run import Run, call_id
-from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable, UsageError
+from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
 from callgate.mcp import headers, jsonrpc
 from callgate.mcp.catalog import Catalog, Entry, ambiguity
 from callgate.mcp.jsonrpc import Malformed, Message
@@ -157,8 +157,6 @@ class Calls:
             return guard, await admit(self._mode(), call=call)
         except ApprovalPending as pending:
             call, exchange.is_held = pending.call, True
-        except UsageError:  # the gate's policy gives the tool to an executor, who now has the grant
-            raise MayHaveRun(run.id, call) from None
         self._ever_held.add(tool)
         logger.info("%r is held. Answer it with: callgate approvals", tool)
         ticket = await admit(AWAITING, call=call, wait=self._options.wait)

@@ -137,13 +137,11 @@ class TrialRun:
         trial, call = self.trial, self.trial.new_id()
         self.started.expect("allow")
         payload, nonce = args if isinstance(args, bytes) else encode_arguments(args), call.encode().ljust(32)
-        executor = self.principal
-        posting = trial.simulation.send(
-            executor, events.Intent(run=self.id, call=call, tool=tool, nonce=nonce), payload
-        )
+        executor, role = self.principal, trial.policy.tools[tool].executor if tool in trial.policy.tools else ""
+        intent = events.Intent(run=self.id, call=call, tool=tool, nonce=b"" if role else nonce)
+        posting = trial.simulation.send(executor, intent, payload)
         call = posting.entry.call
         if posting.entry.state == "granted":
-            role = trial.policy.tools[tool].executor
             executor = next(name for name, roles in trial.policy.principals.items() if role in roles)
             claim = events.Execution(run=self.id, call=call, tool=tool, nonce=nonce)
             posting = trial.simulation.send(executor, claim, payload)

@@ -65,7 +65,9 @@ def _known_as(tool: str, tools: Collection[str]) -> str:
 
 
 def _ask(simulation: Simulation, principal: str, intent: Intent, call: RecordedCall) -> Posting:
-    again = Intent(run=intent.run, call=intent.call, tool=intent.tool, nonce=intent.nonce, oversize=intent.oversize)
+    tool = simulation.policy.tools.get(intent.tool)
+    nonce = b"" if tool and tool.executor else intent.nonce
+    again = Intent(run=intent.run, call=intent.call, tool=intent.tool, nonce=nonce, oversize=intent.oversize)
     return simulation.send(principal, again, b"" if intent.oversize else call.args)
 
 
