@@ -223,7 +223,12 @@ class Rederiver:
                 sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
                 try:
                     again = decide(
-                        self.place, self.state, entry.offset, arrive(sent, entry.seal), entry.time, replaying=True
+                        self.place,
+                        self.state,
+                        entry.offset,
+                        arrive(sent, entry.seal, event),
+                        entry.time,
+                        replaying=True,
                     )
                 except Erased:
                     why = self.doubt or self._lacking

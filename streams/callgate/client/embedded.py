@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 from callgate.client.transport import Letter, fail, seal_letters, settle
 from callgate.errors import CallgateError, LogUnavailable
@@ -34,10 +35,10 @@ class Embedded:
     def __init__(self, log: SqliteLog, place: Place, signer: Signer, clock: Callable[[], int]) -> None:
         self._log, self._place, self._signer, self._clock = log, place, signer, clock
         self._reset()
+        _live.add(self)
 
     def _reset(self) -> None:
         """A forked child has its parent's locks and none of its threads."""
-        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._queue: deque[Letter] = deque()
         self._unrecorded: list[Letter] = []
@@ -54,12 +55,12 @@ class Embedded:
         return max(self._clock(), writer.state.time if writer else 0)
 
     def post(self, letter: Letter) -> None:
-        self._enqueue(letter)
+        self._queue.append(letter)
         self._call_helper()
 
     def ask(self, letter: Letter, timeout: float) -> Answer:
         """Whoever gets the lock commits for everyone who is waiting."""
-        self._enqueue(letter)
+        self._queue.append(letter)
         if self._lock.acquire(timeout=timeout):
             try:
                 if not letter.answer.done():
@@ -92,11 +93,6 @@ class Embedded:
             if self._queue or self._unrecorded:
                 self._flush()
             self._writer, self._followers = None, []
-
-    def _enqueue(self, letter: Letter) -> None:
-        if self._pid != os.getpid():
-            self._reset()
-        self._queue.append(letter)
 
     def _flush(self) -> None:
         letters, self._unrecorded = self._unrecorded, []
@@ -187,3 +183,15 @@ class Embedded:
                 settle(future, None)
             if future.done():
                 del self._watches[future]
+
+
+_live: WeakSet[Embedded] = WeakSet()
+
+
+def _reset_all() -> None:
+    for each in _live:
+        each._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)

@@ -1,19 +1,18 @@
 """Avro single-object encoding, by the files under schemas/."""
 
 import json
-import re
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct, convert
 
 from callgate.records import events
 from callgate.records.bundled import SCHEMAS
+from callgate.records.writers import Writer, snake_case, writer
 
 R = TypeVar("R", bound=Struct)
 R_co = TypeVar("R_co", bound=Struct, covariant=True)
@@ -26,7 +25,7 @@ class Unreadable(ValueError):
 
 
 def schema_path(kind: type[Struct]) -> Path:
-    name = re.sub(r"(?<!^)(?=[A-Z])", "-", kind.__name__).lower()
+    name = snake_case(kind.__name__).replace("_", "-")
     return SCHEMAS / ("events" if kind in (*events.SIGNED, *events.OWN) else "") / f"{name}.avsc"
 
 
@@ -37,78 +36,12 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    return _encoder(type(record))(record)
+    return _writer(type(record))(record)
 
 
 @cache
-def _encoder(kind: type[Struct]) -> Callable[[Any], bytes]:
-    """A record is its fields one after another, and text is its length and then its bytes.
-
-    fastavro takes 0.4 µs for each field, which would be a third of the gate's time. So it is asked once for each
-    number, length and symbol, and one expression joins its answers, as `dataclasses` builds its methods.
-    """
-    schema = json.loads(schema_path(kind).read_bytes())
-    named: dict[str, Any] = {}
-    scope: dict[str, Any] = {"header": _schema(kind)[0], "longs": _LONGS}
-    parts = ["header"]
-    for name, field in zip(kind.__struct_fields__, schema["fields"], strict=True):
-        if field["type"] in ("bytes", "string"):
-            parts += [f"longs[len(raw := record.{name}{'.encode()' * (field['type'] == 'string')})]", "raw"]
-        elif field["type"] == "long":
-            parts.append(f"longs[record.{name}]")
-        else:
-            alone = {"type": "record", "name": f"{schema['namespace']}._{name}", "fields": [field]}
-            write = partial(_write_field, parse_schema(alone, named), field["name"])
-            scope |= {f"write_{name}": write, f"known_{name}": _Remembered(write)}
-            parts.append(_part(name, field["type"]))
-    encoder: Callable[[Any], bytes] = eval(f"lambda record: b''.join([{', '.join(parts)}])", scope)
-    return encoder
-
-
-def _part(name: str, kind: Any) -> str:
-    match kind:
-        case "boolean" | {"type": "enum"}:
-            return f"known_{name}[record.{name}]"
-        case {"type": "array", "items": "string"}:
-            return f"known_{name}[tuple(record.{name})]"
-        case {"type": "array"}:
-            return f"write_{name}(record.{name}) if record.{name} else known_{name}[()]"
-    return f"write_{name}(record.{name})"
-
-
-def _write_field(schema: Any, name: str, value: Any) -> bytes:
-    return _write(schema, {name: to_builtins(value, builtin_types=(bytes,))})
-
-
-def _write(schema: Any, datum: Any) -> bytes:
-    out = BytesIO()
-    schemaless_writer(out, schema, datum)
-    return out.getvalue()
-
-
-class _Remembered(dict[Any, bytes]):
-    def __init__(self, write: Callable[[Any], bytes]) -> None:
-        self._write = write
-
-    def __missing__(self, value: Any) -> bytes:
-        encoded = self._write(value)
-        if len(self) > 8192:
-            self.clear()
-        if len(encoded) < 256:
-            self[value] = encoded
-        return encoded
-
-
-def _long(value: int) -> bytes:
-    """Every entry has a new sequence number. Its low six bits are one byte, and what is above them seldom changes."""
-    if not 64 <= value < 2**63:
-        return _write("long", value)
-    above = value >> 6  # as an unsigned number, which is how Avro writes the number that this unfolds to
-    return _LOW_BITS[value & 63] + _LONGS[(above >> 1) ^ -(above & 1)]
-
-
-_LOW_BITS = [bytes([bits << 1 | 128]) for bits in range(64)]
-_LONGS = _Remembered(_long)
+def _writer(kind: type[Struct]) -> Writer:
+    return writer(json.loads(schema_path(kind).read_bytes()), _schema(kind)[0])
 
 
 class Decoder(Generic[R_co]):

@@ -32,15 +32,18 @@ class Rejected(Struct, gc=False):
     code: str
 
 
-def arrive(submission: Submission, seal: bytes) -> Arrival:
-    """Raises Unreadable or BadSeal for what is not a signed event."""
-    return _opened([submission], [seal])[0]
+def arrive(submission: Submission, seal: bytes, event: Event | None = None) -> Arrival:
+    """Raises Unreadable or BadSeal for what is not a signed event. `event` is the submission's, if already read."""
+    _verify(submission, seal)
+    return _with_payload(event or _read_event(submission.event), submission, seal)
 
 
 def arrivals(records: Sequence[tuple[bytes, bytes]]) -> Sequence[Arrival | Rejected]:
     """The same for the values and seals of many records, whatever they hold."""
     try:
-        return _opened([_read_submission(value) for value, _ in records], [seal for _, seal in records])
+        submissions, sealed = [_read_submission(value) for value, _ in records], [seal for _, seal in records]
+        events = [_read_event(each.event) for each in list(map(_verify, submissions, sealed))]
+        return list(map(_with_payload, events, submissions, sealed))
     except (Unreadable, seals.BadSeal) as fault:
         if len(records) > 1:
             return [arrivals([record])[0] for record in records]
@@ -49,19 +52,18 @@ def arrivals(records: Sequence[tuple[bytes, bytes]]) -> Sequence[Arrival | Rejec
         return [Rejected(Unusable(sha256(value).digest(), len(value)), code)]
 
 
-def _opened(submissions: list[Submission], sealed: Sequence[bytes]) -> list[Arrival]:
-    for submission, seal in zip(submissions, sealed, strict=True):
-        if len(submission.event) > MAX_EVENT:
-            raise Unreadable("the event is too large")
-        seals.verify("event", submission.event, seal)
-    opened = list(map(Arrival, [_read_event(each.event) for each in submissions], submissions, sealed))
-    for each in opened:
-        salt, payload = each.submission.salt, each.submission.payload
-        each.whole = (len(salt) == 32 or not payload) and payload_digest(salt, payload) == each.event.digest
-    for each in opened:
-        if each.whole and each.submission.payload:
-            try:
-                each.document = parse(each.submission.payload)
-            except BadPayload as fault:
-                each.fault = str(fault)
-    return opened
+def _verify(submission: Submission, seal: bytes) -> Submission:
+    if len(submission.event) > MAX_EVENT:
+        raise Unreadable("the event is too large")
+    seals.verify("event", submission.event, seal)
+    return submission
+
+
+def _with_payload(event: Event, submission: Submission, seal: bytes) -> Arrival:
+    salt, payload = submission.salt, submission.payload
+    if (payload and len(salt) != 32) or payload_digest(salt, payload) != event.digest:
+        return Arrival(event, submission, seal)
+    try:
+        return Arrival(event, submission, seal, True, parse(payload) if payload else None)
+    except BadPayload as fault:
+        return Arrival(event, submission, seal, True, None, str(fault))

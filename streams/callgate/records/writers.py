@@ -1,0 +1,84 @@
+"""Writing Avro quickly.
+
+fastavro takes 0.4 µs for each field, which would be a third of the gate's time. But a record is only its fields one
+after another, and text or a list is its length and then its content. So fastavro is asked once for each length, number
+and symbol, and one expression for each schema joins its answers, built as `dataclasses` builds its methods.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+from fastavro import schemaless_writer
+
+Writer = Callable[[Any], bytes]
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def writer(schema: Any, header: bytes = b"", named: dict[str, Any] | None = None) -> Writer:
+    """For one of our own schemas, and values whose attributes are its fields."""
+    scope: dict[str, Any] = {"longs": _LONGS, "array": _array}
+    parts = _parts(schema, "value", scope, {} if named is None else named)
+    write: Writer = eval(f"lambda value: b''.join([{header!r}, {', '.join(parts)}])", scope)
+    return write
+
+
+def _parts(schema: Any, value: str, scope: dict[str, Any], named: dict[str, Any]) -> list[str]:
+    if isinstance(schema, dict) and "name" in schema:
+        named[schema["name"]] = schema
+    helper = f"helper{len(scope)}"
+    match named.get(schema, schema) if isinstance(schema, str) else schema:
+        case "long":
+            return [f"longs[{value}]"]
+        case "bytes":
+            return [f"longs[len({value})]", value]
+        case "string":
+            return [f"longs[len(raw := {value}.encode())]", "raw"]
+        case {"type": "record", "fields": fields}:
+            members = ((field["type"], f"{value}.{snake_case(field['name'])}") for field in fields)
+            return [part for kind, member in members for part in _parts(kind, member, scope, named)]
+        case {"type": "array", "items": items}:
+            scope[helper] = writer(items, named=named)
+            return [f"array({helper}, {value}) if {value} else b'\\0'"]
+        case other:
+            scope[helper] = _Remembered(partial(_write, other))
+            return [f"{helper}[{value}]"]
+
+
+def _array(write: Writer, items: list[Any]) -> bytes:
+    return b"".join([_LONGS[len(items)], *map(write, items), b"\0"])
+
+
+def _write(schema: Any, datum: Any) -> bytes:
+    out = BytesIO()
+    schemaless_writer(out, schema, datum)
+    return out.getvalue()
+
+
+class _Remembered(dict[Any, bytes]):
+    def __init__(self, write: Callable[[Any], bytes]) -> None:
+        self._write = write
+
+    def __missing__(self, value: Any) -> bytes:
+        encoded = self._write(value)
+        if len(self) > 8192:
+            self.clear()
+        if len(encoded) < 256:
+            self[value] = encoded
+        return encoded
+
+
+def _long(value: int) -> bytes:
+    """Sequence numbers and times are always new, but only in their lowest seven bits, which are the first byte."""
+    if -64 <= value < 64 or not -(2**63) <= value < 2**63:
+        return _write("long", value)
+    above, low = divmod((value << 1) ^ (value >> 63), 128)
+    return bytes((low | 128,)) + _LONGS[(above >> 1) ^ -(above & 1)]
+
+
+_LONGS = _Remembered(_long)
