@@ -6,11 +6,11 @@ opened are real, in a small ledger. Times are those of HTTP on loopback, without
 
 import socket
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import closing
 
+from benchmarks.harness import figure, main
 from callgate.audit.index import WIDTHS
 from callgate.records.times import DAY
 from tests.support.world import World
@@ -57,7 +57,7 @@ def timed(work) -> float:
 
 def row(what: str, times: list[float], target: int) -> dict:
     ours = round(statistics.quantiles(times, n=20)[-1], 1)
-    return {"what": f"{what}, p95", "ours": ours, "unit": "ms", "target": target, "met": ours <= target}
+    return figure(f"{what}, p95", ours, "ms", most=target)
 
 
 def measure(quick: bool) -> list[dict]:
@@ -93,5 +93,4 @@ def measure(quick: bool) -> list[dict]:
 
 
 if __name__ == "__main__":
-    for each in measure("--quick" in sys.argv):
-        print(f"{each['what']:62} {each['ours']:7} ms  target {each['target']}  {'met' if each['met'] else 'MISSED'}")
+    main(measure)
