@@ -10,7 +10,7 @@ import pytest
 from callgate.adapters.client_run import SharedRun
 from callgate.adapters.client_setup import open_setup
 from callgate.errors import NotPermitted, UsageError
-from callgate.mcp import jsonrpc, listing
+from callgate.mcp import jsonrpc, listing, stdin
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, POLICY, REFUSED, STATELESS, WAITING, Lab, said, settled
 from tests.support.world import eventually
 
@@ -57,6 +57,25 @@ def test_a_message_past_the_limit_is_refused():
     with pytest.raises(jsonrpc.Malformed, match="64 MiB") as refusal:
         jsonrpc.read(CALL % (b" " * jsonrpc.MAX_MESSAGE))
     assert refusal.value.id == 7
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_input_gives_the_same_lines_however_it_arrives(size):
+    text, got = b"one\r\n\n \r\n" + b"x" * 30 + b"\nlast", []
+    lines = stdin.Lines(got.append, limit=10)
+    for start in range(0, len(text), size):
+        lines.feed(text[start : start + size])
+    lines.feed(b"")
+    assert 10 < len(got.pop(1)) <= 10 + size
+    assert got == [b"one\r", b"last", b""]
+
+
+def test_requests_can_come_from_a_file(lab):
+    (requests := lab.folder / "requests").write_bytes(CALL % b'{"name":"act","arguments":{"how":"well"}}')
+    command = [*CALLGATE, "proxy", *lab.options, "--as", "bot", "--run", "run-1", "--", *lab.server]
+    with requests.open() as file:
+        answer = subprocess.check_output(command, stdin=file, env=lab.world.env, timeout=60)
+    assert said(json.loads(answer.splitlines()[-1])) == "done"
 
 
 def test_whatever_the_server_does_the_call_has_an_answer_and_an_outcome(lab):

@@ -118,7 +118,7 @@ def read(raw: bytes) -> Message:
 
 
 def _fault(value: dict[str, Any]) -> str:
-    if value.get("jsonrpc") != "2.0" or sum(name in value for name in ("method", "result", "error")) != 1:
+    if value.get("jsonrpc") != "2.0" or len(value.keys() & {"method", "result", "error"}) != 1:
         return "a JSON-RPC 2.0 message has exactly one of method, result and error"
     if type(value.get("id", "")) not in (str, int) and not ("error" in value and value["id"] is None):
         return "an id is a string or an integer"
@@ -129,22 +129,22 @@ def _fault(value: dict[str, Any]) -> str:
         return f"the method is spelt {plain}"
     if not isinstance(value.get("params", {}), dict | None):
         return "params is an object"
-    scopes = (value, _ENVELOPE), (mapping(value.get("params")), _PARAMS), (mapping(value.get("result")), _RESULT)
-    if any(has_variant(keys, names) for keys, names in scopes):
+    params, result = mapping(value.get("params")), mapping(value.get("result"))
+    if has_variant(value, _ENVELOPE) or has_variant(params, _PARAMS) or has_variant(result, _RESULT):
         return "a key differs from one of the protocol's only in case"
     return ""
 
 
-def has_variant(keys: Collection[str], names: Collection[str]) -> bool:
+def has_variant(value: dict[str, Any], names: Collection[str]) -> bool:
     """Whether a key is one of the names in another case."""
-    others = {key.casefold() for key in keys if key not in names}
-    return bool(others) and any(name.casefold() in others for name in names)
+    others = value.keys() - names
+    return bool(others) and not set(map(str.casefold, others)).isdisjoint(map(str.casefold, names))
 
 
 def has_twins(value: Any) -> bool:
     """Whether any object in the value has two keys that differ only in case."""
     if isinstance(value, dict):
-        return len({key.casefold() for key in value}) < len(value) or any(map(has_twins, value.values()))
+        return len(set(map(str.casefold, value))) < len(value) or any(map(has_twins, value.values()))
     return isinstance(value, list) and any(map(has_twins, value))
 
 

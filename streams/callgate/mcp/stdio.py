@@ -3,13 +3,11 @@
 import asyncio
 import signal
 import sys
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 from callgate.adapters.client_run import ClientRun
 from callgate.errors import UsageError
-from callgate.mcp import jsonrpc
+from callgate.mcp import jsonrpc, stdin
 from callgate.mcp.calls import Caller, Exchange, Options
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.relay import Relay
@@ -41,7 +39,7 @@ async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
         loop.add_signal_handler(signal.SIGTERM, main.cancel)
     try:
         await server.connect()
-        threading.Thread(target=_read, args=(loop, receive), name="callgate-input", daemon=True).start()
+        stdin.listen(stdin.Lines(receive, jsonrpc.MAX_MESSAGE))
         await closed.wait()
         await relay.close(_LAST_ANSWERS)
     except ServerFailed as failure:
@@ -50,17 +48,6 @@ async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
         await relay.close()
     finally:
         caller.outcomes.close()
-
-
-def _read(loop: asyncio.AbstractEventLoop, receive: Callable[[bytes], None]) -> None:
-    """A thread can read a file or a terminal too. It has its own buffer, as it may outlast `sys.stdin`."""
-    with suppress(RuntimeError), open(0, "rb", closefd=False) as lines:  # the loop may have closed
-        while line := lines.readline(jsonrpc.MAX_MESSAGE + 1):
-            if not line.isspace():
-                loop.call_soon_threadsafe(receive, line)
-            while line and not line.endswith(b"\n"):
-                line = lines.readline(1 << 20)
-        loop.call_soon_threadsafe(receive, b"")
 
 
 def _write(message: Message) -> None:

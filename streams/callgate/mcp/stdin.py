@@ -1,0 +1,62 @@
+"""The lines of standard input, given to a callback on the event loop."""
+
+import asyncio
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+_CHUNK = 1 << 16
+
+
+class Lines:
+    """Blank lines are passed over, and an empty one means the end. A line over `limit` is cut a little after it."""
+
+    def __init__(self, receive: Callable[[bytes], None], limit: int) -> None:
+        self._receive, self._limit = receive, limit
+        self._line = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *ends, rest = (chunk or b"\n").split(b"\n")
+        for end in ends:
+            self._keep(end)
+            line, self._line = bytes(self._line), bytearray()
+            if line and not line.isspace():
+                self._receive(line)
+        self._keep(rest)
+        if not chunk:
+            self._receive(b"")
+
+    def _keep(self, part: bytes) -> None:
+        if len(self._line) <= self._limit:
+            self._line += part
+
+
+def listen(lines: Lines) -> None:
+    """The loop reads a pipe itself, which spares each call a wake-up. It cannot wait on a file or a terminal."""
+    loop = asyncio.get_running_loop()
+
+    def read_ready() -> None:
+        if not (chunk := _read()):
+            loop.remove_reader(0)
+        lines.feed(chunk)
+
+    def read_all() -> None:
+        with suppress(RuntimeError):  # the loop may have closed
+            while chunk := _read():
+                loop.call_soon_threadsafe(lines.feed, chunk)
+            loop.call_soon_threadsafe(lines.feed, b"")
+
+    if sys.platform != "win32" and stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK):
+        loop.add_reader(0, read_ready)
+    else:
+        threading.Thread(target=read_all, name="callgate-input", daemon=True).start()
+
+
+def _read() -> bytes:
+    try:
+        return os.read(0, _CHUNK)
+    except ConnectionResetError:  # some clients' pipes are sockets
+        return b""
