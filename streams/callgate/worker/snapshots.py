@@ -4,6 +4,7 @@ The parts go to `snapshots`, encrypted, and a sealed record on `checkpoints` nam
 slots and writes over the older, which also deletes the key of what was there.
 """
 
+import sys
 from functools import cache
 from hashlib import sha256
 from typing import Generic
@@ -98,4 +99,4 @@ class Snapshots(Generic[S]):
 
 @cache
 def _layout(state: type[Struct]) -> bytes:
-    return sha256(repr((SEMANTICS, type_info(state), type_info(Position))).encode()).digest()
+    return sha256(repr((SEMANTICS, sys.byteorder, type_info(state), type_info(Position))).encode()).digest()

@@ -7,7 +7,7 @@ from msgspec import json
 
 from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import Source
-from callgate.processors.gate import evolve_calls, memory, timers
+from callgate.processors.gate import evolve_calls, marks, memory, timers
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve_calls import reschedule
 from callgate.processors.gate.meter import Meter
@@ -34,7 +34,7 @@ def evolve(state: State, posting: Posting) -> None:
         if not entry.principal or entry.code in UNCOUNTED:
             return
         if event.time >= entry.time - FRESHNESS:
-            state.seen.setdefault(event.time // SECOND, set()).add(event_mark(key_of(entry.seal), event.id))
+            marks.note(state.seen, event.time // SECOND, event_mark(key_of(entry.seal), event.id))
     if entry.state != "none":
         evolve_calls.evolve_call(state, posting)
     elif entry.decision == "ALLOW":

@@ -1,5 +1,6 @@
 """Keeping the gate's state bounded: who pays for what it holds, and when it lets go."""
 
+from callgate.processors.gate import marks
 from callgate.processors.gate.state import FRESHNESS, NAME_TAKEN, FactMemory, Run, Scope, State, date_of, name_mark
 from callgate.records.ledger import Posting
 from callgate.records.times import SECOND
@@ -50,7 +51,7 @@ def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
         scope.taken[name_mark(run.id)] = now + NAME_TAKEN, run.account
         spend_budget(state, run.account, ITEM)
     else:
-        state.recent_runs.setdefault(date // SECOND, set()).add(name_mark(run.id))
+        marks.note(state.recent_runs, date // SECOND, name_mark(run.id))
 
 
 def drop_facts_of(state: State, scope: Scope, run_id: str) -> None:

@@ -11,6 +11,7 @@ from callgate.errors import PolicyError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
 from callgate.policy.rulings import Source
+from callgate.processors.gate.marks import Marks
 from callgate.processors.gate.meter import Meter
 from callgate.records.calls import Requirement
 from callgate.records.ledger import CallState
@@ -175,8 +176,8 @@ class State(Struct):
     secret: bytes = b""
     scopes: dict[str, Scope] = {}
     editions: dict[bytes, Edition] = {}  # by digest
-    seen: dict[int, set[int]] = {}  # fresh events, by the second that they name
-    recent_runs: dict[int, set[int]] = {}  # ended runs whose dated ids are still fresh, by that second
+    seen: dict[int, Marks] = {}  # fresh events, by the second that they name
+    recent_runs: dict[int, Marks] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
     timers: list[tuple[int, str, str, str]] = []  # a heap of time, scope, run and call; see timers.py

@@ -1,0 +1,41 @@
+"""A set of 64-bit numbers in about a sixth of the memory of a `set`. A busy gate holds half a million."""
+
+from array import array
+from bisect import bisect_left
+
+from msgspec import Struct
+
+_LOOSE = 256
+
+
+class Marks(Struct, array_like=True, gc=False):
+    loose: set[int] = set()
+    packed: bytes = b""  # sorted, in the machine's byte order
+
+    def __contains__(self, mark: int) -> bool:
+        if mark in self.loose:
+            return True
+        packed = self._packed()
+        place = bisect_left(packed, mark)
+        return place < len(packed) and packed[place] == mark
+
+    def add(self, mark: int) -> None:
+        self.loose.add(mark)
+        # Each packing adds an eighth, so a mark is copied a bounded number of times on average.
+        if len(self.loose) > _LOOSE + len(self.packed) // 64:
+            self._pack([*self._packed(), *self.loose])
+
+    def discard(self, mark: int) -> None:
+        self.loose.discard(mark)
+        if mark in self:
+            self._pack([each for each in (*self._packed(), *self.loose) if each != mark])
+
+    def _packed(self) -> memoryview:
+        return memoryview(self.packed).cast("Q")
+
+    def _pack(self, marks: list[int]) -> None:
+        self.loose, self.packed = set(), array("Q", sorted(marks)).tobytes()
+
+
+def note(by_second: dict[int, Marks], second: int, mark: int) -> None:
+    (by_second.get(second) or by_second.setdefault(second, Marks())).add(mark)

@@ -1,0 +1,21 @@
+"""The gate's memory of recent ids answers as a set does, packed or not."""
+
+import random
+
+from msgspec import msgpack
+
+from callgate.processors.gate.marks import Marks
+
+
+def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
+    draw = random.Random(1)
+    numbers = [0, 2**64 - 1, *(draw.getrandbits(60) for _ in range(8000))]
+    marks, plain = Marks(), set()
+    for step in range(20_000):
+        number = draw.choice(numbers)
+        assert (number in marks) == (number in plain)
+        for each in (marks, plain):
+            (each.add if step % 50 else each.discard)(number)
+    restored = msgpack.decode(msgpack.encode(marks), type=Marks)
+    assert {number for number in numbers if number in restored} == plain
+    assert len(restored.loose) < len(plain) / 5
