@@ -11,13 +11,13 @@ def test_large_refunds_wait():
 
 import os
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 from callgate.audit.authoring.cases import Report, Suite
 from callgate.audit.authoring.trial import Outcome, Trial, TrialRun
 from callgate.client.policy_file import read_policy
-from callgate.records.times import EPOCH
+from callgate.records.times import since_epoch
 
 __all__ = ["Case", "Outcome", "Report", "Trial", "TrialRun", "cases", "check", "trial"]
 
@@ -55,5 +55,4 @@ def check(policy: str | os.PathLike[str]) -> Report:
 
 def trial(policy: str | os.PathLike[str], *, now: datetime | None = None) -> Trial:
     """A new gate under this policy. As in a policy, a time without a zone is in UTC."""
-    start = now.replace(tzinfo=now.tzinfo or UTC) if now else datetime.now(UTC)
-    return Trial(read_policy(Path(policy)), (start - EPOCH) // timedelta(microseconds=1))
+    return Trial(read_policy(Path(policy)), since_epoch(now or datetime.now(UTC)))

@@ -34,13 +34,12 @@ class Setup:
         if self.file:
             return self.file
         try:
-            state = self.gate.connection.state(self.gate.connection.partition(self.gate.scope))
+            policy = self.gate.connection.policy(self.gate.scope)
         except CallgateError as error:
             if not self.credentials:
                 raise
             raise UsageError(f"cannot read the policy in force ({error}): give a copy with --policy") from None
-        known = state.scopes.get(self.gate.scope) or state.scopes.get("")
-        if not (policy := known and state.policy(known)):
+        if not policy:
             raise NoPolicy("there is no policy yet")
         return policy
 

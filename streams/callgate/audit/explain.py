@@ -8,10 +8,10 @@ from callgate.audit.history import History, PolicyVersion
 from callgate.audit.index import CallRow, EntryRow
 from callgate.audit.views import plain, plain_posting
 from callgate.errors import UsageError
-from callgate.processors.gate.codes import explain_code
+from callgate.processors.gate.codes import reasons_of
 from callgate.records.calls import Call
 from callgate.records.events import Approval, Resolution
-from callgate.records.ledger import Posting, Reason
+from callgate.records.ledger import Posting
 
 _MOST = 20
 _OTHERS = 5
@@ -31,16 +31,10 @@ class Explanation(Struct):
         payload = plain({"payload": posting.private.payload})["payload"]
         return str(payload.get("note", "")) if isinstance(payload, dict) else ""
 
-    @staticmethod
-    def reasons(posting: Posting) -> list[Reason]:
-        if posting.private:
-            return posting.private.reasons
-        return [explain_code(posting.entry.code)] if posting.entry.code else []
-
     def plain(self) -> dict[str, Any]:
         policy = self.policy and {"version": self.policy.version, "digest": self.policy.digest.hex()}
         entries = [
-            plain_posting(each) | {"reasons": plain(self.reasons(each)), "note": self.note(each)}
+            plain_posting(each) | {"reasons": plain(reasons_of(each)), "note": self.note(each)}
             for each in self.postings
         ]
         return {"call": plain(self.call), "policy": policy, "entries": entries}

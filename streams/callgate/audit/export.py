@@ -42,9 +42,7 @@ def export(
     selection, credentials, counts = selection or Selection(), connection.credentials, Exported()
     if not credentials.certificate:
         raise UsageError(f"an export takes an admin's credentials, and these are {credentials.principal}'s")
-    if credentials.scope and selection.scope not in ("", credentials.scope):
-        raise UsageError(f"these credentials are for the scope {credentials.scope}, not {selection.scope}")
-    selection = replace(selection, scope=selection.scope or credentials.scope)
+    selection = replace(selection, scope=connection.within(selection.scope))
     if selection.run and not selection.scope:
         raise UsageError("an export of one run needs that run's scope")
     _need_vacant(path)

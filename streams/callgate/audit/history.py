@@ -47,10 +47,8 @@ class History:
 
     def within(self, scope: str = "") -> tuple[str, str]:
         """A condition on `scope`, and the value for its one placeholder."""
-        own = self.connection.credentials.scope
-        if own and scope not in ("", own):
-            raise UsageError(f"these credentials are for the scope {own}, not {scope}")
-        return ("scope = ?", own or scope) if own or scope else ("? = ''", "")
+        scope = self.connection.within(scope)
+        return ("scope = ?", scope) if scope else ("? = ''", "")
 
     def find_run(self, run: str, scope: str = "") -> RunRow:
         condition, value = self.within(scope)

@@ -167,7 +167,7 @@ class Rederiver:
     def excuse(self, posting: Posting) -> str:
         """Why the last entry, or what is made of it, may differ from the record without any fault."""
         state, entry = self.state, posting.entry
-        governing = state.governing(state.scopes.get(posting.scope) or state.scopes[""])
+        governing = state.governing_of(posting.scope)
         if self.doubt or (governing.policies and not governing.policy):
             return self.doubt or self._lacking
         if entry.code == "internal-error":

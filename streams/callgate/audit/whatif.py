@@ -50,10 +50,7 @@ def over_log(
     """As if it had always been this scope's policy or, with none named, the default. Calls before `since` only count
     towards its limits, facts and labels.
     """
-    own = connection.credentials.scope
-    if own and scope not in ("", own):
-        raise UsageError(f"these credentials are for the scope {own}, not {scope}")
-    scope, outlook, log = scope or own, Outlook(), connection.log
+    scope, outlook, log = connection.within(scope), Outlook(), connection.log
     for partition in connection.partitions(scope):
         state = connection.state(partition)
         others = [] if scope else [name for name, known in list(state.scopes.items()) if name and known.policies]
@@ -130,7 +127,7 @@ def _only_agent(simulation: Simulation) -> str:
 
 def _protected(state: State, scope: str) -> list[str]:
     """Where callgate's own files are is no part of a policy's file."""
-    policy = state.governing(state.scopes.get(scope) or state.scopes[""]).policy
+    policy = state.governing_of(scope).policy
     return json.decode(policy, type=Source).protect if policy else []
 
 

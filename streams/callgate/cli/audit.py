@@ -202,10 +202,10 @@ def erase(run: str, scope: Scope = "", credentials: Credentials = None, as_json:
 
 def moment(text: str) -> int:
     """A time as people give it, or 0 for none."""
-    from datetime import UTC, datetime, timedelta
+    from datetime import datetime
 
     from callgate.client.durations import microseconds
-    from callgate.records.times import EPOCH
+    from callgate.records.times import since_epoch
     from callgate.worker.clock import wall_clock
 
     if not text:
@@ -216,4 +216,4 @@ def moment(text: str) -> int:
         time = datetime.fromisoformat(text)
     except (ValueError, UsageError):
         raise UsageError(f"{text!r} is not a time: write 2026-03-01, 2026-03-01T09:30+01:00 or 7d") from None
-    return max(1, (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1))
+    return max(1, since_epoch(time))

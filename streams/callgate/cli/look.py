@@ -178,6 +178,7 @@ def _print_lesson(lesson: "Lesson", as_json: bool) -> None:
 
 def _print(explanation: "Explanation") -> None:
     from callgate.audit.views import plain
+    from callgate.processors.gate.codes import reasons_of
     from callgate.records.times import rfc3339
 
     if call := explanation.call:
@@ -204,7 +205,7 @@ def _print(explanation: "Explanation") -> None:
             say(f"             call {row.id} of {row.tool}")
         if note := explanation.note(posting):
             say("             note:", compact(note, 2000))
-        for reason in explanation.reasons(posting):
+        for reason in reasons_of(posting):
             say(f"             {reason.code}{f' ({reason.rule})' if reason.rule else ''}: {reason.message}")
             if reason.exception:
                 say("To allow this case, add to the policy:")

@@ -68,7 +68,7 @@ def self_check(
         name = setup.principal(principal)
         shared = ClientRun(setup, name, run) if run else ProcessRun(setup, name)
         shared.known()  # which checks the id
-        serve(SelfCheck(shared, history), sys.stdin.buffer, sys.stdout.buffer)
+        serve(SelfCheck(shared, history), sys.stdout.buffer)
 
 
 @contextmanager

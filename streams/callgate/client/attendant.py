@@ -74,12 +74,7 @@ class Attendant(ABC):
 
     def _policy(self) -> Policy | None:
         """The policy in force, where this key may read it, so that a set-up that would do nothing fails at once."""
-        connection = self._connection
-        if not (connection.is_embedded or connection.credentials.certificate):
-            return None
-        state = connection.state(connection.partition(self._scope))
-        scope = state.scopes.get(self._scope) or state.scopes.get("")
-        return state.policy(scope) if scope else None
+        return self._connection.policy(self._scope) if self._connection.sees_policy else None
 
     def _main(self) -> None:
         try:

@@ -13,11 +13,12 @@ from callgate.client.modes import BLOCKING, Mode
 from callgate.client.remote import Remote
 from callgate.client.remote_log import RemoteLog
 from callgate.client.transport import Letter, Transport
-from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused
+from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused, UsageError
 from callgate.log.partition import partition_of
 from callgate.log.protocol import Log, Record, run_now
 from callgate.log.search import newest
 from callgate.log.sqlite import SqliteLog
+from callgate.policy.policy import Policy
 from callgate.processors.fold import Place
 from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.codes import explain_code
@@ -84,6 +85,13 @@ class Connection:
     def partition(self, scope: str) -> int:
         return partition_of(scope, self.trust.partitions)
 
+    def within(self, scope: str) -> str:
+        """The scope that is asked for, which must be open to these credentials. For "", all that is."""
+        own = self.credentials.scope
+        if own and scope not in ("", own):
+            raise UsageError(f"these credentials are for the scope {own}, not {scope}")
+        return scope or own
+
     def partitions(self, scope: str) -> list[int]:
         """Where a scope's entries are. The scope named "" is everywhere."""
         return [self.partition(scope)] if scope else list(range(self.trust.partitions))
@@ -129,6 +137,15 @@ class Connection:
             self.log.run(follower.catch_up())
             self._followers[partition] = follower
             return follower.state
+
+    @property
+    def sees_policy(self) -> bool:
+        """Whether `policy` is sure to be allowed."""
+        return self.is_embedded or bool(self.credentials.certificate)
+
+    def policy(self, scope: str) -> Policy | None:
+        """The one in force. As `state` does, it takes the right to read the ledger."""
+        return self.state(self.partition(scope)).policy_of(scope)
 
     def reason(self, answer: Answer) -> Reason:
         """Why one of our events was refused, as far as these credentials may know."""

@@ -193,8 +193,7 @@ class Gate:
             return own.principal
         if name is not None:
             return name
-        state = self.connection.state(self.connection.partition(self.scope))
-        policy = state.policy(state.scopes.get(self.scope) or state.scopes[""])
+        policy = self.connection.policy(self.scope)
         names = sorted(policy.principals) if policy else []
         if len(names) != 1:
             raise UsageError(f"say which principal acts: {', '.join(names) or 'there is no policy yet to list any'}")

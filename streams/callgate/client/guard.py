@@ -194,7 +194,7 @@ class Guard:
 
     async def refuse(self, mode: Mode, tool: str, why: str, args: bytes) -> NotPermitted:
         """Put on record a refusal for a cause that the gate cannot see, under a name that no policy declares."""
-        call = f"call-{os.urandom(10).hex()}"
+        call = call_id(None)
         with suppress(CallError):
             await self.ask(mode, f"{tool[:128]} ({why})", args, call)
         return NotPermitted(self._run, call)
@@ -260,6 +260,10 @@ class Guard:
             error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")
         error.add_note(f"An operator can see why with: callgate explain {ids[1]}")
         return error
+
+
+def call_id(chosen: str | None) -> str:
+    return f"call-{os.urandom(10).hex()}" if chosen is None else chosen
 
 
 def _plain(cost: object) -> str:

@@ -112,10 +112,6 @@ def _did_nothing(failure: Exception | None, retry: Retry) -> bool:
 
 def _is_read(run: Run, tool: Tool) -> bool:
     gate, known = run.gate, run.gate.find_tool(tool)
-    connection = gate.connection
-    if not (connection.is_embedded or connection.credentials.certificate):
-        return False
-    state = connection.state(connection.partition(gate.scope))
-    policy = state.policy(state.scopes.get(gate.scope) or state.scopes[""])
+    policy = gate.connection.policy(gate.scope) if gate.connection.sees_policy else None
     declared = policy.tools.get(known.name if known else str(tool)) if policy else None
     return declared is not None and declared.effect == "read"

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from callgate.client.durations import Duration, time_to_live
 from callgate.client.feeds import await_artifact
-from callgate.client.guard import Guard, Masked, Prepare, Ticket
+from callgate.client.guard import Guard, Masked, Prepare, Ticket, call_id
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.signature import encode_arguments
 from callgate.client.tools import invoke
@@ -292,10 +292,6 @@ def narrowed(what: str, names: Sequence[str] | None) -> list[str]:
     if names is not None and (isinstance(names, str) or not names):
         raise UsageError(f"{what}= takes a list of at least one name; leave it out to pass on all")
     return list(names or ())
-
-
-def call_id(chosen: str | None) -> str:
-    return f"call-{os.urandom(10).hex()}" if chosen is None else chosen
 
 
 def _encoded(args: Arguments) -> bytes:

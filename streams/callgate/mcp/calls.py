@@ -12,9 +12,9 @@ from typing import TypeVar
 from msgspec import Raw, json
 
 from callgate.adapters.client_run import ClientRun
-from callgate.client.guard import Guard, Ticket
+from callgate.client.guard import Guard, Ticket, call_id
 from callgate.client.modes import AWAITING, Mode
-from callgate.client.run import Run, call_id
+from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
 from callgate.mcp import headers, jsonrpc
 from callgate.mcp.catalog import Catalog, Entry, ambiguity

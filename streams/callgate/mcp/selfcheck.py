@@ -15,7 +15,7 @@ from callgate.audit import receipts
 from callgate.audit.history import History
 from callgate.audit.index import EntryRow, RunRow
 from callgate.errors import CallgateError, UsageError
-from callgate.mcp import jsonrpc
+from callgate.mcp import jsonrpc, stdin
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.processors.assurance import preview
 from callgate.records.artifacts import AssuranceArtifact
@@ -143,23 +143,23 @@ _TOOLS = {
 }
 
 
-def serve(check: SelfCheck, requests: IO[bytes], answers: IO[bytes]) -> None:
-    """Until the input closes."""
-    while line := requests.readline(jsonrpc.MAX_MESSAGE + 1):
-        rest = line
-        while rest and not rest.endswith(b"\n"):  # of a line that is too long
-            rest = requests.readline(1 << 20)
-        if line.isspace():
-            continue
+def serve(check: SelfCheck, answers: IO[bytes]) -> None:
+    """Until standard input closes."""
+
+    def receive(line: bytes) -> None:
+        if not line:
+            return
         try:
             message = jsonrpc.read(line)
             if not message.is_request:
-                continue
+                return
             answer = _answer(check, message)
         except Malformed as fault:
             answer = fault.answer()
         answers.write(answer.raw + b"\n")
         answers.flush()
+
+    stdin.read_all(stdin.Lines(receive, jsonrpc.MAX_MESSAGE).feed)
 
 
 def _answer(check: SelfCheck, request: Message) -> Message:

@@ -1,4 +1,4 @@
-"""The lines of standard input, given to a callback on the event loop."""
+"""The lines of standard input, given to a callback."""
 
 import asyncio
 import os
@@ -34,6 +34,13 @@ class Lines:
             self._line += part
 
 
+def read_all(feed: Callable[[bytes], object]) -> None:
+    """Blocks until the input closes."""
+    while chunk := _read():
+        feed(chunk)
+    feed(b"")
+
+
 def listen(lines: Lines) -> None:
     """The loop reads a pipe itself, which spares each call a wake-up. It cannot wait on a file or a terminal."""
     loop = asyncio.get_running_loop()
@@ -43,16 +50,14 @@ def listen(lines: Lines) -> None:
             loop.remove_reader(0)
         lines.feed(chunk)
 
-    def read_all() -> None:
+    def hand_over() -> None:
         with suppress(RuntimeError):  # the loop may have closed
-            while chunk := _read():
-                loop.call_soon_threadsafe(lines.feed, chunk)
-            loop.call_soon_threadsafe(lines.feed, b"")
+            read_all(lambda chunk: loop.call_soon_threadsafe(lines.feed, chunk))
 
     if sys.platform != "win32" and stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK):
         loop.add_reader(0, read_ready)
     else:
-        threading.Thread(target=read_all, name="callgate-input", daemon=True).start()
+        threading.Thread(target=hand_over, name="callgate-input", daemon=True).start()
 
 
 def _read() -> bytes:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from callgate.errors import PolicyError, Problem
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import Path, YamlFile
-from callgate.records.times import DAY, EPOCH, SECOND
+from callgate.records.times import DAY, SECOND, since_epoch
 
 MAX_PROBLEMS = 100
 
@@ -76,7 +76,7 @@ def _moment(value: Any) -> int:
         moment = datetime.fromisoformat(value)
     except (TypeError, ValueError):
         raise Fault(f"{quote(value)} is not a date: write 2030-01-31 or 2030-01-31T12:00:00Z") from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    return since_epoch(moment)
 
 
 def _amount(value: Any) -> Decimal:

@@ -11,11 +11,12 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from opentelemetry import context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callgate.client.guard import Claim, Guard
+from callgate.client.guard import Claim, Guard, call_id
 from callgate.client.modes import AWAITING
 from callgate.client.remote_log import LONGEST_WAIT
 from callgate.client.signature import encode_arguments
 from callgate.errors import NotPermitted, OutcomeUnknown, Unavailable
+from callgate.processors.gate.results import COST
 from callgate.processors.gate.state import dated_run_id
 from callgate.records import events
 from callgate.records.payload import MAX_PAYLOAD
@@ -65,7 +66,7 @@ async def ask(caller: Sender, request: Request, run: Id, tool: Tool, id: Name = 
     """Ask whether a call may run. Even a yes is only a notice: claim the call before running it."""
     guard = _guard(caller, scope, run)
     try:
-        answer = await guard.ask(AWAITING, tool, await request.body(), id or f"call-{os.urandom(10).hex()}")
+        answer = await guard.ask(AWAITING, tool, await request.body(), call_id(id or None))
     except Unavailable as unanswered:
         # The request may still land, and then an executor runs it without asking anybody.
         if _has_executor(caller.live, caller.acting_in(scope), tool):
@@ -92,7 +93,7 @@ async def report(
     nonce: Annotated[str, Query(pattern="^[0-9a-f]{32}$")],
     status: events.ResultStatus,
     elapsed_ms: Annotated[int, Query(alias="elapsedMs", ge=0, le=MAX_NUMBER // 1000)] = 0,
-    cost: Annotated[str, Query(pattern=r"^([0-9]{1,18}(\.[0-9]{1,18})?)?$")] = "",
+    cost: Annotated[str, Query(pattern=f"^({COST.pattern})?$")] = "",
     scope: InScope = "",
 ) -> Response:
     """Record what came of a claim. Show the model only the result that this gives back."""
@@ -148,8 +149,7 @@ async def _result(request: Request) -> tuple[bytes, tuple[int, str] | None]:
 
 def _has_executor(live: Live, scope: str, tool: str) -> bool:
     """By the policy as last read, since a log that gives no answer may not show it either."""
-    state = live.last_state(live.connection.partition(scope))
-    policy = state.policy(state.scopes.get(scope) or state.scopes[""])
+    policy = live.last_state(live.connection.partition(scope)).policy_of(scope)
     return bool(policy and tool in policy.tools and policy.tools[tool].executor)
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 
 from callgate.audit.history import PolicyVersion
-from callgate.processors.gate.state import Scope
 from callgate.records.times import DAY, HOUR, SECOND, rfc3339
 from callgate.web import models
 from callgate.web.access import Caller, InScope, Reader
@@ -98,7 +97,7 @@ def pulse(caller: Reader) -> models.Pulse:
             if not name or caller.scope in ("", name):
                 freezes |= {(name, *each) for each in list(scope.frozen)}
         for name in [caller.scope] if caller.scope else filter(None, list(state.scopes)):
-            policy = state.policy(state.scopes.get(name) or Scope())
+            policy = state.policy_of(name)
             roles[name] = sorted(policy.principals.get(caller.principal, ())) if policy else []
     states = _totals(caller, caller.scope, "state")
     return models.Pulse(

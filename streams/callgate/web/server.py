@@ -82,7 +82,7 @@ class Server:
     def approvers(self) -> list[str]:
         """Those to whom the policy in force gives a role that some rule asks for approval."""
         state = self.live.state(self.gate.connection.partition(self.gate.scope))
-        policy = state.policy(state.scopes.get(self.gate.scope) or Scope())
+        policy = state.policy_of(self.gate.scope)
         if policy is None:
             return []
         asked = {rule.need.role for tool in policy.tools.values() for rule in tool.rules.all if rule.need}

@@ -6,12 +6,11 @@ from typing import Any, cast
 from msgspec import DecodeError, json
 from msgspec.structs import asdict, replace
 
-from callgate.audit.explain import Explanation
 from callgate.audit.history import History
 from callgate.audit.index import CallRow, EntryRow, RunRow
 from callgate.audit.views import plain, plain_posting
+from callgate.processors.gate.codes import reasons_of
 from callgate.processors.gate.runs import Start
-from callgate.processors.gate.state import Scope
 from callgate.records.calls import Call
 from callgate.records.ledger import CallState, Decision, Posting
 from callgate.records.times import rfc3339
@@ -133,7 +132,7 @@ def evidence(history: History, run: RunRow, sequence: int) -> models.Evidence:
     return models.Evidence(
         entry=plain_posting(Posting(posting.entry, posting.event, None)) | {"erased": posting.erased},
         payload=_text(posting.private.payload) if posting.private else None,
-        reasons=[models.Reason(**asdict(each)) for each in Explanation.reasons(posting)],
+        reasons=[models.Reason(**asdict(each)) for each in reasons_of(posting)],
         erased=posting.erased,
     )
 
@@ -170,9 +169,10 @@ def _start(history: History, run: RunRow) -> Start:
 
 
 def _conditions(live: Live, call: Call) -> dict[str, str]:
-    state = live.state(call.partition)
-    governing = state.governing(state.scopes.get(call.scope) or Scope())
-    policy = governing.loaded if call.needs and governing.policy_digest == call.policy else None
+    if not call.needs:
+        return {}
+    governing = live.state(call.partition).governing_of(call.scope)
+    policy = governing.loaded if governing.policy_digest == call.policy else None
     tool = policy.tools.get(call.tool) if policy else None
     return {rule.name: rule.when.source for rule in tool.rules.all if rule.when} if tool else {}
 

@@ -15,7 +15,7 @@ from callgate.client.signature import encode_arguments
 from callgate.errors import UsageError
 from callgate.policy.rulings import Source
 from callgate.policy.wording import unknown
-from callgate.processors.gate.codes import explain_code
+from callgate.processors.gate.codes import reasons_of
 from callgate.records import events
 from callgate.records.ledger import Posting, Reason
 
@@ -104,7 +104,7 @@ class Trial:
 
     def outcome(self, posting: Posting) -> Outcome:
         entry, observed = posting.entry, posting.entry.change("observed")
-        reasons = posting.private.reasons if posting.private else [explain_code(entry.code)] if entry.code else []
+        reasons = reasons_of(posting)
         stopping = [reason.rule for reason in reasons if reason.rule]
         self.fired.update(entry.rules, (reason.rule for reason in reasons if reason.code == "limit-exceeded"))
         rules = entry.rules + stopping if entry.decision == "ALLOW" else stopping

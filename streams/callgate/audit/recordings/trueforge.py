@@ -1,13 +1,13 @@
 """TrueForge's events: live with their deltas, or as it stores them."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
 from callgate.audit.recordings.model import Builder, Recording, arguments, data_in, text_of
 from callgate.audit.recordings.source import Item, Malformed, noting
-from callgate.records.times import EPOCH
+from callgate.records.times import EPOCH, since_epoch
 
 _FAMILIES = ("turn.", "model.", "tool.", "mcp.", "sandbox.", "thread.", "agent.", "user.")
 _LISTING = ("list_tools", "get_tool_info", "get_tool_output_schema")
@@ -177,4 +177,4 @@ def _time(event: Item) -> int:
         moment = datetime.fromisoformat(event.text("created_at") or EPOCH.isoformat())
     except ValueError:
         raise Malformed(event.line, "created_at is not a time") from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    return since_epoch(moment)

@@ -14,8 +14,9 @@ from callgate.policy.checks.guessing import (
     looks_random,
 )
 from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, matches, searcher
+from callgate.records.payload import MASK
 
-MASKED = "[masked]"
+MASKED = MASK.decode()
 
 
 class Secret(NamedTuple):

@@ -6,7 +6,7 @@ from typing import TypeVar
 from callgate.policy.rulings import Need
 from callgate.processors.gate import rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, standing
-from callgate.processors.gate.state import CallMemory, Run
+from callgate.processors.gate.state import Run
 from callgate.processors.lifecycle import WAITING
 from callgate.records.calls import Requirement
 from callgate.records.events import Approval, Cancel
@@ -26,11 +26,10 @@ def unmet(case: Case, chain: list[Run], approvers: Sequence[str], needs: Sequenc
     return [need for need in needs if sum(need.role in each for each in roles) < need.quorum]
 
 
-def hold(case: Case, chain: list[Run], call: CallMemory, needs: list[Need], out: Outcome) -> None:
+def hold(case: Case, chain: list[Run], needs: list[Need], waiting: list[Need], out: Outcome) -> None:
     principal, most = chain[-1].actor, case.policy().max_pending
     if case.scope.held.get(principal, 0) >= most:
         raise Refusal("too-many-pending", f"{principal!r} already has {most} calls waiting for approval")
-    waiting = unmet(case, chain, call.approvers, needs)
     out.decision, out.state = "APPROVAL_REQUIRED", "held"
     out.deadline = case.now + min(need.within for need in waiting)
     out.changes = [Change("need", need.role, need.rule, str(need.quorum), case.now + need.within) for need in needs]

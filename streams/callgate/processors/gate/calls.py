@@ -129,7 +129,7 @@ def _judge(
     elif out.reasons:
         return
     elif unmet:
-        approvals.hold(case, chain, call, ruling.needs, out)
+        approvals.hold(case, chain, ruling.needs, unmet, out)
         return
 
     out.decision, out.changes = "ALLOW", changes

@@ -1,6 +1,6 @@
 """What the codes mean of entries that have no private part to hold a reason."""
 
-from callgate.records.ledger import Reason
+from callgate.records.ledger import Posting, Reason
 
 _MEANINGS = {
     "unsigned": "the record has no seal",
@@ -25,3 +25,9 @@ _MEANINGS = {
 
 def explain_code(code: str) -> Reason:
     return Reason(code, "", _MEANINGS.get(code, "the details were erased"))
+
+
+def reasons_of(posting: Posting) -> list[Reason]:
+    if posting.private:
+        return posting.private.reasons
+    return [explain_code(posting.entry.code)] if posting.entry.code else []

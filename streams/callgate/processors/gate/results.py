@@ -16,7 +16,7 @@ from callgate.records.ledger import Change, Reason
 MAX_MASKS = 10_000
 
 _RECONCILED = Reason("reconciled", "", "the target reported it")
-_COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
+COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
 
 
 def decide_result(case: Case, event: Result) -> Outcome:
@@ -68,7 +68,7 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
     tool = policy.tools.get(call.tool)
     if tool is None:
         raise Refusal("unknown-tool", f"the policy no longer has {call.tool}")
-    if event.cost and not _COST.fullmatch(event.cost):
+    if event.cost and not COST.fullmatch(event.cost):
         raise Refusal("bad-cost", "a cost is a plain decimal number that is not negative")
     if event.cost:
         meters = [limit.meter for limit in policy.limits.values() if limit.by_cost and tool.name in limit.tools]

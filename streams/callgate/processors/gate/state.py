@@ -192,6 +192,13 @@ class State(Struct):
     def policy(self, scope: Scope) -> Policy | None:
         return self.governing(scope).loaded
 
+    def governing_of(self, name: str) -> Scope:
+        """A scope that has had no event yet is under the default policy too."""
+        return self.governing(self.scopes.get(name) or self.scopes[""])
+
+    def policy_of(self, name: str) -> Policy | None:
+        return self.governing_of(name).loaded
+
     def has_key(self, scope: Scope, principal: str) -> bool:
         return bool(scope.key_counts.get(principal) or self.scopes[""].key_counts.get(principal))
 
