@@ -1,24 +1,28 @@
+import contextlib
 import io
 import json
 from hashlib import sha256
 
 import avro.io
 import avro.schema
+import fastavro
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import to_builtins
+from msgspec import convert, to_builtins
 
 from callgate.records.codec import Decoder, Unreadable, decode, encode, schema_path
-from callgate.records.events import Gap, Intent, RunEnd, RunStart
+from callgate.records.events import Gap, Intent, Result, RunEnd, RunStart, Submission
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
+from callgate.records.readers import reader
 from callgate.records.schemas import KINDS, schema_text
 from tests.records import vectors
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None)
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 LONG = st.integers(-(2**63), 2**63 - 1)
+FLAT = [kind for kind in KINDS if reader(json.loads(schema_text(kind)), kind, 10)]
 
 
 @every_kind
@@ -70,6 +74,41 @@ def test_damaged_bytes_are_a_record_or_unreadable(kind, data):
         assert type(decode(raw[:at] + data.draw(st.binary(max_size=12)) + raw[at + 1 :], kind)) is kind
     except Unreadable:
         return
+
+
+def by_fastavro(raw, kind):
+    source = io.BytesIO(raw[10:])
+    record = convert(fastavro.schemaless_reader(source, json.loads(schema_path(kind).read_text())), kind)
+    assert not source.read()
+    return record
+
+
+@seeded
+@given(st.sampled_from(FLAT), st.data())
+def test_a_flat_record_is_read_only_as_fastavro_reads_it(kind, data):
+    raw = encode(vectors.sample(kind))
+    for at in data.draw(st.lists(st.integers(10, len(raw) - 1), min_size=20, max_size=20)):
+        # The last choice writes the same number in one more byte, which Avro allows.
+        odd = st.binary(max_size=2) | st.sampled_from([b"\1", b"\xff" * 9 + b"\1", bytes([raw[at] | 128, 0])])
+        changed = raw[:at] + data.draw(odd) + raw[at + 1 :]
+        with contextlib.suppress(Unreadable):
+            assert decode(changed, kind) == by_fastavro(changed, kind)
+
+
+@pytest.mark.parametrize("size", [0, 1, 63, 64, 8191, 8192, 2**20 - 1, 2**20])
+def test_content_of_any_length_is_read_whole_or_not_at_all(size):
+    record = Submission(b"\x80" * size, b"", b"\xff" * size)
+    raw = encode(record)
+    assert decode(raw, Submission) == by_fastavro(raw, Submission) == record
+    for wrong in (raw[:-1], raw + b"\0", raw[:10] + b"\1" + raw[11:]):
+        with pytest.raises(Unreadable):
+            decode(wrong, Submission)
+
+
+@seeded
+@given(st.builds(Result, run=st.text(), time=LONG, digest=st.binary(), elapsed=LONG, oversize=LONG))
+def test_a_flat_record_round_trips(record):
+    assert decode(encode(record), Result) == record
 
 
 def test_one_kind_is_never_read_as_another():

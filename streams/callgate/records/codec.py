@@ -1,7 +1,7 @@
 """Avro single-object encoding, by the files under schemas/."""
 
 import json
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,6 +12,8 @@ from msgspec import Struct, convert
 
 from callgate.records import events
 from callgate.records.bundled import SCHEMAS
+from callgate.records.readers import Reader, reader
+from callgate.records.remembered import Remembered
 from callgate.records.writers import Writer, snake_case, writer
 
 R = TypeVar("R", bound=Struct)
@@ -31,17 +33,33 @@ def schema_path(kind: type[Struct]) -> Path:
 
 @cache
 def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
-    schema = parse_schema(json.loads(schema_path(kind).read_bytes()))
+    """The header of its records, and the schema as it is written."""
+    schema = json.loads(schema_path(kind).read_bytes())
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")), schema
 
 
 def encode(record: Struct) -> bytes:
-    return _writer(type(record))(record)
+    return _WRITERS[type(record)](record)
+
+
+def _writer(kind: type[Struct]) -> Writer:
+    header, schema = _schema(kind)
+    return writer(schema, header)
+
+
+_WRITERS: dict[type[Struct], Writer] = Remembered(_writer)
 
 
 @cache
-def _writer(kind: type[Struct]) -> Writer:
-    return writer(json.loads(schema_path(kind).read_bytes()), _schema(kind)[0])
+def _reader(kind: type[Struct]) -> Reader:
+    schema = _schema(kind)[1]
+    return reader(schema, kind, _HEADER) or partial(_read_nested, parse_schema(schema), kind)
+
+
+def _read_nested(schema: Any, kind: type[Struct], raw: bytes) -> tuple[Struct, int]:
+    source = BytesIO(raw)
+    source.seek(_HEADER)
+    return convert(schemaless_reader(source, schema, None), kind), source.tell()
 
 
 class Decoder(Generic[R_co]):
@@ -49,27 +67,25 @@ class Decoder(Generic[R_co]):
 
     def __init__(self, *kinds: type[R_co]) -> None:
         self._kinds = kinds
-        self._known: dict[bytes, tuple[type[R_co], Any]] = {}
+        self._known: dict[bytes, tuple[str, Reader]] = {}
 
     def __call__(self, raw: bytes) -> R_co:
-        kind, schema = self._known.get(raw[:_HEADER]) or self._load(raw[:_HEADER])
-        source = BytesIO(raw)
-        source.seek(_HEADER)
+        name, read = self._known.get(raw[:_HEADER]) or self._load(raw[:_HEADER])
+        record: R_co
         try:
-            record = convert(schemaless_reader(source, schema, None), kind)
+            record, end = read(raw)
         except Exception:  # fastavro has no error type of its own for bad input
-            raise Unreadable(f"not a whole {kind.__name__}") from None
-        if source.tell() != len(raw):
-            raise Unreadable(f"bytes are left over after a {kind.__name__}")
+            raise Unreadable(f"not a whole {name}") from None
+        if end != len(raw):
+            raise Unreadable(f"bytes are left over after a {name}" if end < len(raw) else f"not a whole {name}")
         return record
 
-    def _load(self, wanted: bytes) -> tuple[type[R_co], Any]:
+    def _load(self, wanted: bytes) -> tuple[str, Reader]:
         """Schemas are read on first need, which keeps a process's start short."""
         for kind in self._kinds:
-            header, schema = _schema(kind)
-            if header == wanted:
-                self._known[header] = kind, schema
-                return kind, schema
+            if _schema(kind)[0] == wanted:
+                self._known[wanted] = kind.__name__, _reader(kind)
+                return self._known[wanted]
         raise Unreadable("not a known kind of record")
 
 

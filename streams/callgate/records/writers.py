@@ -13,6 +13,8 @@ from typing import Any
 
 from fastavro import schemaless_writer
 
+from callgate.records.remembered import Remembered
+
 Writer = Callable[[Any], bytes]
 
 
@@ -45,8 +47,11 @@ def _parts(schema: Any, value: str, scope: dict[str, Any], named: dict[str, Any]
         case {"type": "array", "items": items}:
             scope[helper] = writer(items, named=named)
             return [f"array({helper}, {value}) if {value} else b'\\0'"]
+        case list() as union:
+            scope[helper] = partial(_write, union)
+            return [f"{helper}({value})"]
         case other:
-            scope[helper] = _Remembered(partial(_write, other))
+            scope[helper] = Remembered(partial(_write, other))
             return [f"{helper}[{value}]"]
 
 
@@ -60,19 +65,6 @@ def _write(schema: Any, datum: Any) -> bytes:
     return out.getvalue()
 
 
-class _Remembered(dict[Any, bytes]):
-    def __init__(self, write: Callable[[Any], bytes]) -> None:
-        self._write = write
-
-    def __missing__(self, value: Any) -> bytes:
-        encoded = self._write(value)
-        if len(self) > 8192:
-            self.clear()
-        if len(encoded) < 256:
-            self[value] = encoded
-        return encoded
-
-
 def _long(value: int) -> bytes:
     """Sequence numbers and times are always new, but only in their lowest seven bits, which are the first byte."""
     if -64 <= value < 64 or not -(2**63) <= value < 2**63:
@@ -81,4 +73,4 @@ def _long(value: int) -> bytes:
     return bytes((low | 128,)) + _LONGS[(above >> 1) ^ -(above & 1)]
 
 
-_LONGS = _Remembered(_long)
+_LONGS: dict[int, bytes] = Remembered(_long)
