@@ -39,6 +39,23 @@ def test_any_changed_byte_of_a_seal_or_its_record_fails(values, data):
 
 
 @seeded
+@given(st.integers(2, 20), st.randoms(use_true_random=False))
+def test_what_was_verified_before_changes_no_answer(size, draw):
+    values = [b"%d" % number for number in range(size)]
+    made = GATE.seal("verdict", values)
+    seals._good.clear()
+    for _ in range(40):
+        value, seal = draw.choice(list(zip(values, made, strict=True)))
+        other, cut = draw.choice(made), len(seal) - 33 * draw.randrange(2)
+        tried = draw.choice([seal, seal, other, seal[:cut], seal[:cut] + other[-33:]])
+        if tried == seal:
+            assert seals.verify("verdict", value, tried) == GATE.key
+        else:
+            with pytest.raises(BadSeal):
+                seals.verify("verdict", value, tried)
+
+
+@seeded
 @given(st.binary(max_size=300))
 def test_noise_is_no_seal(noise):
     with pytest.raises(BadSeal):

@@ -22,8 +22,8 @@ MAX_SEAL = 2048
 # Past this, a longer path in every record costs more than the signatures that it saves.
 _BATCH = 128
 
-# For each signature that this process has verified or made: the nodes that are known to lead to its root, each with
-# the path that does. So a batch's signature is verified once, and most of its records need only a step or two.
+# For each signature that this process has verified or made: the root, and the right-hand siblings on good paths,
+# each with its own path. So for a batch that is read in order, the signature and each node are computed once.
 _good: dict[tuple[bytes, Domain], dict[bytes, bytes]] = {}
 _NOTHING: dict[bytes, bytes] = {}
 
@@ -77,12 +77,15 @@ def verify(domain: Domain, value: bytes, seal: bytes) -> bytes:
                 raise BadSeal("the signature is wrong")
             known = _remember(head, domain, node)
             break
-        if rest[0] > 1:
+        sibling, start = rest[1:_STEP], start + _STEP
+        if rest[0] == 1:
+            climbed.append((sibling, b"\0" + node + rest[_STEP:]))
+            node = node_hash(node, sibling)
+        elif rest[0] == 0:
+            node = node_hash(sibling, node)
+        else:
             raise BadSeal("the seal is malformed")
-        node = node_hash(node, rest[1:_STEP]) if rest[0] else node_hash(rest[1:_STEP], node)
-        start += _STEP
-        climbed.append((node, seal[start:]))
-    if len(known) < 4 * _BATCH:
+    if climbed and len(known) < 4 * _BATCH:
         known.update(climbed)
     return seal[1:33]
 
