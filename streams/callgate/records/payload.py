@@ -25,6 +25,8 @@ class Document(Struct, gc=False):
     raw: bytes
     value: Any
     texts: list[str]
+    # Set once the default checks are known to find nothing in it: the protected paths that they looked for.
+    clear_of: tuple[str, ...] | None = None
 
 
 def parse(raw: bytes) -> Document:

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.policy.checks.defaults import screen
+from callgate.policy.checks import credentials
+from callgate.policy.checks.defaults import is_clear, screen
 from callgate.policy.checks.own_files import own_paths
 from callgate.policy.checks.private_urls import private_hosts
 from callgate.records.payload import parse
@@ -171,6 +172,30 @@ def test_screen_never_raises_and_its_prefilters_lose_nothing(text):
     found = {hit.check for hit in hits(["before", text])}
     assert ("private-url" in found) == bool(private_hosts(text))
     assert ("own-files" in found) == bool(own_paths(text, "", PROTECT))
+
+
+HOSTS = "shop.example.com a.internal localhost lvh.me x.nip.io 127.0.0.1 metadata.google.internal a.b.svc".split()
+TAILS = ["", *HOSTS, *r"/ ? # : :80 . @ \ %2e http:// https:// .callgate/ user:hunter2secret@".split(), " ", "\n", "\0"]
+URLS = st.tuples(
+    st.sampled_from(["https://", "http://", "\0http://", " http://", "_ http://", "HTTP://"]),
+    st.sampled_from(HOSTS),
+    st.lists(st.sampled_from(TAILS), max_size=4).map("".join),
+).map("".join)
+
+
+@settings(derandomize=True, max_examples=600, deadline=None, database=None)
+@given(st.lists(URLS | st.sampled_from(TAILS), min_size=1, max_size=3))
+def test_passing_over_ordinary_urls_loses_nothing_in_or_beside_them(texts):
+    found = {hit.check for hit in hits(texts)}
+    assert ("private-url" in found) == any(map(private_hosts, texts))
+    assert ("own-files" in found) == any(own_paths(text, "", PROTECT) for text in texts)
+    assert ("credential" in found) == bool(credentials.find(parse(json.dumps(texts).encode())))
+
+
+def test_a_payload_that_was_clear_is_looked_at_again_for_other_paths():
+    document = parse(b'{"path": "/var/lib/gate/keys", "url": "https://shop.example.com/a"}')
+    assert is_clear(document, ())
+    assert [hit.check for hit in screen(document, PROTECT)] == ["own-files"]
 
 
 def test_no_tau_bench_call_is_stopped():

@@ -14,10 +14,10 @@ _Search = Callable[[str], bool]
 def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
     """Credentials, private URLs, and paths into a `.callgate` folder or under the absolute paths in `protect`."""
     protected = tuple(protect)
-    anything, beyond_urls, own = _prefilters(protected)
-    joined = SEPARATOR.join(doc.texts)
-    if not anything(joined):
+    if doc.clear_of == protected or is_clear(doc, protected):
         return []
+    _, beyond_urls, own = _prefilters(protected)
+    joined = SEPARATOR.join(doc.texts)
     urls = private_urls.suspects(doc.texts)
     if beyond_urls(joined):
         hits, paths = credentials.find(doc), set(filter(own, doc.texts))
@@ -26,11 +26,19 @@ def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
     return hits + _located(doc, set(urls), paths, protected, bool(hits)) if urls or paths else hits
 
 
+def is_clear(doc: Document, protect: tuple[str, ...]) -> bool:
+    """Whether a quick look shows that `screen` would find nothing. The document remembers if so."""
+    if _prefilters(protect)[0](private_urls.set_aside(SEPARATOR.join(doc.texts))):
+        return False
+    doc.clear_of = protect
+    return True
+
+
 @lru_cache(maxsize=64)
 def _prefilters(protect: tuple[str, ...]) -> tuple[_Search, _Search, _Search]:
     own = own_files.suspect(protect)
     not_urls = f"{secrets.SUSPECT}|{own}"
-    return searcher(f"{not_urls}|{private_urls.SUSPECT}"), searcher(not_urls), searcher(own)
+    return searcher(f"{not_urls}|{private_urls.SUSPECT_ASIDE}"), searcher(not_urls), searcher(own)
 
 
 def _located(doc: Document, urls: set[str], paths: set[str], protect: tuple[str, ...], secret: bool) -> list[Hit]:

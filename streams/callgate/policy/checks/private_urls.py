@@ -1,5 +1,6 @@
 """Values that are URLs with a host that is not public, as any common client would read them."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
@@ -13,8 +14,13 @@ SUSPECT = (
     rf"|(?:[^\x00-\x20/]*@)?(?:\[[0-9A-Fa-f]*:|[0-9][0-9A-Fa-fXx]*\.[0-9]+[.:/]|0[Xx]|[0-9]{{10}}"
     rf"|[^\x00-\x20/]*(?:(?i-u:{NAME_ENDINGS})\.?(?:[:/?\x00]|$)|[\u2460-\u24ff\u3002\uff0e-\uff61\U0001d400-\U0001d7ff])))"
 )
-_ORDINARY = r"^https?://[a-z0-9.-]+\.[a-z]{2,}(?::[0-9]+)?(?:[/?#]|$)"
-_PRIVATE_NAME = rf"^https?://(?:[a-z0-9.-]*\.)?(?:{NAME_ENDINGS})(?:[:/?#]|$)"
+# What follows "http" in a URL whose host every client reads alike, and is a name.
+_ORDINARY = r"s?://[a-z0-9.-]+\.[a-z]{2,}(?::[0-9]+)?"
+_PRIVATE_NAME = rf"s?://(?:[a-z0-9.-]*\.)?(?:{NAME_ENDINGS})(?:[:/?#]|$)"
+_ORDINARY_START = re.compile(rf"\x00http(?={_ORDINARY}(?:[/?#]|\Z))")
+_ASIDE = "\0_ http"
+# The same as SUSPECT for what `set_aside` returns, except that it passes ordinary URLs with public names.
+SUSPECT_ASIDE = f"{SUSPECT}|{_ASIDE}{_PRIVATE_NAME}"
 
 _WEB = {"http", "https", "ws", "wss", "ftp"}
 _NETWORK = _WEB | set(
@@ -26,8 +32,13 @@ _URL_NAME = r"(?i)(?:url|uri|href|endpoint|webhook|link)s?$"
 _MOST_HOSTS = 16
 
 
+def set_aside(joined: str) -> str:
+    """Joined texts, with each ordinary URL moved off the start of its text. Rust's patterns cannot say "unless"."""
+    return _ORDINARY_START.sub(_ASIDE, SEPARATOR + joined)
+
+
 def suspects(texts: list[str]) -> list[str]:
-    ordinary, private = searcher(_ORDINARY), searcher(_PRIVATE_NAME)
+    ordinary, private = searcher(f"^http{_ORDINARY}(?:[/?#]|$)"), searcher(f"^http{_PRIVATE_NAME}")
     others = [text for text in texts if text[:4] != "http" or not ordinary(text) or private(text)]
     suspect = searcher(SUSPECT)
     return list(filter(suspect, others)) if suspect(SEPARATOR.join(others)) else []
