@@ -152,7 +152,6 @@ def restored(state):
 def essence(state):
     """Without what the gate tidies whenever it happens to look."""
     state = restored(state)
-    state.timers, state.stale_timers = [], 0
     for scope in state.scopes.values():
         for meter in scope.meters.values():
             meter.slide(state.time)
@@ -161,7 +160,7 @@ def essence(state):
 
 
 def assert_nothing_waits_in_vain(state):
-    earliest = {timer[1:]: timer[0] for timer in sorted(state.timers, reverse=True)}
+    earliest = {timer[1:]: timer[0] for timer in sorted(state.timers.heap, reverse=True)}
     for name, scope in state.scopes.items():
         for run in scope.runs.values():
             assert earliest[name, run.id, ""] <= run.deadline
@@ -197,7 +196,7 @@ def test_any_history(seed):
         gate.postings.clear()
 
     for number in range(600):
-        gate.state.stale_timers += history.pick(0, [10_000], 0.1)  # as in a busy gate, which tidies its timers often
+        gate.state.timers.stale += history.pick(0, [10_000], 0.1)  # as in a busy gate, which tidies its timers often
         history.step()
         follow()
         assert_nothing_waits_in_vain(gate.state)
@@ -212,7 +211,7 @@ def test_any_history(seed):
     follow()
     scope = gate.state.scopes[SCOPE]
     assert not (scope.runs or scope.held or scope.meters or scope.facts or scope.taken)
-    assert not (gate.state.timers or gate.state.usage)
+    assert not (gate.state.timers.heap or gate.state.usage)
     assert not (steady.runs or steady.calls.runs or steady.calls.waiting)
 
     # A processor that starts from the beginning finds the values of erased runs gone.

@@ -4,7 +4,7 @@ import random
 
 from msgspec import msgpack
 
-from callgate.processors.gate.marks import Marks
+from callgate.processors.gate.marks import Marks, note
 
 
 def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
@@ -14,8 +14,13 @@ def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
     for step in range(20_000):
         number = draw.choice(numbers)
         assert (number in marks) == (number in plain)
-        for each in (marks, plain):
-            (each.add if step % 50 else each.discard)(number)
+        if step % 50:
+            note({0: marks}, 0, number)
+            plain.add(number)
+        else:
+            marks.discard(number)
+            plain.discard(number)
+            marks.tidy()
     restored = msgpack.decode(msgpack.encode(marks), type=Marks)
     assert {number for number in numbers if number in restored} == plain
     assert len(restored.loose) < len(plain) / 5

@@ -21,7 +21,7 @@ def test_floods_are_refused_while_another_principal_is_served(world, monkeypatch
     def remembered():
         """Event ids are left out: they are kept only while they are fresh."""
         state = gate.connection.state(0)
-        return len(msgpack.encode([state.scopes, state.usage, state.timers]))
+        return len(msgpack.encode([state.scopes, state.usage, state.timers.heap]))
 
     world.inject("events", *starts(gate.signer("bot"), "first"))
     assert 0 < len(gate.connection.state(0).scopes[gate.scope].runs) < 30

@@ -14,7 +14,6 @@ from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.decide import decide, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
-from callgate.processors.gate.timers import next_due
 from callgate.proof import seals
 from callgate.records.events import (
     Deadline,
@@ -195,7 +194,7 @@ class Rederiver:
         if isinstance(event, Opening):
             self._compare(posting, decide_own(state, event, entry.time).posting.entry)
             return "opening-balance"
-        due = next_due(state, entry.time)
+        due = state.timers.next_due(entry.time)
         if due and due != event:
             what = f"call {due.call} of run {due.run}" if due.call else f"run {due.run}"
             raise Incomplete(f"{self._name(posting)} passes over the deadline of {what}, which was due")

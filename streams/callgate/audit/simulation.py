@@ -11,7 +11,6 @@ from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import Decided, decide, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
-from callgate.processors.gate.timers import next_due
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
 from callgate.proof.trust import Trust
@@ -53,7 +52,7 @@ class Simulation:
     def advance(self, microseconds: int) -> None:
         """Let time pass, and what falls due happen."""
         self.now += microseconds
-        while deadline := next_due(self.state, self.now):
+        while deadline := self.state.timers.next_due(self.now):
             self._post(decide_own(self.state, deadline, self.now))
 
     def _register(self, principal: str) -> Signer:

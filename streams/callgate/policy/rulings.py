@@ -67,7 +67,7 @@ class Charge(Struct, frozen=True):
     amount: Decimal  # finite and not negative
 
 
-class Ruling(Struct):
+class Ruling(Struct, gc=False):
     """A policy's answer to one call. The gate itself applies approvals, limits and spending to its state."""
 
     refusals: list[Reason]  # any one blocks

@@ -154,6 +154,7 @@ class Posting(Struct, gc=False):
     entry: Entry
     event: Cause
     private: Private | None
+    mark: int = 0  # the gate's mark of the event, if it has been worked out
     scope: str = ""
     run: str = ""
 

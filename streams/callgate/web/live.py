@@ -113,8 +113,8 @@ class Live:
         connection, log = self.connection, self.connection.log
         ends = log.run(log.end("ledger", partition)), log.run(log.end("artifacts", partition))
         # Embedded, no worker keeps time: a deadline becomes an entry only when somebody acts as the gate.
-        timers = self._states[partition][1].timers[:1] if connection.is_embedded and partition in self._states else []
-        if ends == self._indexed.get(partition) and not (timers and timers[0][0] <= connection.transport.now()):
+        timers = self._states[partition][1].timers if connection.is_embedded and partition in self._states else None
+        if ends == self._indexed.get(partition) and not (timers and timers.may_be_due(connection.transport.now())):
             return
         connection.transport.refresh()
         self._states[partition] = ends[0], connection.state(partition)

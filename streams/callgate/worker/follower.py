@@ -1,8 +1,8 @@
 """Driving a pure processor along one partition's ledger."""
 
 import time
-from collections.abc import Sequence
-from typing import Generic
+from collections.abc import Coroutine, Sequence
+from typing import Any, Generic
 
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.log.protocol import Log, Record
@@ -13,15 +13,20 @@ from callgate.records.ledger import SEMANTICS, Posting
 from callgate.records.times import SECOND
 from callgate.worker.outlet import Outlet
 from callgate.worker.reader import RESTORE, LedgerReader
-from callgate.worker.snapshots import Snapshots
+from callgate.worker.snapshots import Capture, Snapshots
 
 # A snapshot is due after this many entries, or more where the state is large, so that its cost per entry is flat.
 SNAPSHOT_ENTRIES = 1000
-_SNAPSHOT_BYTES_PER_ENTRY = 200
+_SNAPSHOT_BYTES_PER_ENTRY = 120
 # However large it is, one is due once those entries span this long. That bounds the checkpoints before it too.
 _SNAPSHOT_SPAN = 600 * SECOND
 # Under load the next waits this many times as long as the last took, up to a limit.
 _SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS = 50, 2
+
+
+def erased_runs(postings: Sequence[Posting]) -> list[bytes]:
+    accepted = (each for each in postings if type(each.event) is Erasure and each.entry.decision == "ALLOW")
+    return [key_of_run(each.scope, each.run) for each in accepted]
 
 
 class Follower(Generic[S]):
@@ -82,6 +87,8 @@ class Follower(Generic[S]):
                 if counted.block.semantics > SEMANTICS:
                     raise UsageError("the ledger was written under newer rules than this version's: upgrade callgate")
                 postings += await self.reader.postings(counted)
+        if postings:
+            self._note_span(postings[0].entry.time, postings[-1].entry.time)
         await self._deliver(postings, [output for output in map(self._step, postings) if output])
 
     def _step(self, posting: Posting) -> Output | None:
@@ -90,12 +97,12 @@ class Follower(Generic[S]):
             self.fold.adopt(self.state, outlet.last)
         return output
 
+    def _note_span(self, first: int, last: int) -> None:
+        self._unsaved_since, self._time = self._unsaved_since or first, last
+
     async def _deliver(self, postings: Sequence[Posting], outputs: Sequence[Output]) -> None:
         """Outputs come before the snapshot, because a start never makes again what its snapshot covers."""
-        if postings:
-            self._unsaved_since, self._time = self._unsaved_since or postings[0].entry.time, postings[-1].entry.time
-        accepted = (each for each in postings if type(each.event) is Erasure and each.entry.decision == "ALLOW")
-        erased = [key_of_run(each.scope, each.run) for each in accepted]
+        erased = erased_runs(postings)
         for run in erased:
             self.reader.keyring.retire(run)
         if self.outlet is None:
@@ -108,16 +115,26 @@ class Follower(Generic[S]):
 
     async def save_if_due(self) -> None:
         """Also for when the ledger falls quiet, so that the end of a burst does not stay unsaved."""
-        unsaved = self.reader.head.size - self._snapshots.size
-        if unsaved < SNAPSHOT_ENTRIES or time.monotonic() < self._snapshot_after:
-            return
-        is_old = self._time - self._unsaved_since >= _SNAPSHOT_SPAN
-        if is_old or unsaved >= self._snapshots.length // _SNAPSHOT_BYTES_PER_ENTRY:
+        if self._is_snapshot_due():
             await self.save()
 
+    def _is_snapshot_due(self) -> bool:
+        unsaved = self.reader.head.size - self._snapshots.size
+        if unsaved < SNAPSHOT_ENTRIES or time.monotonic() < self._snapshot_after:
+            return False
+        is_old = self._time - self._unsaved_since >= _SNAPSHOT_SPAN
+        return is_old or unsaved >= self._snapshots.length // _SNAPSHOT_BYTES_PER_ENTRY
+
     async def save(self) -> None:
+        await self._capture()
+
+    def _capture(self) -> Coroutine[Any, Any, None]:
+        """Takes the state at once, and returns the work of storing it."""
+        began, self._unsaved_since = time.monotonic(), 0
+        return self._store_snapshot(self._snapshots.capture(self.state), began)
+
+    async def _store_snapshot(self, capture: Capture, began: float) -> None:
         assert self._signer
-        began = time.monotonic()
-        await self._snapshots.save(self.state, self._signer)
-        ended, self._unsaved_since = time.monotonic(), 0
+        await self._snapshots.store(capture, self._signer)
+        ended = time.monotonic()
         self._snapshot_after = ended + min((ended - began) * _SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS)

@@ -5,8 +5,9 @@ A ciphertext starts with its key's offset on `keys`. Finding a key then takes on
 
 import os
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from struct import iter_unpack
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -29,8 +30,9 @@ class Cipher:
         _aes(key)  # refuses a key of the wrong length
         self._offset, self._key = offset.to_bytes(8), key
 
-    def encrypt(self, plain: bytes) -> bytes:
-        nonce = os.urandom(12)
+    def encrypt(self, plain: bytes, nonce: bytes = b"") -> bytes:
+        """A nonce, if given, is 12 random bytes that nothing else has used."""
+        nonce = nonce or os.urandom(12)
         return self._offset + nonce + _aes(self._key).encrypt(nonce, plain, None)
 
     def decrypt(self, stored: bytes) -> bytes | None:
@@ -55,6 +57,13 @@ class Keyring:
         key = os.urandom(32)
         ack = await self._log.append("keys", self._partition, [(name, encode(DataKey(key)), b"")])
         return Cipher(ack.offset, key)
+
+    async def encrypt(self, runs: Sequence[bytes], plains: Sequence[bytes]) -> list[bytes]:
+        """Each under the key of its run, which is durable by then. Where there is no run, nothing is stored."""
+        ciphers = await self.for_runs(filter(None, dict.fromkeys(runs)))
+        nonces = iter_unpack("12s", os.urandom(12 * len(runs)))
+        parts = zip(runs, plains, nonces, strict=True)
+        return [ciphers[run].encrypt(plain, nonce) if run else b"" for run, plain, (nonce,) in parts]
 
     async def for_runs(self, runs: Iterable[bytes]) -> dict[bytes, Cipher]:
         """This writer's key for each run. Names are random, so that racing gates never overwrite each other's."""

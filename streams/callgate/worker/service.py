@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from operator import attrgetter
 
 from callgate.errors import LogUnavailable
@@ -14,6 +15,7 @@ from callgate.processors.fold import Output, Place
 from callgate.proof.seals import Signer
 from callgate.records.times import SECOND
 from callgate.worker.clock import wall_clock
+from callgate.worker.overlap import PAUSE_SECONDS, OverlappingWriter
 from callgate.worker.reader import Position
 from callgate.worker.writer import GateWriter, Overtaken
 
@@ -21,7 +23,6 @@ MAX_SKEW = 5 * SECOND
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 _TICK = 0.25
 _CHECKPOINT_SECONDS = 1
-_PAUSE_SECONDS = 2
 _STEP_RECORDS = 4096  # one batch on `events` can hold a million empty records
 
 logger = logging.getLogger("callgate.gate")
@@ -71,16 +72,17 @@ class GateService:
                 await asyncio.sleep(0.5)
 
     async def _serve(self) -> None:
-        writer = GateWriter(self._log, self._place, self._signer)
-        if self._reached:
-            await writer.recheck(self._reached)
-        await writer.start()
-        await writer.reader.check_events(writer.reader.position)
-        await self._await_true_time(writer)
-        try:
-            await self._decide(writer)
-        finally:
-            self._reached = writer.reader.position
+        writer = OverlappingWriter(self._log, self._place, self._signer, self._tally.add)
+        with closing(writer):
+            if self._reached:
+                await writer.recheck(self._reached)
+            await writer.start()
+            await writer.reader.check_events(writer.reader.position)
+            await self._await_true_time(writer)
+            try:
+                await self._decide(writer)
+            finally:
+                self._reached = writer.reader.position
 
     async def _decide(self, writer: GateWriter) -> None:
         active = signed = time.monotonic()
@@ -89,16 +91,14 @@ class GateService:
             waiting = waiting or await self._log.read("events", self._place.partition, writer.next_offset, _TICK)
             records = waiting[:_STEP_RECORDS]
             del waiting[:_STEP_RECORDS]
-            if time.monotonic() - active > _PAUSE_SECONDS:
+            if time.monotonic() - active > PAUSE_SECONDS:
                 await writer.recheck(writer.reader.position)
             # Ledger time never goes back, so one block from a clock that jumped would spoil every deadline.
             while self._is_skewed(now := self._clock()):
                 await self._await_true_time(writer)
                 await writer.recheck(writer.reader.position)
             active = time.monotonic()
-            if verdicts := await writer.step(records, now):
-                self._tally.add(verdicts, time.monotonic() - active)
-            else:
+            if not await writer.step(records, now):
                 await writer.save_if_due()
             if writer.checkpointed != writer.reader.head.size and active - signed >= _CHECKPOINT_SECONDS:
                 await self._checkpoint(writer)

@@ -7,7 +7,7 @@ slots and writes over the older, which also deletes the key of what was there.
 import sys
 from functools import cache
 from hashlib import sha256
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from msgspec import MsgspecError, Struct, msgpack
 from msgspec.inspect import type_info
@@ -28,6 +28,11 @@ class Saved(Struct, Generic[S]):
     state: S
 
 
+class Capture(NamedTuple):
+    data: bytes
+    size: int  # in entries
+
+
 class Snapshots(Generic[S]):
     def __init__(self, reader: LedgerReader, fold: Fold[S]) -> None:
         self._reader, self._fold = reader, fold
@@ -35,18 +40,23 @@ class Snapshots(Generic[S]):
         self.size = 0  # in entries, of the latest
         self.length = 0  # in bytes
 
-    async def save(self, state: S, signer: Signer) -> None:
-        reader, slot = self._reader, self._slots[0]
+    def capture(self, state: S) -> Capture:
+        """The state must be level with the reader's position."""
+        return Capture(msgpack.encode(Saved(self._reader.position, state)), self._reader.head.size)
+
+    async def store(self, capture: Capture, signer: Signer) -> None:
+        """One at a time."""
+        reader, slot, (data, size) = self._reader, self._slots[0], capture
         log, partition = reader.log, reader.place.partition
-        data, size = msgpack.encode(Saved(reader.position, state)), reader.head.size
         cipher = await reader.keyring.make(b"/" + slot)
-        parts = []
+        parts, digest = [], sha256()
         for number, start in enumerate(range(0, len(data), _PART)):
-            part = (b"%s/%d" % (slot, number), cipher.encrypt(data[start : start + _PART]), b"")
+            digest.update(plain := data[start : start + _PART])
+            part = (b"%s/%d" % (slot, number), cipher.encrypt(plain), b"")
             parts.append((await log.append("snapshots", partition, [part])).offset)
         # A larger snapshot in this slot has left parts that nothing can decrypt any more; they are harmless.
         names = (reader.place.trust.deployment, partition, self._fold.name, _layout(self._fold.state))
-        value = encode(Snapshot(*names, size, sha256(data).digest(), parts))
+        value = encode(Snapshot(*names, size, digest.digest(), parts))
         await log.append("checkpoints", partition, [(slot, value, signer.seal("snapshot", [value])[0])])
         self._slots.reverse()
         self.size, self.length = size, len(data)

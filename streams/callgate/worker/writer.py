@@ -3,29 +3,31 @@
 Safety never rests on there being one writer. A block counts if it is the first to extend the chain.
 """
 
+import time
 from collections.abc import Sequence
 
 from callgate.errors import LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place, key_of_run
-from callgate.processors.gate.answer import GATE, answer
+from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.arrivals import arrivals
-from callgate.processors.gate.decide import Decided, decide, decide_own, size_of
+from callgate.processors.gate.decide import Decided, decide, decide_own, prepare
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
-from callgate.processors.gate.timers import next_due
 from callgate.proof.chain import extend, propose
 from callgate.proof.checkpoints import checkpoint
 from callgate.proof.seals import Signer
 from callgate.records.codec import encode
-from callgate.records.events import Gap, KeyChange, PolicyChange
+from callgate.records.events import Gap, PolicyChange
 from callgate.records.ledger import BlockBody
+from callgate.worker.draft import Draft
 from callgate.worker.follower import Follower
 from callgate.worker.opening import openings
 from callgate.worker.reader import CHECKPOINT_KEY, RESTORE, Position
 
-# A block is closed once it holds this much. Readers take a block at a time.
-BLOCK_BYTES = 2 * 1024 * 1024
+# Each stage is run over this many records before the next. Fewer would push its code out of the processor's caches,
+# and more their data.
+_AT_ONCE = 128
 
 
 class Overtaken(Exception):
@@ -37,8 +39,7 @@ class GateWriter(Follower[State]):
         super().__init__(log, place, GATE, signer)
         self.signer = signer
         self.checkpointed = -1  # the size at this writer's last checkpoint
-        self._draft: list[Decided] = []
-        self._bytes = 0
+        self._draft = Draft(place)
         self._may_open = True
 
     @property
@@ -64,23 +65,26 @@ class GateWriter(Follower[State]):
 
     async def step(self, records: Sequence[Record], now: int) -> list[Output]:
         """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
-        state, offset, answers = self.state, self.next_offset, []
-        now = max(now, state.time)
-        opened = iter(arrivals([(record.value, record.seal) for record in records]))
-        for record in [*records, None]:
-            if self._may_open:
-                answers += await self._open_limits(offset, now)
-            while state.timers and state.timers[0][0] <= now and (deadline := next_due(state, now)):
-                if self._add(decide_own(state, deadline, now)):
-                    answers += await self._commit(offset)
-            if record:
-                if record.offset > offset:
-                    self._add(decide_own(state, Gap(record.offset - offset), now, offset))
-                offset = record.offset + 1
-                decided = decide(self.place, state, record.offset, next(opened), now)
-                self._may_open = isinstance(decided.posting.event, PolicyChange)
+        state, timers, offset = self.state, self.state.timers, self.next_offset
+        self._draft.began, now = time.monotonic(), max(now, state.time)
+        answers = await self._decide_due(offset, now)
+        for start in range(0, len(records), _AT_ONCE):
+            if start:
+                self._draft.settle()
+            await self._breathe()
+            some = records[start : start + _AT_ONCE]
+            opened = arrivals([(value, seal) for _, _, value, seal in some])
+            prepare(self.place, state, opened)
+            for (at, _, _, _), arrival in zip(some, opened, strict=True):
+                if at > offset:
+                    self._add(decide_own(state, Gap(at - offset), now, offset))
+                offset = at + 1
+                decided = decide(self.place, state, at, arrival, now)
+                self._may_open = type(decided.posting.event) is PolicyChange
                 if self._add(decided):
                     answers += await self._commit(offset)
+                if self._may_open or timers.may_be_due(now):
+                    answers += await self._decide_due(offset, now)
         return answers + await self._commit(offset)
 
     async def checkpoint(self) -> Ack:
@@ -92,13 +96,15 @@ class GateWriter(Follower[State]):
 
     def _add(self, decided: Decided) -> bool:
         """Returns whether the block is full."""
-        entry = decided.posting.entry
         evolve(self.state, decided.posting)
-        self._draft.append(decided)
-        self._bytes += len(entry.event) + len(entry.seal) + len(decided.private) + 256 * len(entry.rules) + 100
-        if entry.changes:
-            self._bytes += size_of(entry.changes)
-        return self._bytes >= BLOCK_BYTES
+        return self._draft.add(decided)
+
+    async def _decide_due(self, offset: int, now: int) -> list[Output]:
+        answers = await self._open_limits(offset, now) if self._may_open else []
+        while deadline := self.state.timers.next_due(now):
+            if self._add(decide_own(self.state, deadline, now)):
+                answers += await self._commit(offset)
+        return answers
 
     async def _open_limits(self, offset: int, now: int) -> list[Output]:
         """A new limit gets its history before the next event is decided."""
@@ -106,31 +112,42 @@ class GateWriter(Follower[State]):
         for name, scope in list(self.state.scopes.items()):
             if not all(scope.limits.values()):
                 answers += await self._commit(offset)
+                await self._land()
                 for opening in await openings(self.log, self.place, self.state, name, now):
                     if self._add(decide_own(self.state, opening, now)):
                         answers += await self._commit(offset)
         return answers
 
+    async def _breathe(self) -> None:
+        """Let work that is under way go on. This writer leaves none."""
+
+    async def _land(self) -> None:
+        """Wait until every block that was sent counts, and its verdicts are out. This writer's already do."""
+
     async def _commit(self, next_offset: int) -> list[Output]:
-        draft = self._draft
-        if not draft:
-            return []
-        self._draft, self._bytes = [], 0
+        draft, self._draft = self._draft, Draft(self.place)
+        draft.settle()
+        await self._land()
+        return await self._send(draft, next_offset) if draft.leaves else []
+
+    async def _send(self, draft: Draft, next_offset: int) -> list[Output]:
+        await self._store(draft, next_offset)
+        return [*draft.answers]
+
+    async def _store(self, draft: Draft, next_offset: int) -> None:
         before, partition = self.reader.position, self.place.partition
         if self.signer.key in before.head.revoked:
             raise UsageError("this gate's key was revoked: give the worker new credentials (callgate keys certify)")
 
         # 1. The keys are durable before the block that needs them.
-        runs = [key_of_run(each.posting.scope, each.posting.run) if each.private else b"" for each in draft]
-        ciphers = await self.reader.keyring.for_runs(filter(None, runs))
-        private = [ciphers[run].encrypt(each.private) if run else b"" for run, each in zip(runs, draft, strict=True)]
-        for each in draft:
-            if each.posting.entry.change("forget"):
-                self.reader.keyring.retire(key_of_run(each.posting.scope, each.posting.run))
+        private = await self.reader.keyring.encrypt(draft.runs, draft.private)
+        for each in draft.others:
+            if each.entry.change("forget"):
+                self.reader.keyring.retire(key_of_run(each.scope, each.run))
 
         # 2. The block is durable.
-        leaves = [encode(each.posting.entry) for each in draft]
-        value, head = propose(self.place.trust, before.head, BlockBody(leaves, private, _revoked(draft)), next_offset)
+        body = BlockBody(draft.leaves, private, draft.revoked())
+        value, head = propose(self.place.trust, before.head, body, next_offset)
         seal = self.signer.seal("block", [value])[0]
         ack = await self.log.append("ledger", partition, [(b"", value, seal)])
 
@@ -142,10 +159,8 @@ class GateWriter(Follower[State]):
         self.reader.position = Position(head, ack.offset + 1, ack.offset, seal)
 
         # 4. Only now may anybody learn a verdict.
-        postings, deployment = [each.posting for each in draft], self.place.trust.deployment
-        outputs: list[Output] = [answer(deployment, partition, posting) for posting in postings]
-        await self._deliver(postings, outputs)
-        return outputs
+        self._note_span(draft.answers[0].time, draft.answers[-1].time)
+        await self._deliver(draft.others, draft.answers)
 
     async def _check_first(self, before: Position, own: Record) -> None:
         """Only a read that gets as far as our own block shows that no other came before it."""
@@ -158,8 +173,3 @@ class GateWriter(Follower[State]):
                     raise Overtaken
             offset = records[-1].offset + 1
         raise LogUnavailable("the ledger does not show a block that it has just acknowledged")
-
-
-def _revoked(draft: list[Decided]) -> list[bytes]:
-    accepted = (each.posting.event for each in draft if each.posting.entry.decision == "ALLOW")
-    return [event.key for event in accepted if isinstance(event, KeyChange) and event.revoked and not event.scope]

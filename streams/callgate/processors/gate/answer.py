@@ -24,6 +24,6 @@ def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
     head = (deployment, partition, entry.sequence, entry.time, event_id, key_of(entry.seal), posting.scope, posting.run)
     if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, CLAIMS):
         return Grant(*head, entry.call, event.tool, event.digest, event.nonce, FRESHNESS)
-    masked = entry.change("masked") if isinstance(event, Result) else None
+    masked = entry.change("masked") if type(event) is Result else None
     mask = [int(position) for position in masked.value.split()] if masked else []
     return Verdict(*head, entry.call, entry.decision, entry.state, entry.deadline, mask)

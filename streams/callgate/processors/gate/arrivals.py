@@ -5,6 +5,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from callgate.processors.gate.state import event_mark
 from callgate.proof import seals
 from callgate.records.codec import Decoder, Unreadable
 from callgate.records.events import SIGNED, Event, Submission, Unusable, payload_digest
@@ -22,9 +23,11 @@ class Arrival(Struct, gc=False):
     event: Event
     submission: Submission
     seal: bytes
+    mark: int  # by which a repeat is known
     whole: bool = False  # the payload is the one that was signed
     document: Document | None = None
     fault: str = ""  # why the payload cannot be read
+    belongs: bool = False  # it is known to be addressed to the partition that decides it
 
 
 class Rejected(Struct, gc=False):
@@ -61,9 +64,10 @@ def _verify(submission: Submission, seal: bytes) -> Submission:
 
 def _with_payload(event: Event, submission: Submission, seal: bytes) -> Arrival:
     salt, payload = submission.salt, submission.payload
+    mark = event_mark(seals.key_of(seal), event.id)
     if (payload and len(salt) != 32) or payload_digest(salt, payload) != event.digest:
-        return Arrival(event, submission, seal)
+        return Arrival(event, submission, seal, mark)
     try:
-        return Arrival(event, submission, seal, True, parse(payload) if payload else None)
+        return Arrival(event, submission, seal, mark, True, parse(payload) if payload else None)
     except BadPayload as fault:
-        return Arrival(event, submission, seal, True, None, str(fault))
+        return Arrival(event, submission, seal, mark, True, None, str(fault))

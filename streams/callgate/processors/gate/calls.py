@@ -25,7 +25,7 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
     content = sha256(event.tool.encode() + b"\0" + (case.document.raw if case.document else b"")).digest()[:16]
     call_id, call = _find(case, run, event, content, tool)
     if call is None:
-        if isinstance(event, Execution):
+        if type(event) is Execution:
             raise Refusal("unknown-call", "the run has no such call")
         need_name("a call id", call_id)
         if tool is None:
@@ -56,15 +56,15 @@ def decide_call(case: Case, event: Intent | Execution) -> Outcome:
 
 
 def _claims(case: Case, event: Intent | Execution, chain: list[Run], tool: Tool | None) -> bool:
-    if tool and tool.executor and isinstance(event, Execution):
+    if tool and tool.executor and type(event) is Execution:
         case.need_key("executor")
         if tool.executor not in case.roles(case.who.principal):
             raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}")
     else:
         case.need_actor(chain)
-    if isinstance(event, Intent) and not event.nonce:
+    if type(event) is Intent and not event.nonce:
         return False
-    if isinstance(event, Intent) and tool and tool.executor:
+    if type(event) is Intent and tool and tool.executor:
         # Granting it would have an executor run a call whose caller was told that it did not run.
         raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}: ask for it with run.submit")
     if not 16 <= len(event.nonce) <= 32:
@@ -77,7 +77,7 @@ def _find(
 ) -> tuple[str, CallMemory | None]:
     """By its id or, for a new id, by being the same request as one that must not be made twice."""
     call_id = run.aliases.get(event.call, event.call)
-    if call_id in run.calls or isinstance(event, Execution) or content not in run.twins:
+    if call_id in run.calls or type(event) is Execution or content not in run.twins:
         return call_id, run.calls.get(call_id)
     twin = run.calls[run.twins[content]]
     if twin.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
@@ -97,7 +97,7 @@ def _judge(
     out: Outcome,
 ) -> None:
     """Leaves the outcome as BLOCK unless every step passes."""
-    if isinstance(event, Intent) and event.oversize:
+    if type(event) is Intent and event.oversize:
         raise Refusal("bad-payload", f"the arguments have {event.oversize} bytes, and the limit is 8 MiB")
     if case.document is None:
         raise Refusal("bad-payload", case.fault or "the call has no arguments; none at all is {}")

@@ -1,12 +1,13 @@
 """From a record on `events`, or a deadline, to its ledger entry. Nothing here changes what the gate remembers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct
 
 from callgate.policy.checks import credentials, hits
+from callgate.policy.checks.defaults import is_clear
 from callgate.policy.rulings import Erased
 from callgate.processors.fold import Place
 from callgate.processors.gate import approvals, calls, control, door, results, runs
@@ -48,16 +49,25 @@ class Decided(Struct, gc=False):
     private: bytes  # encoded, and still to be encrypted
 
 
+def prepare(place: Place, state: State, batch: Sequence[Arrival | Rejected]) -> None:
+    """Do for a whole batch what no earlier event can affect. That saves time, and changes no decision."""
+    for each in batch:
+        if type(each) is Arrival and not door.misaddressed(place, each.event):
+            each.belongs = True
+            if each.document and type(each.event) in events.CLAIMS and (policy := state.policy_of(each.event.scope)):
+                is_clear(each.document, policy.protect)
+
+
 def decide(
     place: Place, state: State, offset: int, arrival: Arrival | Rejected, now: int, replaying: bool = False
 ) -> Decided:
     """Whatever the record held, it gets an entry and the stream goes on. Only a replay is told of Erased."""
-    if isinstance(arrival, Rejected):
+    if not isinstance(arrival, Arrival):
         return _own(state, arrival.record, Outcome("BLOCK"), now, offset, arrival.code)
     event, submission, seal = arrival.event, arrival.submission, arrival.seal
     principal, policy, private, encoded = "", b"", None, b""
     try:
-        who = door.identify(place, state, event, seal)
+        who = door.identify(place, state, event, seal, arrival.belongs)
         principal = who.principal
         door.check(state, arrival, now)
     except Refusal as refusal:
@@ -91,7 +101,7 @@ def decide(
         outcome.changes,
         sha256(encoded).digest() if encoded else b"",
     )
-    return Decided(Posting(entry, event, private), encoded)
+    return Decided(Posting(entry, event, private, arrival.mark), encoded)
 
 
 def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Decided:

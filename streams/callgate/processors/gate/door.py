@@ -6,7 +6,7 @@ from callgate.processors.fold import Place
 from callgate.processors.gate.arrivals import Arrival
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.codes import explain_code
-from callgate.processors.gate.state import FRESHNESS, Holder, State, event_mark
+from callgate.processors.gate.state import FRESHNESS, Holder, State
 from callgate.proof import seals
 from callgate.proof.trust import Trust
 from callgate.records.events import Control, Event, Result
@@ -17,23 +17,25 @@ SCOPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}")
 _ADMIN = frozenset({"admin"})
 
 
-def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
+def misaddressed(place: Place, event: Event) -> str:
+    """Why the event does not belong here, as a code. Empty if it does."""
+    if event.deployment != place.trust.deployment:
+        return "other-deployment"
+    if not event.scope and isinstance(event, Control):
+        return "" if event.partition == place.partition else "wrong-partition"
+    if not SCOPE_NAME.fullmatch(event.scope):
+        return "bad-scope"
+    return "" if place.route(event.scope) == place.partition else "wrong-partition"
+
+
+def identify(place: Place, state: State, event: Event, seal: bytes, belongs: bool = False) -> Holder:
     """Whose the seal is, for an event that belongs here. The seal itself has been verified."""
     # 1. A signature for another deployment or partition must mean nothing here.
-    if event.deployment != place.trust.deployment:
-        raise _refusal("other-deployment")
-    scope = state.scopes.get(event.scope)
-    if event.scope or not isinstance(event, Control):
-        if not event.scope or (scope is None and not SCOPE_NAME.fullmatch(event.scope)):
-            raise _refusal("bad-scope")
-        belongs = place.route(event.scope)
-    else:
-        belongs = event.partition
-    if belongs != place.partition:
-        raise _refusal("wrong-partition")
+    if not belongs and (code := misaddressed(place, event)):
+        raise _refusal(code)
 
     # 2. Kafka does not say who produced a record, so identity comes from the seal alone.
-    key, everywhere = seals.key_of(seal), state.scopes[""]
+    key, scope, everywhere = seals.key_of(seal), state.scopes.get(event.scope), state.scopes[""]
     if key in everywhere.revoked:
         raise _refusal("revoked-key")
     revoked_here = scope is not None and key in scope.revoked
@@ -53,7 +55,7 @@ def check(state: State, arrival: Arrival, now: int) -> None:
     # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
         raise _refusal("stale")
-    if event_mark(seals.key_of(arrival.seal), event.id) in state.seen.get(event.time // SECOND, ()):
+    if arrival.mark in state.seen.get(event.time // SECOND, ()):
         raise _refusal("repeat")
     # 4. The seal covers the payload only through its digest.
     if not arrival.whole:

@@ -7,7 +7,7 @@ from msgspec import json
 
 from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import Source
-from callgate.processors.gate import evolve_calls, marks, memory, timers
+from callgate.processors.gate import evolve_calls, marks, memory
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve_calls import reschedule
 from callgate.processors.gate.meter import Meter
@@ -34,7 +34,7 @@ def evolve(state: State, posting: Posting) -> None:
         if not entry.principal or entry.code in UNCOUNTED:
             return
         if event.time >= entry.time - FRESHNESS:
-            marks.note(state.seen, event.time // SECOND, event_mark(key_of(entry.seal), event.id))
+            marks.note(state.seen, event.time // SECOND, posting.mark or event_mark(key_of(entry.seal), event.id))
     if entry.state != "none":
         evolve_calls.evolve_call(state, posting)
     elif entry.decision == "ALLOW":
@@ -102,7 +102,7 @@ def _start(state: State, scope: Scope, event: events.RunStart, posting: Posting)
     chain = scope.chain(run)
     chain[-1].members.add(run.actor)
     memory.weigh(state, run, memory.RUN + len(entry.event) + len(run.request) + len(run.target))
-    timers.arm(state, run.deadline, event.scope, run.id)
+    state.timers.arm(run.deadline, event.scope, run.id)
     evolve_calls.touch(state, event.scope, chain, entry.time)
 
 
@@ -139,7 +139,7 @@ def _revoke(state: State, scope: Scope, event: events.Revocation, now: int) -> N
             for call_id in run.unsettled:
                 if run.calls[call_id].state in WAITING:
                     run.calls[call_id].deadline = now
-                    timers.arm(state, now, event.scope, run.id, call_id)
+                    state.timers.arm(now, event.scope, run.id, call_id)
 
 
 def _set_policy(state: State, scope: Scope, posting: Posting) -> None:

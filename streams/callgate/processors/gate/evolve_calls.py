@@ -4,17 +4,18 @@ from decimal import Decimal
 from sys import intern
 
 from callgate.errors import LedgerDamaged
-from callgate.processors.gate import contracts, memory, timers
+from callgate.processors.gate import contracts, memory
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import find_fact
 from callgate.processors.gate.state import CallMemory, Run, Scope, State
 from callgate.processors.lifecycle import MOVES, UNSETTLED
 from callgate.records.calls import Requirement
-from callgate.records.events import CLAIMS, Approval, Effect, Intent, Result
-from callgate.records.ledger import Entry, Posting
+from callgate.records.events import Approval, Effect, Execution, Intent, Result
+from callgate.records.ledger import CallState, Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
 _JOINED = frozenset({"held", "approved", "rejected", "unknown"})
+_INDIRECT, _INDIRECT_TO = _JOINED | {"granted"}, _JOINED | {"not_started"}
 
 
 def evolve_call(state: State, posting: Posting) -> None:
@@ -41,9 +42,9 @@ def evolve_call(state: State, posting: Posting) -> None:
         _move(state, scope, chain, call, posting)
     armed, call.deadline = call.deadline, entry.deadline
     if entry.deadline and (not armed or entry.deadline < armed):
-        timers.arm(state, entry.deadline, name, run.id, entry.call)
+        state.timers.arm(entry.deadline, name, run.id, entry.call)
     if armed and armed != entry.deadline:
-        state.stale_timers += 1
+        state.timers.stale += 1
     touch(state, name, chain, entry.time)
 
 
@@ -56,24 +57,9 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     (run.unsettled.add if after in UNSETTLED else run.unsettled.discard)(entry.call)
     if run.ending:
         (run.executing.add if after in ("granted", "running") else run.executing.discard)(entry.call)
-    if "held" in (before, after):
-        scope.held[root.actor] = scope.held.get(root.actor, 0) + (1 if after == "held" else -1)
-    if after in _JOINED:
-        run.twins[call.content] = entry.call
-    elif before in _JOINED and run.twins.get(call.content) == entry.call:
-        del run.twins[call.content]
-
-    # What a call reserved comes back only if its tool cannot have run. A claim reserves afresh.
-    if before == "granted" or after == "not_started":
-        _release(scope, root, call, entry.time)
-    if after == "not_started":
-        run.void.add(call.nonce)
-        memory.weigh(state, run, memory.ITEM)
-    if after == "approved":
-        call.approved_until = entry.deadline
-    if after == "held":
-        call.hold, call.needs = entry.sequence, tuple(needs_of(entry))
-    if isinstance(event, CLAIMS):
+    if before in _INDIRECT or after in _INDIRECT_TO:
+        _turn(state, scope, chain, call, before, entry)
+    if type(event) is Intent or type(event) is Execution:
         if event.call != entry.call:
             run.aliases[event.call] = entry.call
             memory.weigh(state, run, memory.ITEM + len(event.call))
@@ -94,6 +80,28 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
             run.overdue, run.linger = False, entry.time + call.reconcile if run.overdue else run.linger
     if entry.changes:
         _change(state, scope, chain, call, posting)
+
+
+def _turn(state: State, scope: Scope, chain: list[Run], call: CallMemory, before: CallState, entry: Entry) -> None:
+    """A move that is off the straight way from a new call to its result."""
+    run, root, after = chain[0], chain[-1], entry.state
+    if "held" in (before, after):
+        scope.held[root.actor] = scope.held.get(root.actor, 0) + (1 if after == "held" else -1)
+    if after in _JOINED:
+        run.twins[call.content] = entry.call
+    elif before in _JOINED and run.twins.get(call.content) == entry.call:
+        del run.twins[call.content]
+
+    # What a call reserved comes back only if its tool cannot have run. A claim reserves afresh.
+    if before == "granted" or after == "not_started":
+        _release(scope, root, call, entry.time)
+    if after == "not_started":
+        run.void.add(call.nonce)
+        memory.weigh(state, run, memory.ITEM)
+    if after == "approved":
+        call.approved_until = entry.deadline
+    if after == "held":
+        call.hold, call.needs = entry.sequence, tuple(needs_of(entry))
 
 
 def needs_of(entry: Entry) -> list[Requirement]:
@@ -154,5 +162,5 @@ def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
 def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:
     earlier, run.deadline = deadline < run.deadline, deadline
     if earlier:
-        state.stale_timers += 1
-        timers.arm(state, deadline, scope, run.id)
+        state.timers.stale += 1
+        state.timers.arm(deadline, scope, run.id)

@@ -13,14 +13,13 @@ class Marks(Struct, array_like=True, gc=False):
     packed: bytes = b""  # sorted, in the machine's byte order
 
     def __contains__(self, mark: int) -> bool:
-        if mark in self.loose:
-            return True
+        if mark in self.loose or not self.packed:
+            return mark in self.loose
         packed = self._packed()
         place = bisect_left(packed, mark)
         return place < len(packed) and packed[place] == mark
 
-    def add(self, mark: int) -> None:
-        self.loose.add(mark)
+    def tidy(self) -> None:
         # Each packing adds an eighth, so a mark is copied a bounded number of times on average.
         if len(self.loose) > _LOOSE + len(self.packed) // 64:
             self._pack([*self._packed(), *self.loose])
@@ -38,4 +37,4 @@ class Marks(Struct, array_like=True, gc=False):
 
 
 def note(by_second: dict[int, Marks], second: int, mark: int) -> None:
-    (by_second.get(second) or by_second.setdefault(second, Marks())).add(mark)
+    (by_second.get(second) or by_second.setdefault(second, Marks())).loose.add(mark)

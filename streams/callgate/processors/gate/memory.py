@@ -38,7 +38,7 @@ def learn(state: State, scope: Scope, root: Run | None, account: str, posting: P
 
 def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
     del scope.runs[run.id]
-    state.stale_timers += 1 + len(run.unsettled)
+    state.timers.stale += 1 + len(run.unsettled)
     if run.parent:
         scope.runs[run.parent].children.remove(run.id)
     for facts in run.facts.values():
@@ -73,6 +73,8 @@ def forget_stale_events(state: State, now: int) -> None:
         del state.seen[second]
     for second in [second for second in state.recent_runs if (second + 1) * SECOND <= now - 2 * FRESHNESS]:
         del state.recent_runs[second]
+    for kept in (*state.seen.values(), *state.recent_runs.values()):
+        kept.tidy()
 
 
 def sweep(state: State, now: int) -> None:

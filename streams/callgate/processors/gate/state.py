@@ -13,6 +13,7 @@ from callgate.policy.policy import Policy
 from callgate.policy.rulings import Source
 from callgate.processors.gate.marks import Marks
 from callgate.processors.gate.meter import Meter
+from callgate.processors.gate.timers import Timers
 from callgate.records.calls import Requirement
 from callgate.records.ledger import CallState
 from callgate.records.times import DAY, SECOND
@@ -169,7 +170,7 @@ class Edition(Struct, array_like=True, dict=True):
         return compiled(self.payload)
 
 
-class State(Struct):
+class State(Struct, dict=True):
     size: int = 0
     time: int = 0
     # It keys the digests that stand for limit keys, fact keys and resources in public entries.
@@ -180,11 +181,13 @@ class State(Struct):
     recent_runs: dict[int, Marks] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
-    timers: list[tuple[int, str, str, str]] = []  # a heap of time, scope, run and call; see timers.py
-    stale_timers: int = 0  # about how many of those stand for nothing any more
 
     def __post_init__(self) -> None:
         self.scopes.setdefault("", Scope())
+
+    @cached_property
+    def timers(self) -> Timers:
+        return Timers(self.scopes)
 
     def governing(self, scope: Scope) -> Scope:
         return scope if scope.policies else self.scopes[""]
@@ -223,7 +226,6 @@ def edition(source: Source) -> bytes:
     return sha256(json.encode([source.text, sorted(source.files.items())])).digest()[:16]
 
 
-@lru_cache(maxsize=1)  # the door asks, and then `evolve` does
 def event_mark(key: bytes, event_id: str) -> int:
     return int.from_bytes(sha256(key + event_id.encode()).digest()[:8]) >> 4  # 60 bits make a smaller int
 

@@ -5,39 +5,60 @@ are put right when they reach the top, so moving a deadline later costs nothing 
 """
 
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import TYPE_CHECKING
 
-from callgate.processors.gate.state import State
 from callgate.records.events import Deadline
 
+if TYPE_CHECKING:
+    from callgate.processors.gate.state import Scope
 
-def arm(state: State, time: int, scope: str, run: str, call: str = "") -> None:
-    """The run or call must have its deadline already, or tidying would drop the new timer."""
-    timers = state.timers
-    heappush(timers, (time, scope, run, call))
-    if 2 * state.stale_timers > len(timers) + 1024:
-        timers[:] = {(time, *timer[1:]) for timer in timers if (time := _actual(state, timer))}
-        heapify(timers)
-        state.stale_timers = 0
+Timer = tuple[int, str, str, str]  # time, scope, run and call
 
 
-def next_due(state: State, now: int) -> Deadline | None:
-    timers = state.timers
-    while timers and timers[0][0] <= now:
-        timer = timers[0]
-        actual = _actual(state, timer)
-        if actual == timer[0]:
-            return Deadline(*timer[1:])
-        if actual:
-            heapreplace(timers, (actual, *timer[1:]))
-        else:
-            heappop(timers)
-    return None
+class Timers:
+    """They follow from the runs and calls, so no snapshot holds them."""
 
+    __slots__ = ("_scopes", "heap", "stale")
 
-def _actual(state: State, timer: tuple[int, str, str, str]) -> int:
-    _, scope, run_id, call_id = timer
-    run = state.scopes[scope].runs.get(run_id) if scope in state.scopes else None
-    if run is None or not call_id:
-        return run.deadline if run else 0
-    call = run.calls.get(call_id)
-    return call.deadline if call else 0
+    def __init__(self, scopes: dict[str, "Scope"]) -> None:
+        self._scopes = scopes
+        self.heap: list[Timer] = []
+        self.stale = 0  # about how many stand for nothing any more
+        for name, scope in scopes.items():
+            for run in scope.runs.values():
+                self.heap.append((run.deadline, name, run.id, ""))
+                self.heap += [(call.deadline, name, run.id, key) for key, call in run.calls.items() if call.deadline]
+        heapify(self.heap)
+
+    def arm(self, time: int, scope: str, run: str, call: str = "") -> None:
+        """The run or call must have its deadline already, or tidying would drop the new timer."""
+        heap = self.heap
+        heappush(heap, (time, scope, run, call))
+        if 2 * self.stale > len(heap) + 1024:
+            heap[:] = {(time, *timer[1:]) for timer in heap if (time := self._actual(timer))}
+            heapify(heap)
+            self.stale = 0
+
+    def may_be_due(self, now: int) -> bool:
+        return bool(self.heap) and self.heap[0][0] <= now
+
+    def next_due(self, now: int) -> Deadline | None:
+        heap = self.heap
+        while self.may_be_due(now):
+            timer = heap[0]
+            actual = self._actual(timer)
+            if actual == timer[0]:
+                return Deadline(*timer[1:])
+            if actual:
+                heapreplace(heap, (actual, *timer[1:]))
+            else:
+                heappop(heap)
+        return None
+
+    def _actual(self, timer: Timer) -> int:
+        _, scope, run_id, call_id = timer
+        run = self._scopes[scope].runs.get(run_id) if scope in self._scopes else None
+        if run is None or not call_id:
+            return run.deadline if run else 0
+        call = run.calls.get(call_id)
+        return call.deadline if call else 0

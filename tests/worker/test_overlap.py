@@ -1,0 +1,176 @@
+"""A gate that decides while the broker stores: the log must see just what it would from one that waits."""
+
+import asyncio
+from contextlib import closing
+from itertools import islice
+
+import pytest
+from msgspec import json
+
+from benchmarks import fill
+from callgate.client.transport import Letter, seal_letters
+from callgate.errors import LedgerDamaged, LogUnavailable
+from callgate.log.protocol import Record, scan
+from callgate.policy.rulings import Source
+from callgate.processors.fold import VERDICTS
+from callgate.processors.gate.answer import GATE
+from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
+from callgate.worker import follower, overlap
+from callgate.worker.overlap import OverlappingWriter
+from callgate.worker.writer import Overtaken
+from tests.worker.support import Altered, filler, gate_signer, place, published, started
+
+
+class Slow(Altered):
+    """Appends to one topic wait until they are let through, and then fail if they are told to."""
+
+    def __init__(self, log):
+        super().__init__(log)
+        self.topic, self.let, self.fault, self.appended = None, asyncio.Event(), None, []
+
+    async def append(self, topic, partition, messages):
+        self.appended.append(topic)
+        if topic == self.topic:
+            await self.let.wait()
+            if self.fault:
+                raise self.fault
+        return await self._log.append(topic, partition, messages)
+
+
+class Busy:
+    """An overlapping writer on Kafka, and bursts of events that are large enough to be left in flight."""
+
+    def __init__(self, world, made):
+        self.world, self.made, self.log, self.reported = world, made, Slow(made.log), []
+        self.admin, self.run = world.home.credentials().signer(), made.log.run
+        self.writer = OverlappingWriter(
+            self.log, place(world), gate_signer(world), lambda v, _: self.reported.extend(v)
+        )
+        self.run(self.writer.start())
+        self.first = self.writer.state.size
+
+    def write(self, events, signer=None):
+        letters = [Letter(signer or self.made.agent, 0, *each) for each in events]
+        seal_letters(letters, self.made.place.trust.deployment, self.made.now)
+        messages = [(b"default", each.value(), each.seal) for each in letters]
+        first = self.run(self.made.log.append("events", 0, messages)).offset + 1 - len(messages)
+        return [Record(offset, *message) for offset, message in enumerate(messages, first)]
+
+    def burst(self):
+        return self.write(islice(fill.runs(lambda: self.made.now), 600))
+
+    def step(self, records=()):
+        return self.run(self.writer.step(records, self.made.now))
+
+    def step_while_held(self, records):
+        """Appends are let through only once the step has decided its records. `meanwhile` has those made by then."""
+
+        async def both():
+            size = self.writer.state.size + len(records)
+            stepping = asyncio.create_task(self.writer.step(records, self.made.now))
+            await asyncio.wait([stepping], timeout=0.5)
+            assert self.writer.state.size == size and not stepping.done()
+            self.meanwhile = self.log.appended.copy()
+            self.log.let.set()
+            await stepping
+
+        self.run(both())
+
+    def numbers(self):
+        return [verdict.sequence for verdict in published(self.world, VERDICTS)]
+
+    def close(self):
+        async def close():
+            self.writer.close()
+
+        self.run(close())
+
+
+@pytest.fixture
+def busy(kafka):
+    with filler(kafka) as made, closing(Busy(kafka, made)) as gate:
+        yield gate
+
+
+@pytest.mark.parametrize(("held", "sent"), [("ledger", ["ledger"]), ("verdicts", ["ledger", "verdicts"])])
+def test_a_block_is_sent_only_when_the_verdicts_before_it_are_out(busy, held, sent):
+    busy.log.topic = held
+    assert busy.step(busy.burst()) == []
+    busy.step_while_held(busy.burst())
+    assert [topic for topic in busy.meanwhile if topic != "keys"] == sent
+    assert busy.writer.next_offset == busy.first + 1200
+    busy.step()
+    assert busy.numbers() == list(range(busy.first + 1200))
+    assert [verdict.sequence for verdict in busy.reported] == busy.numbers()[busy.first :]
+    assert busy.writer.state == started(busy.world, busy.made.log).state
+    busy.world.cli("replay")
+
+
+def test_nothing_that_was_decided_after_a_lost_block_is_written(busy):
+    busy.log.topic, first = "ledger", busy.burst()
+    busy.step(first)
+    busy.run(busy.made.writer.step(first[:1], busy.made.now))
+    with pytest.raises(Overtaken):
+        busy.step_while_held(busy.burst())
+    with pytest.raises(Overtaken):
+        busy.step()
+    assert busy.log.appended.count("ledger") == 1
+    assert busy.numbers() == list(range(busy.first + 1)) and not busy.reported
+
+
+def test_verdicts_that_failed_in_flight_stop_the_writer_and_the_next_one_publishes_them(busy):
+    busy.log.topic, busy.log.fault = "verdicts", LogUnavailable("down")
+    busy.step(busy.burst())
+    with pytest.raises(LogUnavailable):
+        busy.step_while_held(busy.burst())
+    assert started(busy.world, busy.made.log).state.size == busy.first + 600
+    assert busy.numbers() == list(range(busy.first + 600))
+
+
+def test_a_slow_flight_is_a_pause_after_which_the_ledger_is_checked(busy, monkeypatch):
+    monkeypatch.setattr(overlap, "PAUSE_SECONDS", 0.2)
+    busy.log.topic, busy.log.lost = "verdicts", lambda topic, record: topic == "ledger"
+    busy.step(busy.burst())
+    with pytest.raises(LedgerDamaged, match="changed or is gone"):
+        busy.step_while_held(busy.burst())
+    assert busy.log.appended.count("ledger") == 1
+
+
+def test_a_new_limit_counts_the_calls_that_were_in_flight(busy):
+    limited = fill.POLICY + "limits: [{name: all, tools: [refund], sum: args.amount, max: 28800, window: 1d}]\n"
+    records = busy.burst()  # 240 refunds of 120
+    records += busy.write([(PolicyChange(partition=0, replaces=1), json.encode(Source(limited)))], busy.admin)
+    ask = Intent(scope="default", run="r", call="c", tool="refund"), json.encode({"order": "o", "amount": 1})
+    records += busy.write([(RunStart(scope="default", run="r"), b""), ask])
+    busy.step(records)
+    assert [verdict.decision for verdict in busy.reported] == ["ALLOW"] * 603 + ["BLOCK"]
+
+
+def test_a_snapshot_holds_the_state_of_its_moment_and_holds_up_no_verdict(busy):
+    busy.log.topic = "snapshots"
+    for _ in range(5):
+        busy.step(busy.burst())
+    busy.step()
+    assert busy.log.appended.count("snapshots") == 1 and len(busy.reported) == 3000
+
+    async def let_through():
+        busy.log.let.set()
+        await busy.writer._saving.finish()
+
+    busy.run(let_through())
+    restored = started(busy.world, busy.made.log, GATE)
+    assert follower.SNAPSHOT_ENTRIES <= restored.state.size == restored.reader.head.size < 3000
+    busy.run(restored.catch_up())
+    assert restored.state == busy.writer.state
+
+
+def test_an_erasure_in_a_burst_replaces_both_snapshots_after_the_one_under_way(busy):
+    busy.log.topic = "snapshots"
+    for _ in range(3):
+        busy.step(busy.burst())
+    records = busy.burst()
+    records += busy.write([(Erasure(scope="default", run=busy.reported[0].run), b"")], busy.admin)
+    busy.step_while_held(records)
+    slots = [record.key[-1:] for record in scan(busy.made.log, "checkpoints", 0) if record.key.startswith(b"snapshot")]
+    assert slots == [b"a", b"b", b"a"]
+    assert started(busy.world, busy.made.log, GATE).state == busy.writer.state
