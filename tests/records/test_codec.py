@@ -105,6 +105,11 @@ def test_content_of_any_length_is_read_whole_or_not_at_all(size):
             decode(wrong, Submission)
 
 
+def test_a_negative_length_is_refused_even_where_the_record_would_end_in_the_right_place():
+    with pytest.raises(Unreadable):
+        decode(encode(Submission(b"\6ab", b"", b""))[:-2] + b"\7", Submission)
+
+
 @seeded
 @given(st.builds(Result, run=st.text(), time=LONG, digest=st.binary(), elapsed=LONG, oversize=LONG))
 def test_a_flat_record_round_trips(record):

@@ -164,6 +164,17 @@ def test_a_snapshot_holds_the_state_of_its_moment_and_holds_up_no_verdict(busy):
     assert restored.state == busy.writer.state
 
 
+def test_a_snapshot_that_falls_due_in_flight_waits_until_the_state_is_level_with_the_ledger(busy):
+    busy.step(busy.burst())
+    busy.step()
+    busy.log.topic = "ledger"
+    busy.step(busy.burst())
+    busy.step_while_held(busy.burst())
+    busy.run(busy.writer._saving.finish())
+    restored = started(busy.world, busy.made.log, GATE)
+    assert restored.state.size == restored.reader.head.size == busy.first + 1800
+
+
 def test_an_erasure_in_a_burst_replaces_both_snapshots_after_the_one_under_way(busy):
     busy.log.topic = "snapshots"
     for _ in range(3):
