@@ -107,7 +107,7 @@ def test_content_of_any_length_is_read_whole_or_not_at_all(size):
 
 def test_a_negative_length_is_refused_even_where_the_record_would_end_in_the_right_place():
     with pytest.raises(Unreadable):
-        decode(encode(Submission(b"\6ab", b"", b""))[:-2] + b"\7", Submission)
+        decode(encode(Submission(b"\x08ab", b"", b""))[:-2] + b"\x89\0", Submission)
 
 
 @seeded
