@@ -91,14 +91,16 @@ class Shadow:
         blind = run and self._state.scopes[before.scope].chain(run)[-1].blind
         if before.erased or entry.change("masked") or blind:
             return None
+        event = before.event
+        assert isinstance(event, Event)
         sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
         # Entries have other numbers here, and an approval names its hold by number.
         hold = ours.hold if ours else -1
-        if real and ours and isinstance(before.event, Approval):
+        if real and ours and isinstance(event, Approval):
             ours.hold = real.hold
         try:
             return decide(
-                self._place, self._state, entry.offset, arrive(sent, entry.seal), entry.time, replaying=True
+                self._place, self._state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True
             ).posting
         except Erased:
             return None

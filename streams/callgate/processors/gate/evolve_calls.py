@@ -15,7 +15,8 @@ from callgate.records.ledger import CallState, Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
 _JOINED = frozenset({"held", "approved", "rejected", "unknown"})
-_INDIRECT, _INDIRECT_TO = _JOINED | {"granted"}, _JOINED | {"not_started"}
+# Only a move from or to one of these needs `_turn`.
+_TURNS_FROM, _TURNS_TO = _JOINED | {"granted"}, _JOINED | {"not_started"}
 
 
 def evolve_call(state: State, posting: Posting) -> None:
@@ -57,7 +58,7 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     (run.unsettled.add if after in UNSETTLED else run.unsettled.discard)(entry.call)
     if run.ending:
         (run.executing.add if after in ("granted", "running") else run.executing.discard)(entry.call)
-    if before in _INDIRECT or after in _INDIRECT_TO:
+    if before in _TURNS_FROM or after in _TURNS_TO:
         _turn(state, scope, chain, call, before, entry)
     if type(event) is Intent or type(event) is Execution:
         if event.call != entry.call:
