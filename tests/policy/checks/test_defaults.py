@@ -192,6 +192,16 @@ def test_passing_over_ordinary_urls_loses_nothing_in_or_beside_them(texts):
     assert ("credential" in found) == bool(credentials.find(parse(json.dumps(texts).encode())))
 
 
+def test_a_url_behind_a_nul_is_not_taken_for_the_start_of_a_text():
+    assert [hit.kind for hit in hits({"url": "\0http://" + "a" * 1100 + ".example.com/"})] == ["unreadable"]
+
+
+def test_any_number_of_paths_can_be_protected():
+    protect = [f"/builds/job{number}/{number:050}" for number in range(2000)]
+    found = [screen(parse(json.dumps({"path": path}).encode()), protect) for path in (protect[-1] + "/a", "/builds/a")]
+    assert [[hit.check for hit in each] for each in found] == [["own-files"], []]
+
+
 def test_a_payload_that_was_clear_is_looked_at_again_for_other_paths():
     document = parse(b'{"path": "/var/lib/gate/keys", "url": "https://shop.example.com/a"}')
     assert is_clear(document, ())

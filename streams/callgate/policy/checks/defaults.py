@@ -28,7 +28,7 @@ def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
 
 def is_clear(doc: Document, protect: tuple[str, ...]) -> bool:
     """Whether a quick look shows that `screen` would find nothing. The document remembers if so."""
-    if _prefilters(protect)[0](private_urls.set_aside(SEPARATOR.join(doc.texts))):
+    if _prefilters(protect)[0](private_urls.set_aside(doc.texts)):
         return False
     doc.clear_of = protect
     return True

@@ -12,6 +12,7 @@ from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, searche
 
 FOLDER = ".callgate"
 MOST_PATHS = 16
+_MOST_SPELT = 4096  # Rust refuses a pattern for several times as many letters, so past this every text is a suspect
 
 _PATH_NAME = r"(?i)(?:path|file|filename|dir|directory|folder|cwd|src|source|dest|destination)s?$"
 _COMMAND_NAME = r"(?i)(?:command|cmd|script|shell|argv)s?$"
@@ -29,11 +30,12 @@ _WORD = r"""(?:[^\s;&|<>()`'"\\,=]++|\\.?|'[^']*+'|"[^"]*+")++|[;&|(`]|[<>]"""
 
 def suspect(protect: tuple[str, ...]) -> str:
     """Matches any text in which `own_paths` finds something: a protected name, however quoted, or an escape."""
-    names = [FOLDER, *(base[-1] for base in _bases(protect))]
+    names = dict.fromkeys([FOLDER, *(base[-1] for base in _bases(protect))])
     spelt = (r"""["'\\]*""".join(f"\\x{{{ord(letter):x}}}" for letter in name) for name in names)
-    folders = (
-        f"/{re.escape(base[-2])}/[^/ ]*[*?\\[]" for base in _bases(protect) if len(base) > 2 and base[-2].isalnum()
-    )
+    parents = dict.fromkeys(base[-2] for base in _bases(protect) if len(base) > 2 and base[-2].isalnum())
+    if sum(map(len, [*names, *parents])) > _MOST_SPELT:
+        return "^"
+    folders = (f"/{re.escape(parent)}/[^/ ]*[*?\\[]" for parent in parents)
     return rf"(?i:{'|'.join([*spelt, *folders])})|\.[Cc][A-Za-z]*[*?\[]|%[2-7][0-9A-Fa-f]|[{INVISIBLE}{FULL_WIDTH}]"
 
 

@@ -32,9 +32,10 @@ _URL_NAME = r"(?i)(?:url|uri|href|endpoint|webhook|link)s?$"
 _MOST_HOSTS = 16
 
 
-def set_aside(joined: str) -> str:
-    """Joined texts, with each ordinary URL moved off the start of its text. Rust's patterns cannot say "unless"."""
-    return _ORDINARY_START.sub(_ASIDE, SEPARATOR + joined)
+def set_aside(texts: list[str]) -> str:
+    """The texts joined, with each ordinary URL moved off the start of its text. Rust's patterns cannot say "unless"."""
+    joined = SEPARATOR + SEPARATOR.join(texts)
+    return _ORDINARY_START.sub(_ASIDE, joined) if joined.count(SEPARATOR) == len(texts) else joined
 
 
 def suspects(texts: list[str]) -> list[str]:
