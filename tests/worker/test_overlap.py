@@ -1,6 +1,7 @@
 """A gate that decides while the broker stores: the log must see just what it would from one that waits."""
 
 import asyncio
+import time
 from contextlib import closing
 from itertools import islice
 
@@ -11,11 +12,13 @@ from benchmarks import fill
 from callgate.client.transport import Letter, seal_letters
 from callgate.errors import LedgerDamaged, LogUnavailable
 from callgate.log.protocol import Record, scan
+from callgate.policy.checks import defaults
 from callgate.policy.rulings import Source
 from callgate.processors.fold import VERDICTS
 from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.decide import decide
 from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
-from callgate.worker import follower, overlap
+from callgate.worker import follower, overlap, writer
 from callgate.worker.overlap import OverlappingWriter
 from callgate.worker.writer import Overtaken
 from tests.worker.support import Altered, filler, gate_signer, place, published, started
@@ -134,6 +137,47 @@ def test_a_slow_flight_is_a_pause_after_which_the_ledger_is_checked(busy, monkey
     with pytest.raises(LedgerDamaged, match="changed or is gone"):
         busy.step_while_held(busy.burst())
     assert busy.log.appended.count("ledger") == 1
+
+
+@pytest.mark.parametrize(("size", "decided_beside"), [(1, 1), (100_000, 0)])
+def test_a_block_is_not_left_under_way_beside_slow_events(busy, monkeypatch, size, decided_beside):
+    busy.log.topic, beside, last = "verdicts", [], busy.burst()
+    ask = json.encode({"order": "o" * size, "amount": 1})
+    records = busy.write([(Intent(scope="default", run="r", call=str(n), tool="refund"), ask) for n in range(4)])
+    busy.step(last)
+
+    def slowly(*args):
+        beside.append(busy.writer._flight.is_running)
+        time.sleep(0.1)
+        return decide(*args)
+
+    async def step():
+        asyncio.get_running_loop().call_later(0.05, busy.log.let.set)
+        await busy.writer.step(records, busy.made.now)
+
+    monkeypatch.setattr(writer, "decide", slowly)
+    busy.run(step())
+    assert beside == [True] * decided_beside + [False] * (4 - decided_beside)
+
+
+def test_slow_events_leave_the_event_loop_to_other_partitions(busy, monkeypatch):
+    turns, seen = [], []
+
+    async def step(records):
+        stepping = asyncio.create_task(busy.writer.step(records, busy.made.now))
+        while not stepping.done():
+            turns.append(await asyncio.sleep(0))
+        await stepping
+
+    monkeypatch.setattr(writer, "decide", lambda *args: seen.append(len(turns)) or time.sleep(0.01) or decide(*args))
+    busy.run(step(busy.burst()[:10]))
+    assert len(set(seen)) == 10
+
+
+def test_a_fault_while_a_batch_is_prepared_refuses_only_the_event_that_meets_it(busy, monkeypatch):
+    monkeypatch.setattr(defaults, "_prefilters", lambda protect: 1 / 0)
+    busy.step(busy.write(islice(fill.runs(lambda: busy.made.now, calls=1, finish=False), 3)))
+    assert [verdict.decision for verdict in busy.reported] == ["ALLOW", "BLOCK", "ALLOW"]
 
 
 def test_a_new_limit_counts_the_calls_that_were_in_flight(busy):

@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from callgate.log.protocol import Ack, Log
+from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place
 from callgate.proof.seals import Signer
 from callgate.worker.draft import Draft
@@ -19,6 +19,8 @@ from callgate.worker.writer import GateWriter
 PAUSE_SECONDS = 2
 # Behind a block this large, more events are likely to be waiting.
 _BUSY_BYTES = 256 * 1024
+# The event loop, which the worker's other partitions share, is given its turns this often.
+_BREATH_SECONDS, _SLOW_SECONDS = 0.004, 0.05
 _TURNS = 5  # of the event loop: what an acknowledgement takes from the socket to the task that awaits it
 
 Report = Callable[[Sequence[Output], float], None]
@@ -40,6 +42,10 @@ class OverlappingWriter(GateWriter):
     def next_offset(self) -> int:
         return self._sent_up_to if self._flight.is_open else super().next_offset
 
+    async def step(self, records: Sequence[Record], now: int) -> list[Output]:
+        self._breathe_at = time.monotonic() + _BREATH_SECONDS
+        return await super().step(records, now)
+
     def close(self) -> None:
         """A block in flight may count all the same, as after a crash."""
         self._flight.abandon()
@@ -60,9 +66,14 @@ class OverlappingWriter(GateWriter):
         if self._is_snapshot_due():
             self._saving.start(self._capture())
 
-    async def _breathe(self) -> None:
-        for _ in range(_TURNS if self._flight.is_running or self._saving.is_running else 0):
+    async def _breathe(self, before_large: bool) -> None:
+        """Requests' time-outs run on while a record is decided, so none is left under way beside slow ones."""
+        if before_large or time.monotonic() > self._breathe_at + _SLOW_SECONDS:
+            await self._land()
+            await self._saving.finish()
+        for _ in range(_TURNS):
             await asyncio.sleep(0)
+        self._breathe_at = time.monotonic() + _BREATH_SECONDS
 
     async def _land(self) -> None:
         if self._flight.is_open:

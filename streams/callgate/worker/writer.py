@@ -3,6 +3,7 @@
 Safety never rests on there being one writer. A block counts if it is the first to extend the chain.
 """
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ from callgate.worker.reader import CHECKPOINT_KEY, RESTORE, Position
 # Each stage is run over this many records before the next. Fewer would push its code out of the processor's caches,
 # and more their data.
 _AT_ONCE = 128
+_LARGE = 64 * 1024  # past this, one record may take long to decide
 
 
 class Overtaken(Exception):
@@ -41,6 +43,7 @@ class GateWriter(Follower[State]):
         self.checkpointed = -1  # the size at this writer's last checkpoint
         self._draft = Draft(place)
         self._may_open = True
+        self._breathe_at = math.inf
 
     @property
     def next_offset(self) -> int:
@@ -71,11 +74,12 @@ class GateWriter(Follower[State]):
         for start in range(0, len(records), _AT_ONCE):
             if start:
                 self._draft.settle()
-            await self._breathe()
             some = records[start : start + _AT_ONCE]
             opened = arrivals([(value, seal) for _, _, value, seal in some])
             prepare(self.place, state, opened)
-            for (at, _, _, _), arrival in zip(some, opened, strict=True):
+            for (at, _, value, _), arrival in zip(some, opened, strict=True):
+                if (is_large := len(value) > _LARGE) or time.monotonic() > self._breathe_at:
+                    await self._breathe(is_large)
                 if at > offset:
                     self._add(decide_own(state, Gap(at - offset), now, offset))
                 offset = at + 1
@@ -118,8 +122,8 @@ class GateWriter(Follower[State]):
                         answers += await self._commit(offset)
         return answers
 
-    async def _breathe(self) -> None:
-        """Let work that is under way go on. This writer leaves none."""
+    async def _breathe(self, before_large: bool) -> None:
+        """Let other work go on between two records. This writer has none."""
 
     async def _land(self) -> None:
         """Wait until every block that was sent counts, and its verdicts are out. This writer's already do."""

@@ -1,6 +1,7 @@
 """From a record on `events`, or a deadline, to its ledger entry. Nothing here changes what the gate remembers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -51,11 +52,14 @@ class Decided(Struct, gc=False):
 
 def prepare(place: Place, state: State, batch: Sequence[Arrival | Rejected]) -> None:
     """Do for a whole batch what no earlier event can affect. That saves time, and changes no decision."""
-    for each in batch:
-        if type(each) is Arrival and not door.misaddressed(place, each.event):
-            each.belongs = True
-            if each.document and type(each.event) in events.CLAIMS and (policy := state.policy_of(each.event.scope)):
-                is_clear(each.document, policy.protect)
+    # A fault of ours is met again where the event is decided, and there it refuses that event alone.
+    with suppress(Exception):
+        for each in batch:
+            if type(each) is Arrival and not door.misaddressed(place, each.event):
+                each.belongs = True
+                policy = type(each.event) in events.CLAIMS and state.policy_of(each.event.scope)
+                if policy and each.document:
+                    is_clear(each.document, policy.protect)
 
 
 def decide(
