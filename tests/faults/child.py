@@ -14,6 +14,7 @@ from pathlib import Path
 from callgate.client.connection import Connection, open_log
 from callgate.client.credentials import read_credentials
 from callgate.log.database import Database
+from callgate.worker import overlap
 from callgate.worker.reader import place_of
 from callgate.worker.service import GateService
 from tests.faults.sabotage import SAFEGUARDS
@@ -95,6 +96,9 @@ def main(name, role, credentials, dials, journal, seed, without):
     _bend_clock(dials)
     for safeguard in without:
         SAFEGUARDS[safeguard]()
+    if name in ("worker-0", "rival"):
+        assert overlap._BUSY_BYTES
+        overlap._BUSY_BYTES = 0  # this load never makes a block large enough to be left in flight
     if role == "worker":
         from callgate.cli.main import main as command
 
