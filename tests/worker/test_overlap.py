@@ -21,6 +21,7 @@ from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
 from callgate.worker import follower, overlap, writer
 from callgate.worker.overlap import OverlappingWriter
 from callgate.worker.writer import Overtaken
+from tests.support.world import eventually
 from tests.worker.support import Altered, filler, gate_signer, place, published, started
 
 
@@ -71,7 +72,9 @@ class Busy:
         async def both():
             size = self.writer.state.size + len(records)
             stepping = asyncio.create_task(self.writer.step(records, self.made.now))
-            await asyncio.wait([stepping], timeout=0.5)
+            while not stepping.done() and (self.writer.state.size < size or self.log.topic not in self.log.appended):
+                await asyncio.wait([stepping], timeout=0.01)
+            await asyncio.wait([stepping], timeout=0.3)
             assert self.writer.state.size == size and not stepping.done()
             self.meanwhile = self.log.appended.copy()
             self.log.let.set()
@@ -90,7 +93,8 @@ class Busy:
 
 
 @pytest.fixture
-def busy(kafka):
+def busy(kafka, monkeypatch):
+    monkeypatch.setattr(overlap, "_SLOW_SECONDS", 60)  # a busy machine must not pass for slow events
     with filler(kafka) as made, closing(Busy(kafka, made)) as gate:
         yield gate
 
@@ -148,11 +152,14 @@ def test_a_block_is_not_left_under_way_beside_slow_events(busy, monkeypatch, siz
 
     def slowly(*args):
         beside.append(busy.writer._flight.is_running)
+        monkeypatch.setattr(overlap, "_SLOW_SECONDS", 0.05)
+        busy.log.let.set()
         time.sleep(0.1)
         return decide(*args)
 
     async def step():
-        asyncio.get_running_loop().call_later(0.05, busy.log.let.set)
+        if not decided_beside:
+            asyncio.get_running_loop().call_later(0.2, busy.log.let.set)
         await busy.writer.step(records, busy.made.now)
 
     monkeypatch.setattr(writer, "decide", slowly)
@@ -195,6 +202,7 @@ def test_a_snapshot_holds_the_state_of_its_moment_and_holds_up_no_verdict(busy):
     for _ in range(5):
         busy.step(busy.burst())
     busy.step()
+    eventually(lambda: "snapshots" in busy.log.appended)
     assert busy.log.appended.count("snapshots") == 1 and len(busy.reported) == 3000
 
     async def let_through():
