@@ -40,7 +40,11 @@ class Timers:
             self.stale = 0
 
     def may_be_due(self, now: int) -> bool:
-        return bool(self.heap) and self.heap[0][0] <= now
+        """One look at the heap, because a server asks from another thread than the one that changes it."""
+        try:
+            return self.heap[0][0] <= now
+        except IndexError:
+            return False
 
     def next_due(self, now: int) -> Deadline | None:
         heap = self.heap
