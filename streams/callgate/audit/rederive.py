@@ -9,9 +9,8 @@ from callgate.policy.rulings import Erased
 from callgate.processors.correlator import RunKey
 from callgate.processors.fold import Fold, Output, Place, S
 from callgate.processors.gate import door
-from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.case import Refusal
-from callgate.processors.gate.decide import decide, decide_own
+from callgate.processors.gate.decide import decide_again, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
 from callgate.proof import seals
@@ -23,7 +22,6 @@ from callgate.records.events import (
     KeyChange,
     Opening,
     PolicyChange,
-    Submission,
     Unusable,
 )
 from callgate.records.ledger import SEMANTICS, Entry, Posting
@@ -210,7 +208,7 @@ class Rederiver:
         return ""
 
     def _judge_event(self, posting: Posting, event: Event) -> str:
-        entry, private = posting.entry, posting.private
+        entry = posting.entry
         try:
             if posting.erased:
                 why = self.doubt
@@ -219,22 +217,14 @@ class Rederiver:
             elif entry.code == "wrong-payload" and (entry.decision, entry.state) == ("BLOCK", "none"):
                 why = "unusable"
             else:
-                sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
                 try:
-                    again = decide(
-                        self.place,
-                        self.state,
-                        entry.offset,
-                        arrive(sent, entry.seal, event),
-                        entry.time,
-                        replaying=True,
-                    )
+                    again = decide_again(self.place, self.state, posting, event)
                 except Erased:
                     why = self.doubt or self._lacking
                 else:
-                    why = "" if again.posting.entry == entry else self.excuse(posting)
+                    why = "" if again.entry == entry else self.excuse(posting)
                     if not why:
-                        self._compare(posting, again.posting.entry)
+                        self._compare(posting, again.entry)
                         return ""
             # Who signed it needs no values, so that much is always checked.
             seals.verify("event", entry.event, entry.seal)

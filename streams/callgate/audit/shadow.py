@@ -11,14 +11,13 @@ from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Erased, Source
 from callgate.processors.correlator import RunKey
 from callgate.processors.fold import Place
-from callgate.processors.gate.arrivals import arrive
-from callgate.processors.gate.decide import decide
+from callgate.processors.gate.decide import decide_again
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import CallMemory, Run, State, event_mark
 from callgate.proof.seals import key_of
 from callgate.records import events
-from callgate.records.events import Approval, Event, Execution, Intent, Result, Submission
+from callgate.records.events import Approval, Event, Execution, Intent, Result
 from callgate.records.ledger import Posting
 from callgate.records.times import SECOND
 
@@ -87,21 +86,18 @@ class Shadow:
 
     def _decide(self, before: Posting, real: CallMemory | None, ours: CallMemory | None) -> Posting | None:
         """None where its values, or those that it depends on, are gone."""
-        entry, private, run = before.entry, before.private, _run(self._state, before)
+        entry, run = before.entry, _run(self._state, before)
         blind = run and self._state.scopes[before.scope].chain(run)[-1].blind
         if before.erased or entry.change("masked") or blind:
             return None
         event = before.event
         assert isinstance(event, Event)
-        sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
         # Entries have other numbers here, and an approval names its hold by number.
         hold = ours.hold if ours else -1
         if real and ours and isinstance(event, Approval):
             ours.hold = real.hold
         try:
-            return decide(
-                self._place, self._state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True
-            ).posting
+            return decide_again(self._place, self._state, before, event)
         except Erased:
             return None
         finally:

@@ -13,7 +13,6 @@ from msgspec import Struct, convert
 from callgate.records import events
 from callgate.records.bundled import SCHEMAS
 from callgate.records.readers import Reader, reader
-from callgate.records.remembered import Remembered
 from callgate.records.writers import Writer, snake_case, writer
 
 R = TypeVar("R", bound=Struct)
@@ -39,15 +38,13 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    return _WRITERS[type(record)](record)
+    return _writer(type(record))(record)
 
 
+@cache
 def _writer(kind: type[Struct]) -> Writer:
     header, schema = _schema(kind)
     return writer(schema, header)
-
-
-_WRITERS: dict[type[Struct], Writer] = Remembered(_writer)
 
 
 @cache

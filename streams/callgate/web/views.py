@@ -1,6 +1,5 @@
 """From the index and the ledger to what the API shows. Values are read from the ledger each time, never kept."""
 
-import re
 from typing import Any, cast
 
 from msgspec import DecodeError, json
@@ -14,6 +13,7 @@ from callgate.processors.gate.runs import Start
 from callgate.records.calls import Call
 from callgate.records.ledger import CallState, Decision, Posting
 from callgate.records.times import rfc3339
+from callgate.records.writers import snake_case
 from callgate.web import models
 from callgate.web.access import Caller
 from callgate.web.live import Live
@@ -152,7 +152,7 @@ def _event(row: EntryRow, tool: str) -> models.Event:
 
 
 def _type(kind: str) -> str:
-    return _TYPES.get(kind) or re.sub("(?<!^)(?=[A-Z])", "_", kind).upper()
+    return _TYPES.get(kind) or snake_case(kind).upper()
 
 
 def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:

@@ -60,12 +60,12 @@ class Keyring:
 
     async def encrypt(self, runs: Sequence[bytes], plains: Sequence[bytes]) -> list[bytes]:
         """Each under the key of its run, which is durable by then. Where there is no run, nothing is stored."""
-        ciphers = await self.for_runs(filter(None, dict.fromkeys(runs)))
+        ciphers = await self._for_runs(filter(None, dict.fromkeys(runs)))
         nonces = iter_unpack("12s", os.urandom(12 * len(runs)))
         parts = zip(runs, plains, nonces, strict=True)
         return [ciphers[run].encrypt(plain, nonce) if run else b"" for run, plain, (nonce,) in parts]
 
-    async def for_runs(self, runs: Iterable[bytes]) -> dict[bytes, Cipher]:
+    async def _for_runs(self, runs: Iterable[bytes]) -> dict[bytes, Cipher]:
         """This writer's key for each run. Names are random, so that racing gates never overwrite each other's."""
         found = {run: self._own.get(run) for run in runs}
         if new := {run + b"/" + os.urandom(8).hex().encode(): run for run, cipher in found.items() if cipher is None}:

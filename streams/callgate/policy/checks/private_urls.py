@@ -17,6 +17,7 @@ SUSPECT = (
 # What follows "http" in a URL whose host every client reads alike, and is a name.
 _ORDINARY = r"s?://[a-z0-9.-]+\.[a-z]{2,}(?::[0-9]+)?"
 _PRIVATE_NAME = rf"s?://(?:[a-z0-9.-]*\.)?(?:{NAME_ENDINGS})(?:[:/?#]|$)"
+_ORDINARY_TEXT, _PRIVATE_TEXT = f"^http{_ORDINARY}(?:[/?#]|$)", f"^http{_PRIVATE_NAME}"
 _ORDINARY_START = re.compile(rf"\x00http(?={_ORDINARY}(?:[/?#]|\Z))")
 _ASIDE = "\0_ http"
 # The same as SUSPECT for what `set_aside` returns, except that it passes ordinary URLs with public names.
@@ -39,7 +40,7 @@ def set_aside(texts: list[str]) -> str:
 
 
 def suspects(texts: list[str]) -> list[str]:
-    ordinary, private = searcher(f"^http{_ORDINARY}(?:[/?#]|$)"), searcher(f"^http{_PRIVATE_NAME}")
+    ordinary, private = searcher(_ORDINARY_TEXT), searcher(_PRIVATE_TEXT)
     others = [text for text in texts if text[:4] != "http" or not ordinary(text) or private(text)]
     suspect = searcher(SUSPECT)
     return list(filter(suspect, others)) if suspect(SEPARATOR.join(others)) else []

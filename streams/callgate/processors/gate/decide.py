@@ -12,7 +12,7 @@ from callgate.policy.checks.defaults import is_clear
 from callgate.policy.rulings import Erased
 from callgate.processors.fold import Place
 from callgate.processors.gate import approvals, calls, control, door, results, runs
-from callgate.processors.gate.arrivals import Arrival, Rejected
+from callgate.processors.gate.arrivals import Arrival, Rejected, arrive
 from callgate.processors.gate.case import Case, Outcome, Refusal
 from callgate.processors.gate.state import Scope, State
 from callgate.records import events
@@ -106,6 +106,13 @@ def decide(
         sha256(encoded).digest() if encoded else b"",
     )
     return Decided(Posting(entry, event, private, arrival.mark), encoded)
+
+
+def decide_again(place: Place, state: State, recorded: Posting, event: Event) -> Posting:
+    """What a recorded event gets in this state, at its own time. Raises Erased, or BadSeal for a forged one."""
+    entry, private = recorded.entry, recorded.private
+    sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
+    return decide(place, state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True).posting
 
 
 def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Decided:

@@ -10,7 +10,7 @@ from callgate.processors.gate.rights import find_fact
 from callgate.processors.gate.state import CallMemory, Run, Scope, State
 from callgate.processors.lifecycle import MOVES, UNSETTLED
 from callgate.records.calls import Requirement
-from callgate.records.events import Approval, Effect, Execution, Intent, Result
+from callgate.records.events import CLAIMS, Approval, Effect, Intent, Result
 from callgate.records.ledger import CallState, Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
@@ -60,7 +60,7 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
         (run.executing.add if after in ("granted", "running") else run.executing.discard)(entry.call)
     if before in _TURNS_FROM or after in _TURNS_TO:
         _turn(state, scope, chain, call, before, entry)
-    if type(event) is Intent or type(event) is Execution:
+    if isinstance(event, CLAIMS):
         if event.call != entry.call:
             run.aliases[event.call] = entry.call
             memory.weigh(state, run, memory.ITEM + len(event.call))

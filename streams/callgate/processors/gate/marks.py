@@ -13,8 +13,10 @@ class Marks(Struct, array_like=True, gc=False):
     packed: bytes = b""  # sorted, in the machine's byte order
 
     def __contains__(self, mark: int) -> bool:
-        if mark in self.loose or not self.packed:
-            return mark in self.loose
+        if mark in self.loose:
+            return True
+        if not self.packed:
+            return False
         packed = self._packed()
         place = bisect_left(packed, mark)
         return place < len(packed) and packed[place] == mark
