@@ -24,7 +24,7 @@ def snake_case(name: str) -> str:
 
 def writer(schema: Any, header: bytes = b"", named: dict[str, Any] | None = None) -> Writer:
     """For one of our own schemas, and values whose attributes are its fields."""
-    scope: dict[str, Any] = {"longs": _LONGS, "array": _array}
+    scope: dict[str, Any] = {"longs": _LONGS, "firsts": _FIRSTS, "rests": _RESTS, "array": _array}
     parts = _parts(schema, "value", scope, {} if named is None else named)
     write: Writer = eval(f"lambda value: b''.join([{header!r}, {', '.join(parts)}])", scope)
     return write
@@ -36,7 +36,7 @@ def _parts(schema: Any, value: str, scope: dict[str, Any], named: dict[str, Any]
     helper = f"helper{len(scope)}"
     match named.get(schema, schema) if isinstance(schema, str) else schema:
         case "long":
-            return [f"longs[{value}]"]
+            return [f"firsts[number & 63] + rests[number >> 6] if (number := {value}) >= 64 else longs[number]"]
         case "bytes":
             return [f"longs[len({value})]", value]
         case "string":
@@ -65,12 +65,7 @@ def _write(schema: Any, datum: Any) -> bytes:
     return out.getvalue()
 
 
-def _long(value: int) -> bytes:
-    """Sequence numbers and times are always new, but only in their lowest seven bits, which are the first byte."""
-    if -64 <= value < 64 or not -(2**63) <= value < 2**63:
-        return _write("long", value)
-    above, low = divmod((value << 1) ^ (value >> 63), 128)
-    return bytes((low | 128,)) + _LONGS[(above >> 1) ^ -(above & 1)]
-
-
-_LONGS: dict[int, bytes] = Remembered(_long)
+_LONGS = Remembered(partial(_write, "long"))
+# Sequence numbers and offsets are always new, but mostly in their lowest six bits alone, which are the first byte.
+_FIRSTS = [_write("long", 64 + low)[:1] for low in range(64)]
+_RESTS = Remembered(lambda high: _write("long", high << 6)[1:])
