@@ -94,8 +94,8 @@ class Bench:
         """The gate's whole decision, with its state, for a batching client."""
 
         def one(record):
-            decided = decide(self.gate.place, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
-            assert decided.posting.entry.decision == "ALLOW"
+            posting = decide(self.gate.place, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
+            assert posting.entry.decision == "ALLOW"
 
         return timings(one, self.records(count, seed, batch=128))
 

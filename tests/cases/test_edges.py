@@ -77,7 +77,7 @@ def test_an_old_report_that_is_published_again_takes_no_more_of_its_signers_budg
     gate.advance(HOUR)
     gate.send("bot", events.RunStart(run="r"))
     again = arrive(events.Submission(gave_up.event, b"", b""), gave_up.seal)
-    evolve(gate.state, decide(gate.place, gate.state, gate.state.size, again, gate.now).posting)
+    evolve(gate.state, decide(gate.place, gate.state, gate.state.size, again, gate.now))
     assert gate.state.usage == usage
 
 

@@ -137,7 +137,7 @@ def records(data):
         event = decode(data, Submission).event
         seals += [signer.seal("event", [event])[0] for signer in gate._signers.values()]
     for arrival in arrivals([(data, seal) for seal in seals]):
-        posting = decide(gate.place, gate.state, gate.state.size, arrival, NOW).posting
+        posting = decide(gate.place, gate.state, gate.state.size, arrival, NOW)
         assert posting.entry.code != "internal-error"
         assert posting_of(encode(posting.entry), None).entry == posting.entry
 

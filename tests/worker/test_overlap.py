@@ -16,7 +16,7 @@ from callgate.policy.checks import defaults
 from callgate.policy.rulings import Source
 from callgate.processors.fold import VERDICTS
 from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.decide import decide
+from callgate.processors.gate.decide import outline
 from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
 from callgate.worker import follower, overlap, writer
 from callgate.worker.overlap import OverlappingWriter
@@ -155,14 +155,14 @@ def test_a_block_is_not_left_under_way_beside_slow_events(busy, monkeypatch, siz
         monkeypatch.setattr(overlap, "_SLOW_SECONDS", 0.05)
         busy.log.let.set()
         time.sleep(0.1)
-        return decide(*args)
+        return outline(*args)
 
     async def step():
         if not decided_beside:
             asyncio.get_running_loop().call_later(0.2, busy.log.let.set)
         await busy.writer.step(records, busy.made.now)
 
-    monkeypatch.setattr(writer, "decide", slowly)
+    monkeypatch.setattr(writer, "outline", slowly)
     busy.run(step())
     assert beside == [True] * decided_beside + [False] * (4 - decided_beside)
 
@@ -176,7 +176,7 @@ def test_slow_events_leave_the_event_loop_to_other_partitions(busy, monkeypatch)
             turns.append(await asyncio.sleep(0))
         await stepping
 
-    monkeypatch.setattr(writer, "decide", lambda *args: seen.append(len(turns)) or time.sleep(0.01) or decide(*args))
+    monkeypatch.setattr(writer, "outline", lambda *args: seen.append(len(turns)) or time.sleep(0.01) or outline(*args))
     busy.run(step(busy.burst()[:10]))
     assert len(set(seen)) == 10
 

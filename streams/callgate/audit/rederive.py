@@ -190,7 +190,7 @@ class Rederiver:
     def _judge(self, posting: Posting) -> str:
         entry, event, state = posting.entry, posting.event, self.state
         if isinstance(event, Opening):
-            self._compare(posting, decide_own(state, event, entry.time).posting.entry)
+            self._compare(posting, decide_own(state, event, entry.time).entry)
             return "opening-balance"
         due = state.timers.next_due(entry.time)
         if due and due != event:
@@ -204,7 +204,7 @@ class Rederiver:
             return "unusable"
         if isinstance(event, Deadline) and not due:
             raise Difference(f"{self._name(posting)} is for a deadline that was not due")
-        self._compare(posting, decide_own(state, event, entry.time, -1 if due else entry.offset).posting.entry)
+        self._compare(posting, decide_own(state, event, entry.time, -1 if due else entry.offset).entry)
         return ""
 
     def _judge_event(self, posting: Posting, event: Event) -> str:

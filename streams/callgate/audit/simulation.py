@@ -8,7 +8,7 @@ from msgspec import json
 from callgate.policy.load import load
 from callgate.policy.rulings import Source
 from callgate.processors.gate.arrivals import arrive
-from callgate.processors.gate.decide import Decided, decide, decide_own
+from callgate.processors.gate.decide import decide, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
 from callgate.proof.keys import SecretKey
@@ -60,10 +60,10 @@ class Simulation:
         self.send(None, KeyChange(partition=0, key=signer.key, principal=principal, kinds=list(get_args(KeyKind))))
         return signer
 
-    def _post(self, decided: Decided) -> Posting:
-        evolve(self.state, decided.posting)
-        self.postings.append(decided.posting)
-        return decided.posting
+    def _post(self, posting: Posting) -> Posting:
+        evolve(self.state, posting)
+        self.postings.append(posting)
+        return posting
 
 
 def _secret(name: str) -> SecretKey:

@@ -44,6 +44,11 @@ def certificate_of(seal: bytes) -> bytes:
     return seal[_CERTIFICATE_AT : _CERTIFICATE_AT + int.from_bytes(seal[97:99])]
 
 
+def signer_of(seal: bytes) -> bytes:
+    """The same for two good seals only if they have the same key and certificate."""
+    return seal if seal[97] or seal[98] else seal[1:33]
+
+
 class Signer:
     def __init__(self, secret: SecretKey, certificate: bytes = b"") -> None:
         self.secret = secret

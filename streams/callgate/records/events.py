@@ -209,9 +209,10 @@ class Opening(Struct):
     last: bool
 
 
+CONTROLS = (PolicyChange, Freeze, KeyChange)
 SIGNED: tuple[type[Event], ...] = (
     *(RunStart, RunEnd, Intent, Execution, Result, Approval, Cancel, Resolution, Effect),
-    *(Fact, Delegation, Revocation, Erasure, PolicyChange, Freeze, KeyChange),
+    *(Fact, Delegation, Revocation, Erasure, *CONTROLS),
 )
 CLAIMS = (Intent, Execution)  # the events that can be granted
 OWN = (Deadline, Unusable, Gap, Opening)

@@ -4,7 +4,7 @@ import time
 
 from callgate.processors.fold import Place, key_of_run
 from callgate.processors.gate.answer import answer
-from callgate.processors.gate.decide import Decided, size_of
+from callgate.processors.gate.decide import complete, size_of
 from callgate.records.codec import encode
 from callgate.records.events import KeyChange
 from callgate.records.ledger import Posting
@@ -19,7 +19,7 @@ class Draft:
 
     def __init__(self, place: Place) -> None:
         self._deployment, self._partition = place.trust.deployment, place.partition
-        self._unsettled: list[Decided] = []
+        self._unsettled: list[Posting] = []
         self.began = time.monotonic()
         self.size = 0  # in bytes, roughly
         self.leaves: list[bytes] = []
@@ -28,21 +28,19 @@ class Draft:
         self.answers: list[Answer] = []
         self.others: list[Posting] = []  # what was accepted, and concerns no call
 
-    def add(self, decided: Decided) -> bool:
-        """Returns whether the block is full."""
-        entry = decided.posting.entry
-        self._unsettled.append(decided)
-        self.size += len(entry.event) + len(entry.seal) + len(decided.private) + 256 * len(entry.rules) + 100
-        if entry.changes:
-            self.size += size_of(entry.changes)
+    def add(self, posting: Posting) -> bool:
+        """An outline will do. Returns whether the block is full."""
+        entry = posting.entry
+        self._unsettled.append(posting)
+        self.size += len(entry.event) + len(entry.seal) + 256 * len(entry.rules) + 100
+        self.size += size_of(posting.private, entry.changes)
         return self.size >= BLOCK_BYTES
 
     def settle(self) -> None:
         """Keep only the bytes of what was added, so that the next entries reuse memory that is still in the cache."""
-        decided, self._unsettled = self._unsettled, []
-        postings = [each.posting for each in decided]
+        postings, self._unsettled = self._unsettled, []
+        self.private += [complete(each) for each in postings]
         self.leaves += [encode(each.entry) for each in postings]
-        self.private += [each.private for each in decided]
         self.runs += [key_of_run(each.scope, each.run) if each.private else b"" for each in postings]
         self.answers += [answer(self._deployment, self._partition, each) for each in postings]
         self.others += [each for each in postings if each.entry.state == "none" and each.entry.decision == "ALLOW"]

@@ -12,15 +12,16 @@ from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place, key_of_run
 from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.arrivals import arrivals
-from callgate.processors.gate.decide import Decided, decide, decide_own, prepare
+from callgate.processors.gate.decide import decide_own, outline
 from callgate.processors.gate.evolve import evolve
+from callgate.processors.gate.prepare import prepare
 from callgate.processors.gate.state import State
 from callgate.proof.chain import extend, propose
 from callgate.proof.checkpoints import checkpoint
 from callgate.proof.seals import Signer
 from callgate.records.codec import encode
 from callgate.records.events import Gap, PolicyChange
-from callgate.records.ledger import BlockBody
+from callgate.records.ledger import BlockBody, Posting
 from callgate.worker.draft import Draft
 from callgate.worker.follower import Follower
 from callgate.worker.opening import openings
@@ -83,9 +84,9 @@ class GateWriter(Follower[State]):
                 if at > offset:
                     self._add(decide_own(state, Gap(at - offset), now, offset))
                 offset = at + 1
-                decided = decide(self.place, state, at, arrival, now)
-                self._may_open = type(decided.posting.event) is PolicyChange
-                if self._add(decided):
+                posting = outline(self.place, state, at, arrival, now)
+                self._may_open = type(posting.event) is PolicyChange
+                if self._add(posting):
                     answers += await self._commit(offset)
                 if self._may_open or timers.may_be_due(now):
                     answers += await self._decide_due(offset, now)
@@ -98,10 +99,10 @@ class GateWriter(Follower[State]):
         self.checkpointed = head.size
         return await self.log.append("checkpoints", head.partition, [message])
 
-    def _add(self, decided: Decided) -> bool:
+    def _add(self, posting: Posting) -> bool:
         """Returns whether the block is full."""
-        evolve(self.state, decided.posting)
-        return self._draft.add(decided)
+        evolve(self.state, posting)
+        return self._draft.add(posting)
 
     async def _decide_due(self, offset: int, now: int) -> list[Output]:
         answers = await self._open_limits(offset, now) if self._may_open else []

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from callgate.processors.gate.state import event_mark
+from callgate.processors.gate.state import Holder, event_mark
 from callgate.proof import seals
 from callgate.records.codec import Decoder, Unreadable
 from callgate.records.events import SIGNED, Event, Submission, Unusable, payload_digest
@@ -27,7 +27,7 @@ class Arrival(Struct, gc=False):
     whole: bool = False  # the payload is the one that was signed
     document: Document | None = None
     fault: str = ""  # why the payload cannot be read
-    belongs: bool = False  # it is known to be addressed to the partition that decides it
+    who: Holder | None = None  # if `prepare` has identified the signer
 
 
 class Rejected(Struct, gc=False):

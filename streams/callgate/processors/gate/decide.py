@@ -1,14 +1,10 @@
 """From a record on `events`, or a deadline, to its ledger entry. Nothing here changes what the gate remembers."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-from msgspec import Struct
-
 from callgate.policy.checks import credentials, hits
-from callgate.policy.checks.defaults import is_clear
 from callgate.policy.rulings import Erased
 from callgate.processors.fold import Place
 from callgate.processors.gate import approvals, calls, control, door, results, runs
@@ -45,33 +41,25 @@ _DECIDERS: dict[type[Event], Callable[[Case, Any], Outcome]] = {
 }
 
 
-class Decided(Struct, gc=False):
-    posting: Posting
-    private: bytes  # encoded, and still to be encrypted
-
-
-def prepare(place: Place, state: State, batch: Sequence[Arrival | Rejected]) -> None:
-    """Do for a whole batch what no earlier event can affect. That saves time, and changes no decision."""
-    # A fault of ours is met again where the event is decided, and there it refuses that event alone.
-    with suppress(Exception):
-        for each in batch:
-            if type(each) is Arrival and not door.misaddressed(place, each.event):
-                each.belongs = True
-                policy = type(each.event) in events.CLAIMS and state.policy_of(each.event.scope)
-                if policy and each.document:
-                    is_clear(each.document, policy.protect)
-
-
 def decide(
     place: Place, state: State, offset: int, arrival: Arrival | Rejected, now: int, replaying: bool = False
-) -> Decided:
+) -> Posting:
     """Whatever the record held, it gets an entry and the stream goes on. Only a replay is told of Erased."""
+    posting = outline(place, state, offset, arrival, now, replaying)
+    complete(posting)
+    return posting
+
+
+def outline(
+    place: Place, state: State, offset: int, arrival: Arrival | Rejected, now: int, replaying: bool = False
+) -> Posting:
+    """All of `decide` that the next event depends on. It can be evolved, but not stored before `complete`."""
     if not isinstance(arrival, Arrival):
         return _own(state, arrival.record, Outcome("BLOCK"), now, offset, arrival.code)
     event, submission, seal = arrival.event, arrival.submission, arrival.seal
-    principal, policy, private, encoded = "", b"", None, b""
+    principal, policy, private = "", b"", None
     try:
-        who = door.identify(place, state, event, seal, arrival.belongs)
+        who = arrival.who or door.identify(place, state, event, seal)
         principal = who.principal
         door.check(state, arrival, now)
     except Refusal as refusal:
@@ -83,11 +71,10 @@ def decide(
         outcome = _consider(case, event, replaying)
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
-            encoded = encode(private)
-            if len(encoded) + size_of(outcome.changes) > MAX_ENTRY:
+            # A payload alone always fits.
+            if (outcome.values or outcome.changes or outcome.reasons) and size_of(private, outcome.changes) > MAX_ENTRY:
                 outcome = _too_large(outcome)
                 private = _private(case, submission, outcome)
-                encoded = encode(private)
     entry = Entry(
         state.size,
         now,
@@ -103,35 +90,51 @@ def decide(
         outcome.state,
         outcome.deadline,
         outcome.changes,
-        sha256(encoded).digest() if encoded else b"",
+        b"",
     )
-    return Decided(Posting(entry, event, private, arrival.mark), encoded)
+    return Posting(entry, event, private, arrival.mark)
+
+
+def complete(posting: Posting) -> bytes:
+    """Name the private part in the entry. Returns that part encoded, and still to be encrypted."""
+    if posting.private is None:
+        return b""
+    encoded = encode(posting.private)
+    posting.entry.private = sha256(encoded).digest()
+    return encoded
 
 
 def decide_again(place: Place, state: State, recorded: Posting, event: Event) -> Posting:
     """What a recorded event gets in this state, at its own time. Raises Erased, or BadSeal for a forged one."""
     entry, private = recorded.entry, recorded.private
     sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
-    return decide(place, state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True).posting
+    return decide(place, state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True)
 
 
-def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Decided:
+def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Posting:
     if not isinstance(cause, Deadline):
         return _own(state, cause, Outcome("BLOCK" if isinstance(cause, Gap) else "ALLOW"), now, offset, "")
     outcome = runs.decide_deadline(state.scopes[cause.scope], cause, now)
     return _own(state, cause, outcome, now, offset, outcome.reasons[0].code if outcome.reasons else "")
 
 
-def size_of(changes: list[Change]) -> int:
+def size_of(private: Private | None, changes: list[Change]) -> int:
     """At least their encoded size."""
-    return sum(4 * len(each.name) + len(each.key) + len(each.value) + 20 for each in changes) if changes else 0
+    size = 0
+    if private:
+        size += len(private.payload) + 4 * len(private.resource) + 100
+        for value in private.values:
+            size += len(value) + 5
+        for reason in private.reasons:
+            size += 4 * (len(reason.rule) + len(reason.message) + len(reason.exception)) + 100
+    for change in changes:
+        size += 4 * len(change.name) + len(change.key) + len(change.value) + 20
+    return size
 
 
-def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: str) -> Decided:
+def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: str) -> Posting:
     decided = (out.decision, code, out.rules, out.call, out.state, out.deadline, out.changes)
-    return Decided(
-        Posting(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause, None), b""
-    )
+    return Posting(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause, None)
 
 
 def _consider(case: Case, event: Event, replaying: bool) -> Outcome:

@@ -28,10 +28,10 @@ def misaddressed(place: Place, event: Event) -> str:
     return "" if place.route(event.scope) == place.partition else "wrong-partition"
 
 
-def identify(place: Place, state: State, event: Event, seal: bytes, belongs: bool = False) -> Holder:
+def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
     """Whose the seal is, for an event that belongs here. The seal itself has been verified."""
     # 1. A signature for another deployment or partition must mean nothing here.
-    if not belongs and (code := misaddressed(place, event)):
+    if code := misaddressed(place, event):
         raise _refusal(code)
 
     # 2. Kafka does not say who produced a record, so identity comes from the seal alone.
