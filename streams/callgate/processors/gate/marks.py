@@ -11,6 +11,7 @@ _LOOSE = 256
 class Marks(Struct, array_like=True, gc=False):
     loose: set[int] = set()
     packed: bytes = b""  # sorted, in the machine's byte order
+    tidied: int = 0  # how many were loose after the last `tidy`
 
     def __contains__(self, mark: int) -> bool:
         if mark in self.loose:
@@ -22,9 +23,11 @@ class Marks(Struct, array_like=True, gc=False):
         return place < len(packed) and packed[place] == mark
 
     def tidy(self) -> None:
-        # Each packing adds an eighth, so a mark is copied a bounded number of times on average.
-        if len(self.loose) > _LOOSE + len(self.packed) // 64:
+        # Each packing adds an eighth, so a mark is copied a bounded number of times on average. Looking among packed
+        # marks is slower, so it waits while the loose ones are still doubling.
+        if _LOOSE + len(self.packed) // 64 < len(self.loose) < 2 * self.tidied:
             self._pack([*self._packed(), *self.loose])
+        self.tidied = len(self.loose)
 
     def discard(self, mark: int) -> None:
         self.loose.discard(mark)
