@@ -13,7 +13,7 @@ def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
     marks, plain = Marks(), set()
     for step in range(20_000):
         number = draw.choice(numbers)
-        assert (number in marks) == (number in plain)
+        assert marks.has(number) == (number in plain)
         if step % 50:
             note({0: marks}, 0, number)
             plain.add(number)
@@ -22,5 +22,5 @@ def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
             plain.discard(number)
             marks.tidy()
     restored = msgpack.decode(msgpack.encode(marks), type=Marks)
-    assert {number for number in numbers if number in restored} == plain
+    assert {number for number in numbers if restored.has(number)} == plain
     assert len(restored.loose) < len(plain) / 5

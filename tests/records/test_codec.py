@@ -41,7 +41,7 @@ def test_an_independent_library_reads_and_writes_the_same_bytes(kind):
     assert avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(raw[10:]))) == fields
     avro.io.DatumWriter(schema).write(fields, avro.io.BinaryEncoder(out))
     assert raw == b"\xc3\x01" + raw[2:10] + out.getvalue()
-    assert Decoder(*KINDS)(raw) == record
+    assert Decoder(*KINDS).read(raw) == record
 
 
 def test_the_exchange_verifies_by_the_protocol_alone():

@@ -14,7 +14,7 @@ MAGIC = b"callgate-export/1\n"
 MAX_FRAME = 3 * MAX_RECORD
 
 Frame = ExportStart | ExportEntries | ExportHead | ExportEnd
-_read_frame: Decoder[Frame] = Decoder(ExportStart, ExportEntries, ExportHead, ExportEnd)
+_read_frame = Decoder[Frame](ExportStart, ExportEntries, ExportHead, ExportEnd).read
 
 
 class FrameWriter:

@@ -18,7 +18,7 @@ from callgate.processors.gate.state import CallMemory, Run, State, event_mark
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.events import Approval, Event, Execution, Intent, Result
-from callgate.records.ledger import Posting
+from callgate.records.ledger import Posting, post
 from callgate.records.times import SECOND
 
 
@@ -81,7 +81,7 @@ class Shadow:
                 after.entry, sequence=self._state.size, state="succeeded", deadline=0, changes=[], private=b""
             )
             result = Result(scope=before.scope, run=before.run, call=done.call, nonce=b"", status="succeeded")
-            evolve(self._state, Posting(done, result, None))
+            evolve(self._state, post(done, result))
         return seen
 
     def _decide(self, before: Posting, real: CallMemory | None, ours: CallMemory | None) -> Posting | None:

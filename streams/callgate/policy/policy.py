@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 import jiter
 import msgspec
@@ -91,7 +92,7 @@ class Policy(Struct, kw_only=True, eq=False):
         if spec.kept is None:
             ruling.kept = args.raw
         elif spec.kept:
-            ruling.kept = msgspec.json.encode({name: value[name] for name in sorted(spec.kept) if name in value})
+            ruling.kept = _only(spec.kept, value)
         # 3. The rules, then what the gate must apply to its state.
         frame = Frame(run, value, len(args.raw))
         where = "resource or cost"
@@ -106,10 +107,7 @@ class Policy(Struct, kw_only=True, eq=False):
                     ruling.charges.append(charge)
             for name, expression in spec.spends:
                 where = f"spends {name}"
-                keys = keys_of(expression.value(frame))
-                if len(set(keys)) < len(keys):
-                    raise EvaluationError("one fact would be spent twice")
-                ruling.spends += [(name, key) for key in keys]
+                ruling.spends += _spends(name, keys_of(expression.value(frame)))
         except EvaluationError as error:
             ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
         return ruling
@@ -205,10 +203,7 @@ def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
                 ruling.rules.append(rule.name)
                 break
         else:
-            tried = [
-                Reason("no-allow", r.name, f"allowed only when {r.when.explain(frame)}") for r in allows[:3] if r.when
-            ]
-            ruling.refusals += tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(frame)}")]
+            ruling.refusals += _why_not_allowed(spec, allows, frame)
             return
         for rule in approves:
             if rule.need and (rule.when is None or rule.when.holds(frame)):
@@ -217,6 +212,21 @@ def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
     except EvaluationError as error:
         text = rule.when.explain(frame) if rule.when else ""
         ruling.refusals.append(Reason("evaluation", rule.name, f"{text} cannot be evaluated: {error}"))
+
+
+def _why_not_allowed(spec: Tool, allows: list[Rule], frame: Frame) -> list[Reason]:
+    tried = [Reason("no-allow", r.name, f"allowed only when {r.when.explain(frame)}") for r in allows[:3] if r.when]
+    return tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(frame)}")]
+
+
+def _only(names: frozenset[str], args: dict[str, Any]) -> bytes:
+    return msgspec.json.encode({name: args[name] for name in sorted(names) if name in args})
+
+
+def _spends(name: str, keys: list[str]) -> list[tuple[str, str]]:
+    if len(set(keys)) < len(keys):
+        raise EvaluationError("one fact would be spent twice")
+    return [(name, key) for key in keys]
 
 
 def _caller(frame: Frame) -> str:

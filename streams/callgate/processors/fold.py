@@ -30,12 +30,12 @@ class Stream(Struct, frozen=True):
 
     topic: Literal["verdicts", "calls", "artifacts"]
     domain: Domain
-    read: Decoder[Output]
+    read: Callable[[bytes], Output]
 
 
-VERDICTS = Stream("verdicts", "verdict", Decoder(Verdict, Grant))
-CALLS = Stream("calls", "call", Decoder(Call))
-ARTIFACTS = Stream("artifacts", "artifact", Decoder(AssuranceArtifact))
+VERDICTS = Stream("verdicts", "verdict", Decoder[Answer](Verdict, Grant).read)
+CALLS = Stream("calls", "call", Decoder(Call).read)
+ARTIFACTS = Stream("artifacts", "artifact", Decoder(AssuranceArtifact).read)
 
 
 class Fold(Struct, Generic[S], frozen=True):

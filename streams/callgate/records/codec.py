@@ -38,11 +38,11 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    return _writer(type(record))(record)
+    return encoder(type(record))(record)
 
 
 @cache
-def _writer(kind: type[Struct]) -> Writer:
+def encoder(kind: type[Struct]) -> Writer:
     header, schema = _schema(kind)
     return writer(schema, header)
 
@@ -66,7 +66,7 @@ class Decoder(Generic[R_co]):
         self._kinds = kinds
         self._known: dict[bytes, tuple[str, Reader]] = {}
 
-    def __call__(self, raw: bytes) -> R_co:
+    def read(self, raw: bytes) -> R_co:
         name, read = self._known.get(raw[:_HEADER]) or self._load(raw[:_HEADER])
         record: R_co
         try:
@@ -92,5 +92,5 @@ def _decoder(kind: type[Struct]) -> Decoder[Any]:
 
 
 def decode(raw: bytes, kind: type[R]) -> R:
-    record: R = _decoder(kind)(raw)
+    record: R = _decoder(kind).read(raw)
     return record

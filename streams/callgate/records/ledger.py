@@ -154,13 +154,14 @@ class Posting(Struct, gc=False):
     entry: Entry
     event: Cause
     private: Private | None
-    mark: int = 0  # the gate's mark of the event, if it has been worked out
-    scope: str = ""
-    run: str = ""
-
-    def __post_init__(self) -> None:
-        self.scope, self.run = getattr(self.event, "scope", ""), getattr(self.event, "run", "")
+    mark: int  # the gate's mark of the event, if it has been worked out
+    scope: str
+    run: str
 
     @property
     def erased(self) -> bool:
         return self.private is None and bool(self.entry.private)
+
+
+def post(entry: Entry, event: Cause, private: Private | None = None, mark: int = 0) -> Posting:
+    return Posting(entry, event, private, mark, getattr(event, "scope", ""), getattr(event, "run", ""))

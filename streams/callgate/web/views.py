@@ -11,7 +11,7 @@ from callgate.audit.views import plain, plain_posting
 from callgate.processors.gate.codes import reasons_of
 from callgate.processors.gate.runs import Start
 from callgate.records.calls import Call
-from callgate.records.ledger import CallState, Decision, Posting
+from callgate.records.ledger import CallState, Decision, Posting, post
 from callgate.records.times import rfc3339
 from callgate.records.writers import snake_case
 from callgate.web import models
@@ -130,7 +130,7 @@ def evidence(history: History, run: RunRow, sequence: int) -> models.Evidence:
     owner = history.index.select(RunRow, "id = ? AND scope = ?", rows[0].run, run.scope) or [run]
     [posting] = _unless_erased(owner[0], history.postings(run.partition, [sequence]))
     return models.Evidence(
-        entry=plain_posting(Posting(posting.entry, posting.event, None)) | {"erased": posting.erased},
+        entry=plain_posting(post(posting.entry, posting.event)) | {"erased": posting.erased},
         payload=_text(posting.private.payload) if posting.private else None,
         reasons=[models.Reason(**asdict(each)) for each in reasons_of(posting)],
         erased=posting.erased,
@@ -157,7 +157,7 @@ def _type(kind: str) -> str:
 
 def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:
     """An erasure counts from its entry on, even if deleting the keys is still to come."""
-    return [Posting(each.entry, each.event, None) for each in postings] if run.erased else postings
+    return [post(each.entry, each.event) for each in postings] if run.erased else postings
 
 
 def _start(history: History, run: RunRow) -> Start:

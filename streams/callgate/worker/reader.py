@@ -16,15 +16,15 @@ from callgate.proof.seals import BadSeal
 from callgate.proof.trust import Trust
 from callgate.records.codec import Decoder, Unreadable, decode
 from callgate.records.events import OWN, SIGNED, Cause
-from callgate.records.ledger import Checkpoint, Entry, Posting, Private
+from callgate.records.ledger import Checkpoint, Entry, Posting, Private, post
 from callgate.worker.keyring import Keyring
 
 CHECKPOINT_KEY = b"head"
 RESTORE = "Restore it before any gate runs again (docs/operations.md)"
 
-read_cause: Decoder[Cause] = Decoder(*SIGNED, *OWN)
-_read_entry = Decoder(Entry)
-_read_private = Decoder(Private)
+read_cause = Decoder[Cause](*SIGNED, *OWN).read
+_read_entry = Decoder(Entry).read
+_read_private = Decoder(Private).read
 
 
 def place_of(trust: Trust, partition: int) -> Place:
@@ -37,7 +37,7 @@ def posting_of(leaf: bytes, private: bytes | None) -> Posting:
         entry = _read_entry(leaf)
         if private is not None and sha256(private).digest() != entry.private:
             raise LedgerDamaged(f"the values beside entry {entry.sequence} are not the ones that it names")
-        return Posting(entry, read_cause(entry.event), None if private is None else _read_private(private))
+        return post(entry, read_cause(entry.event), None if private is None else _read_private(private))
     except Unreadable as error:
         raise UsageError(f"the ledger has an entry that this version cannot read ({error}): upgrade callgate") from None
 

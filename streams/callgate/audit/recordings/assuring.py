@@ -20,7 +20,7 @@ from callgate.proof.trust import Trust
 from callgate.records.artifacts import AssuranceArtifact, Finding
 from callgate.records.codec import encode
 from callgate.records.events import Approval, Intent, Result, RunEnd, RunEvent, RunStart
-from callgate.records.ledger import CallState, Change, Decision, Entry, Genesis, Posting, Private
+from callgate.records.ledger import CallState, Change, Decision, Entry, Genesis, Posting, Private, post
 from callgate.records.payload import BadPayload, Document, parse
 from callgate.worker.reader import place_of
 
@@ -128,7 +128,7 @@ class _Ledger:
         head = (len(self.lines), self._recording.ended, -1, b"", b"", signer, b"")
         entry = Entry(*head, "ALLOW", "", [], call, state, 0, list(changes), event.digest)
         self.lines.append(line)
-        return Posting(entry, event, Private(b"", payload, [], b"", "", []))
+        return post(entry, event, Private(b"", payload, [], b"", "", []))
 
 
 def _read(raw: bytes) -> Document | None:

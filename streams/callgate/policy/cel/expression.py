@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
-from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -112,6 +111,7 @@ class Expression:
         except (RuntimeError, UnicodeDecodeError) as error:
             raise Fault(f"the types do not fit: {syntax.complaint(error)}") from None
         self._eval = program.eval
+        self._free_size = self._find_free_size()
 
     def holds(self, frame: Frame) -> bool:
         outcome = self._run(frame)
@@ -165,8 +165,7 @@ class Expression:
                     shown.append(f"{'.'.join(path)} is absent")
         return clip(self.source) + (f" ({', '.join(shown[:8])})" if shown else "")
 
-    @cached_property
-    def _free_size(self) -> int:
+    def _find_free_size(self) -> int:
         """Inputs up to this length are within the budget whatever they hold, so they need no measuring."""
         names = [*(name for name, _ in self._getters), *(f"fact {name}" for name in self._facts)]
         for length in (2**16, 2**12, 2**10, 2**8):

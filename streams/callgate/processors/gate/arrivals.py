@@ -13,8 +13,8 @@ from callgate.records.payload import BadPayload, Document, parse
 
 MAX_EVENT = 16 * 1024
 
-_read_submission = Decoder(Submission)
-_read_event = Decoder(*SIGNED)
+_read_submission = Decoder(Submission).read
+_read_event = Decoder(*SIGNED).read
 
 
 class Arrival(Struct, gc=False):

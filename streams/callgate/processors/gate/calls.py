@@ -15,7 +15,7 @@ from callgate.records.ledger import Change, Reason
 def decide_call(case: Case, event: Intent | Execution) -> Outcome:
     run = case.run(event.run)
     chain = case.scope.chain(run)
-    policy = case.governing.loaded
+    policy = case.loaded
     tool = policy.tools.get(event.tool) if policy else None
 
     # 1. Only the run's actor may ask, and only the tool's executor may claim.
@@ -80,11 +80,14 @@ def _find(
     if call_id in run.calls or type(event) is Execution or content not in run.twins:
         return call_id, run.calls.get(call_id)
     twin = run.calls[run.twins[content]]
+    return (run.twins[content], twin) if _is_joined(twin, tool, case.now) else (call_id, None)
+
+
+def _is_joined(twin: CallMemory, tool: Tool | None, now: int) -> bool:
     if twin.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
-        joins = any(case.now < need.until for need in twin.needs)
-    else:  # a read whose outcome is unknown does no harm twice
-        joins = twin.state != "unknown" or tool is None or tool.effect != "read"
-    return (run.twins[content], twin) if joins else (call_id, None)
+        return any(now < need.until for need in twin.needs)
+    # A read whose outcome is unknown does no harm twice.
+    return twin.state != "unknown" or tool is None or tool.effect != "read"
 
 
 def _judge(
@@ -174,7 +177,8 @@ def _start(case: Case, tool: Tool, ruling: Ruling, view: rights.View, out: Outco
         labels += case.scope.stamps.get(key, ())
         out.changes.append(Change("resource", key=key))
         if tool.effect != "read":
-            out.changes += [Change("stamp", label, key) for label in view.labels]
+            for label in view.labels:
+                out.changes.append(Change("stamp", label, key))
     if labels:
         out.changes += [Change("label", label) for label in labels]
     if tool.reconcile:

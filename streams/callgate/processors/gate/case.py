@@ -44,14 +44,14 @@ class Case(Struct, gc=False):
     who: Holder
     now: int
     governing: Scope  # whose policy applies
+    loaded: Policy | None  # that policy
     document: Document | None
     fault: str  # why the payload cannot be read
 
     def policy(self) -> Policy:
-        policy = self.governing.loaded
-        if policy is None:
+        if self.loaded is None:
             raise Refusal("no-policy", "this scope has no policy: apply one")
-        return policy
+        return self.loaded
 
     def current_policy(self) -> Policy:
         policy = self.policy()

@@ -12,9 +12,9 @@ from callgate.processors.gate.arrivals import Arrival, Rejected, arrive
 from callgate.processors.gate.case import Case, Outcome, Refusal
 from callgate.processors.gate.state import Scope, State
 from callgate.records import events
-from callgate.records.codec import encode
+from callgate.records.codec import encode, encoder
 from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission
-from callgate.records.ledger import Change, Entry, Posting, Private, Reason
+from callgate.records.ledger import Change, Entry, Posting, Private, Reason, post
 from callgate.records.payload import mask
 
 # An entry that the log would not take would stop its partition.
@@ -66,8 +66,9 @@ def outline(
         outcome = Outcome("BLOCK", reasons=[refusal.reason])
     else:
         scope = state.scopes.get(event.scope) or Scope()
-        case = Case(state, scope, who, now, state.governing(scope), arrival.document, arrival.fault)
-        policy = case.governing.policy_digest
+        governing = state.governing(scope)
+        case = Case(state, scope, who, now, governing, governing.loaded, arrival.document, arrival.fault)
+        policy = governing.policy_digest
         outcome = _consider(case, event, replaying)
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
@@ -92,14 +93,14 @@ def outline(
         outcome.changes,
         b"",
     )
-    return Posting(entry, event, private, arrival.mark)
+    return post(entry, event, private, arrival.mark)
 
 
 def complete(posting: Posting) -> bytes:
     """Name the private part in the entry. Returns that part encoded, and still to be encrypted."""
     if posting.private is None:
         return b""
-    encoded = encode(posting.private)
+    encoded = encoder(Private)(posting.private)
     posting.entry.private = sha256(encoded).digest()
     return encoded
 
@@ -134,7 +135,7 @@ def size_of(private: Private | None, changes: list[Change]) -> int:
 
 def _own(state: State, cause: Cause, out: Outcome, now: int, offset: int, code: str) -> Posting:
     decided = (out.decision, code, out.rules, out.call, out.state, out.deadline, out.changes)
-    return Posting(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause, None)
+    return post(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause)
 
 
 def _consider(case: Case, event: Event, replaying: bool) -> Outcome:

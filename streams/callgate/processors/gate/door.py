@@ -6,6 +6,7 @@ from callgate.processors.fold import Place
 from callgate.processors.gate.arrivals import Arrival
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.codes import explain_code
+from callgate.processors.gate.marks import is_noted
 from callgate.processors.gate.state import FRESHNESS, Holder, State
 from callgate.proof import seals
 from callgate.proof.trust import Trust
@@ -55,7 +56,7 @@ def check(state: State, arrival: Arrival, now: int) -> None:
     # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
         raise _refusal("stale")
-    if arrival.mark in state.seen.get(event.time // SECOND, ()):
+    if is_noted(state.seen, event.time // SECOND, arrival.mark):
         raise _refusal("repeat")
     # 4. The seal covers the payload only through its digest.
     if not arrival.whole:

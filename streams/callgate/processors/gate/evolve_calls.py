@@ -55,7 +55,10 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     if after not in MOVES.get(before, ()):
         raise LedgerDamaged(f"entry {entry.sequence} moves a call from {before} to {after}")
     call.state = after
-    (run.unsettled.add if after in UNSETTLED else run.unsettled.discard)(entry.call)
+    if after in UNSETTLED:
+        run.unsettled.add(entry.call)
+    else:
+        run.unsettled.discard(entry.call)
     if run.ending:
         (run.executing.add if after in ("granted", "running") else run.executing.discard)(entry.call)
     if before in _TURNS_FROM or after in _TURNS_TO:
@@ -150,14 +153,18 @@ def _release(scope: Scope, root: Run, call: CallMemory, now: int) -> None:
 
 def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
     """Something happened in a run: it and its ancestors are not idle, or have less to wait for."""
-    for depth, run in enumerate(chain):
+    for run in chain:
         if run.ended:
             if not run.unsettled and not run.children:
                 reschedule(state, scope, run, max(now, run.linger))
-        elif (run.ending and not run.executing) or (run.parent and any(up.ended for up in chain[depth:])):
+        elif (run.ending and not run.executing) or (run.parent and _has_ended(state.scopes[scope].chain(run))):
             reschedule(state, scope, run, now)
         elif run.deadline < now + run.idle:
             run.deadline = now + run.idle
+
+
+def _has_ended(chain: list[Run]) -> bool:
+    return any(link.ended for link in chain)
 
 
 def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:

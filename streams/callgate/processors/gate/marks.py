@@ -13,7 +13,7 @@ class Marks(Struct, array_like=True, gc=False):
     packed: bytes = b""  # sorted, in the machine's byte order
     tidied: int = 0  # how many were loose after the last `tidy`
 
-    def __contains__(self, mark: int) -> bool:
+    def has(self, mark: int) -> bool:
         if mark in self.loose:
             return True
         if not self.packed:
@@ -31,7 +31,7 @@ class Marks(Struct, array_like=True, gc=False):
 
     def discard(self, mark: int) -> None:
         self.loose.discard(mark)
-        if mark in self:
+        if self.has(mark):
             self._pack([each for each in (*self._packed(), *self.loose) if each != mark])
 
     def _packed(self) -> memoryview:
@@ -43,3 +43,7 @@ class Marks(Struct, array_like=True, gc=False):
 
 def note(by_second: dict[int, Marks], second: int, mark: int) -> None:
     (by_second.get(second) or by_second.setdefault(second, Marks())).loose.add(mark)
+
+
+def is_noted(by_second: dict[int, Marks], second: int, mark: int) -> bool:
+    return second in by_second and by_second[second].has(mark)

@@ -60,11 +60,12 @@ def view_of(state: State, scope: Scope, chain: list[Run], now: int, held: dict[s
     all_roles = roles = held.get(root.actor, _NO_ROLES)
     if root.on_behalf_of:
         all_roles = roles = roles | held.get(root.on_behalf_of, _NO_ROLES)
-    for link in chain[:-1]:
-        all_roles |= held.get(link.actor, _NO_ROLES)
+    for link in chain:
+        if link is not root:
+            all_roles |= held.get(link.actor, _NO_ROLES)
     return View(
         state, scope, root, root.id, root.actor, chain[0].actor, root.on_behalf_of, root.purpose, root.request,
-        root.target, now, sorted(root.labels), roles, all_roles,
+        root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles,
     )  # fmt: skip
 
 

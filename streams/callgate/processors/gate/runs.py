@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from callgate.processors.gate import contracts, rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, need_name, need_ttl
+from callgate.processors.gate.marks import is_noted
 from callgate.processors.gate.state import FRESHNESS, LATE_EVIDENCE, Run, Scope, date_of, name_mark
 from callgate.records.events import Deadline, Delegation, Erasure, Revocation, RunEnd, RunStart
 from callgate.records.ledger import Change, Reason
@@ -53,7 +54,7 @@ def _is_used_up(case: Case, run_id: str) -> bool:
     date, mark = date_of(run_id), name_mark(run_id)
     if date is None:
         return mark in case.scope.taken and case.now < case.scope.taken[mark][0]
-    return abs(date - case.now) > 2 * FRESHNESS or mark in case.state.recent_runs.get(date // SECOND, ())
+    return abs(date - case.now) > 2 * FRESHNESS or is_noted(case.state.recent_runs, date // SECOND, mark)
 
 
 def _rejoin(case: Case, event: RunStart, run: Run) -> Outcome:

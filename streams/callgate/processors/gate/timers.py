@@ -32,12 +32,9 @@ class Timers:
 
     def arm(self, time: int, scope: str, run: str, call: str = "") -> None:
         """The run or call must have its deadline already, or tidying would drop the new timer."""
-        heap = self.heap
-        heappush(heap, (time, scope, run, call))
-        if 2 * self.stale > len(heap) + 1024:
-            heap[:] = {(time, *timer[1:]) for timer in heap if (time := self._actual(timer))}
-            heapify(heap)
-            self.stale = 0
+        heappush(self.heap, (time, scope, run, call))
+        if 2 * self.stale > len(self.heap) + 1024:
+            self._tidy()
 
     def may_be_due(self, now: int) -> bool:
         """One look at the heap, because a server asks from another thread than the one that changes it."""
@@ -58,6 +55,11 @@ class Timers:
             else:
                 heappop(heap)
         return None
+
+    def _tidy(self) -> None:
+        self.heap[:] = {(time, *timer[1:]) for timer in self.heap if (time := self._actual(timer))}
+        heapify(self.heap)
+        self.stale = 0
 
     def _actual(self, timer: Timer) -> int:
         _, scope, run_id, call_id = timer
