@@ -151,7 +151,9 @@ def test_a_bad_payload_names_its_cause(raw, cause):
 
 
 @seeded
-@given(LONG | st.integers(-300, 20_000))
+@given(
+    LONG | st.integers(-300, 20_000) | st.builds(lambda bits, by: 2**bits + by, st.integers(0, 62), st.integers(-1, 1))
+)
 def test_numbers_are_written_as_the_independent_library_writes_them(number):
     out = io.BytesIO()
     avro.io.BinaryEncoder(out).write_long(number)
