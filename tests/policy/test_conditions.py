@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from callgate.policy.cel import text
+from callgate.policy.cel import cost, text
 from callgate.policy.rulings import Erased
 from tests.policy.support import Run, codes, conditional, document, judge, policy, review
 
@@ -99,6 +99,15 @@ def test_a_condition_whose_cost_explodes_is_refused_unrun(when):
         )
         assert [reason.code for reason in ruling.refusals] == expected
         assert all("too long" in reason.message for reason in ruling.refusals)
+
+
+@pytest.mark.parametrize("grow", ["a.replace('x', a).replace('x', a.replace('x', a))", "a.split('').join(a)"])
+def test_sizes_that_multiply_are_bounded_by_numbers_of_a_fixed_length(grow):
+    loaded = policy(conditional("{s: string}", "[args.s]" + f".map(a, {grow})" * 7 + ".size() > 0"))
+    [rule] = loaded.tools["t"].rules.all
+    work, _ = cost.bound(rule.when._tree, {"v0": cost.ceiling(2**16)})
+    assert cost.BUDGET < work < 2**200
+    assert codes(loaded, {"s": "x" * 10}) == ["evaluation"]
 
 
 def test_one_pass_over_a_large_argument_is_affordable():

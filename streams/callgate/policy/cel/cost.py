@@ -12,6 +12,7 @@ MAX_STEPS = 10_000  # the engine itself stops after this many turns of loops
 STEP = 32  # one node or one element
 _HELPER = 8  # per byte that a helper function reads
 _CALL_OUT = 1024  # into a helper function
+_VAST = BUDGET**2  # sizes that multiply stop here, or the numbers themselves would grow too long to work with
 
 
 class Size(Struct, frozen=True, gc=False):
@@ -129,10 +130,10 @@ def _function(name: str, operands: list[Size]) -> tuple[int, Size]:
         case "matches":
             return first.weight * (4 + last.weight // 32) + 64 * last.weight, SCALAR
         case "replace":
-            grown = first.weight * max(1, operands[2].weight - STEP + 1)
+            grown = min(first.weight * max(1, operands[2].weight - STEP + 1), _VAST)
             return grown + first.weight * operands[1].weight // 64, Size(grown)
         case "join":
-            joined = first.weight + first.count * (last.weight if len(operands) > 1 else 0)
+            joined = min(first.weight + first.count * (last.weight if len(operands) > 1 else 0), _VAST)
             return joined, Size(joined)
         case "split":
             return first.weight * (STEP + operands[1].weight // 64), Size(
