@@ -9,6 +9,7 @@ import pytest
 from callgate.audit.simulation import Simulation
 from callgate.policy.rulings import Source
 from callgate.processors.assurance.processor import LATE_SHARES, Assurance, assure
+from callgate.processors.gate import state
 from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
@@ -166,3 +167,10 @@ def test_a_call_that_never_started_keeps_its_approval_no_longer_than_any_other(h
     report(gate, ask(gate, "c"), "not_started")
     gate.advance(hours * HOUR)
     assert ask(gate, "c").entry.state == state
+
+
+def test_a_fault_in_loading_the_policy_refuses_calls_and_lets_an_admin_act(gate, monkeypatch):
+    monkeypatch.setattr(state, "compiled", lambda payload: 1 / 0)
+    del gate.state.scopes[""].loaded
+    assert ask(gate, "c").entry.code == "internal-error"
+    assert gate.send(None, events.Freeze(frozen=True)).entry.decision == "ALLOW"

@@ -26,6 +26,7 @@ from callgate.records.events import (
     Intent,
     KeyChange,
     PolicyChange,
+    RunEnd,
     RunStart,
     Submission,
     Unusable,
@@ -338,3 +339,15 @@ def test_nothing_runs_while_the_broker_is_down_and_work_resumes(broker, tmp_path
             gate.connection.timeout = 15
         # The first claim may have been sent once the link was back, and then its withdrawal was too.
         assert [each.state for each in run.artifact().actions if each.state != "not_started"] == ["succeeded"] * 2
+
+
+def test_a_salt_without_a_payload_is_not_kept_however_large(world):
+    gate = world.connect(POLICY)
+
+    def salted():
+        key, value, seal = world.message(gate, gate.signer("bot"), RunEnd(scope=gate.scope, run="none"))
+        return key, encode(Submission(decode(value, Submission).event, b"s" * 7 * 2**20, b"")), seal
+
+    world.inject("events", salted(), salted(), salted())
+    assert [(each.entry.code, each.private.salt) for each in world.postings()[-3:]] == [("unknown-run", b"")] * 3
+    assert world.send(gate, "bot", RunStart(run="next")).decision == "ALLOW"

@@ -15,7 +15,7 @@ from callgate.records.ledger import Change, Reason
 def decide_call(case: Case, event: Intent | Execution) -> Outcome:
     run = case.run(event.run)
     chain = case.scope.chain(run)
-    policy = case.loaded
+    policy = case.governing.loaded
     tool = policy.tools.get(event.tool) if policy else None
 
     # 1. Only the run's actor may ask, and only the tool's executor may claim.

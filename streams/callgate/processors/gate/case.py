@@ -44,14 +44,14 @@ class Case(Struct, gc=False):
     who: Holder
     now: int
     governing: Scope  # whose policy applies
-    loaded: Policy | None  # that policy
     document: Document | None
     fault: str  # why the payload cannot be read
 
     def policy(self) -> Policy:
-        if self.loaded is None:
+        policy = self.governing.loaded
+        if policy is None:
             raise Refusal("no-policy", "this scope has no policy: apply one")
-        return self.loaded
+        return policy
 
     def current_policy(self) -> Policy:
         policy = self.policy()

@@ -66,9 +66,8 @@ def outline(
         outcome = Outcome("BLOCK", reasons=[refusal.reason])
     else:
         scope = state.scopes.get(event.scope) or Scope()
-        governing = state.governing(scope)
-        case = Case(state, scope, who, now, governing, governing.loaded, arrival.document, arrival.fault)
-        policy = governing.policy_digest
+        case = Case(state, scope, who, now, state.governing(scope), arrival.document, arrival.fault)
+        policy = case.governing.policy_digest
         outcome = _consider(case, event, replaying)
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
@@ -161,7 +160,8 @@ def _too_large(outcome: Outcome) -> Outcome:
 
 def _private(case: Case, submission: Submission, outcome: Outcome) -> Private:
     """What is kept of the payload. Adds a `masked` change to the outcome where that is not all of it."""
-    salt, payload, masks = submission.salt, submission.payload, outcome.masks
+    payload, masks = submission.payload, outcome.masks
+    salt = submission.salt if payload else b""  # with no payload nothing vouches for it, or bounds its size
     if masks is None and case.document:
         masks = hits.merge(credentials.find(case.document))
     if masks or case.fault:
