@@ -63,9 +63,9 @@ def _string(value: Any) -> str:
 
 
 def _int(value: Any) -> int:
-    if type(value) is float and value.is_integer() and abs(value) < 2**53:
-        return int(value)
     if type(value) is not int:
+        if type(value) is float and value.is_integer() and abs(value) < 2**53:
+            return int(value)
         raise _mistyped()
     if not -(2**63) <= value < 2**63:
         raise EvaluationError("an integer does not fit in 64 bits")

@@ -71,8 +71,8 @@ class Signer:
 def verify(domain: Domain, value: bytes, seal: bytes) -> bytes:
     """The key that sealed the value. Whether that key is anybody's is for the caller to decide."""
     size = len(seal)
-    start = _CERTIFICATE_AT + int.from_bytes(seal[97:99])
-    if not start <= size <= MAX_SEAL or (size - start) % _STEP or seal[:1] != _ED25519:
+    start = _CERTIFICATE_AT + (seal[97] * 256 + seal[98] if size >= _CERTIFICATE_AT else 0)
+    if not start <= size <= MAX_SEAL or (size - start) % _STEP or seal[0] != _ED25519[0]:
         raise BadSeal("the seal is missing or malformed")
     head, node, climbed = seal[:97], leaf_hash(value), []
     known = _good.get((head, domain), _NOTHING)

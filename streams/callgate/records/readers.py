@@ -20,7 +20,7 @@ Reader = Callable[[bytes], tuple[Any, int]]
 
 _NUMBER = re.compile(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
 _SINGLE = """
-    number = number_at(raw, at)[0]
+    number = raw[at : at + 1] if raw[at] < 128 else number_at(raw, at)[0]
     at += len(number)
     {name} = {table}[number]
 """

@@ -24,7 +24,7 @@ def snake_case(name: str) -> str:
 
 def writer(schema: Any, header: bytes = b"", named: dict[str, Any] | None = None) -> Writer:
     """For one of our own schemas, and values whose attributes are its fields."""
-    scope: dict[str, Any] = {"longs": _LONGS, "firsts": _FIRSTS, "rests": _RESTS, "array": _array}
+    scope: dict[str, Any] = {"longs": _LONGS, "firsts": _FIRSTS, "rests": _RESTS, "array": _array, "blobs": _blobs}
     parts = _parts(schema, "value", scope, {} if named is None else named)
     write: Writer = eval(f"lambda value: b''.join([{header!r}, {', '.join(parts)}])", scope)
     return write
@@ -44,6 +44,8 @@ def _parts(schema: Any, value: str, scope: dict[str, Any], named: dict[str, Any]
         case {"type": "record", "fields": fields}:
             members = ((field["type"], f"{value}.{snake_case(field['name'])}") for field in fields)
             return [part for kind, member in members for part in _parts(kind, member, scope, named)]
+        case {"type": "array", "items": "bytes"}:
+            return [f"blobs({value}) if {value} else b'\\0'"]
         case {"type": "array", "items": items}:
             scope[helper] = writer(items, named=named)
             return [f"array({helper}, {value}) if {value} else b'\\0'"]
@@ -57,6 +59,14 @@ def _parts(schema: Any, value: str, scope: dict[str, Any], named: dict[str, Any]
 
 def _array(write: Writer, items: list[Any]) -> bytes:
     return b"".join([_LONGS[len(items)], *map(write, items), b"\0"])
+
+
+def _blobs(items: list[bytes]) -> bytes:
+    """The same for a block's entries, without a copy of each."""
+    parts = [_LONGS[len(items)]]
+    for item in items:
+        parts += _LONGS[len(item)], item
+    return b"".join([*parts, b"\0"])
 
 
 def _write(schema: Any, datum: Any) -> bytes:

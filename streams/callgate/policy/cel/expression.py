@@ -114,8 +114,7 @@ class Expression:
         self._free_size = self._find_free_size()
 
     def holds(self, frame: Frame) -> bool:
-        outcome = self._run(frame)
-        value = outcome.value()
+        value = self._run(frame).value()
         if value is True or value is False:
             return value
         raise EvaluationError(_FAILED)

@@ -21,9 +21,15 @@ def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
     entry, event = posting.entry, posting.event
     # A repeat names no event: it must not be taken for the answer to the one that counted.
     event_id = event.id if isinstance(event, Event) and entry.code != "repeat" else ""
-    head = (deployment, partition, entry.sequence, entry.time, event_id, key_of(entry.seal), posting.scope, posting.run)
+    signer, scope, run = key_of(entry.seal), posting.scope, posting.run
     if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, CLAIMS):
-        return Grant(*head, entry.call, event.tool, event.digest, event.nonce, FRESHNESS)
+        return Grant(
+            deployment, partition, entry.sequence, entry.time, event_id, signer, scope, run, entry.call,
+            event.tool, event.digest, event.nonce, FRESHNESS,
+        )  # fmt: skip
     masked = entry.change("masked") if type(event) is Result else None
     mask = [int(position) for position in masked.value.split()] if masked else []
-    return Verdict(*head, entry.call, entry.decision, entry.state, entry.deadline, mask)
+    return Verdict(
+        deployment, partition, entry.sequence, entry.time, event_id, signer, scope, run, entry.call,
+        entry.decision, entry.state, entry.deadline, mask,
+    )  # fmt: skip

@@ -108,7 +108,7 @@ def _judge(
     bounds = rights.bounds(case, chain)
     rights.need_unfrozen(case, chain, event.tool)
 
-    view = rights.view(case, chain)
+    view = rights.view(case, chain, policy)
     view.spent_by_call = call.spent
     ruling = policy.judge(event.tool, case.document, view)
     out.masks, out.rules, out.resource, out.reasons = ruling.masks, ruling.rules, ruling.resource, ruling.refusals

@@ -84,7 +84,7 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
     if event.oversize and not tool.large_results:
         raise Refusal("result-too-large", f"the result has {event.oversize} bytes, and the limit is 8 MiB")
     if not event.oversize:
-        view = rights.view(case, chain)
+        view = rights.view(case, chain, policy)
         cost = Decimal(event.cost) if event.cost else None
         review = policy.review(
             tool.name, case.document, call.kept, view, failed=failed, elapsed=event.elapsed, cost=cost

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from callgate.policy.policy import Policy
 from callgate.policy.resources import covers
 from callgate.policy.rulings import Erased
 from callgate.policy.tools import Tool
@@ -69,10 +70,10 @@ def view_of(state: State, scope: Scope, chain: list[Run], now: int, held: dict[s
     )  # fmt: skip
 
 
-def view(case: Case, chain: list[Run]) -> View:
+def view(case: Case, chain: list[Run], policy: Policy) -> View:
     if chain[0].blind or chain[-1].blind:
         raise Erased
-    return view_of(case.state, case.scope, chain, case.now, case.policy().principals)
+    return view_of(case.state, case.scope, chain, case.now, policy.principals)
 
 
 def bounds(case: Case, chain: list[Run]) -> list[Bound]:

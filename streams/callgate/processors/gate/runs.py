@@ -38,7 +38,7 @@ def decide_start(case: Case, event: RunStart) -> Outcome:
             raise Refusal("wider-than-parent", "a child run has its parent's purpose, user, request and target")
         if len(chain) >= MAX_DEPTH or any(link.ending for link in chain):
             raise Refusal("cannot-delegate", f"the parent is ending, or is {MAX_DEPTH} delegations deep")
-        limits, roles = rights.bounds(case, chain), rights.view(case, chain).roles
+        limits, roles = rights.bounds(case, chain), rights.view(case, chain, policy).roles
     elif event.delegate:
         raise Refusal("cannot-delegate", "only a child run has a delegate")
     else:

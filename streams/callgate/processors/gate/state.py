@@ -1,6 +1,7 @@
 """What the gate remembers of one partition. It grows with open runs and the policy's windows, not with history."""
 
 import re
+import struct
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from hashlib import blake2b, sha256
@@ -29,6 +30,7 @@ BUDGET = 256 * 1024 * 1024
 
 # An id that says when it was made can start a run only then, so the gate can forget it once the run has ended.
 _DATED = re.compile(r"run-([0-9a-f]{12})[0-9a-f]{12}")
+_first_eight = struct.Struct(">Q").unpack_from
 
 
 class Holder(Struct, frozen=True, array_like=True, gc=False):
@@ -227,7 +229,8 @@ def edition(source: Source) -> bytes:
 
 
 def event_mark(key: bytes, event_id: str) -> int:
-    return int.from_bytes(sha256(key + event_id.encode()).digest()[:8]) >> 4  # 60 bits make a smaller int
+    mark: int = _first_eight(sha256(key + event_id.encode()).digest())[0]
+    return mark >> 4  # 60 bits make a smaller int
 
 
 def name_mark(run: str) -> int:
