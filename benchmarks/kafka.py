@@ -106,12 +106,22 @@ def deployment(broker):
         yield world
 
 
+def warm_up(broker, count, rounds):
+    """A new JVM compiles the broker's code over its first thousands of requests, partly on the gate's core."""
+    with deployment(broker) as world, Worker(world, "gate"), world.log() as log:
+        load = Load(world)
+        for _ in range(rounds):
+            log.run(round_trips(log, load.messages(count // 5, 1), 1000, 1))
+            log.run(drain(log, load.messages(count, 128)))
+
+
 def measure(quick):
     count, rounds, seconds = (20_000, 1, 2) if quick else (50_000, 3, 5)
     with kafka() as broker:
+        warm_up(broker, count, rounds)
         with deployment(broker) as world, Worker(world, "gate") as worker, world.log() as log:
             load = Load(world)
-            log.run(drain(log, load.messages(count, 128)))  # warms the JVM
+            log.run(drain(log, load.messages(count, 128)))  # warms the worker
             asked, _ = _rate(worker, log, rounds, lambda: load.messages(count, 128, claims=False))
             batched, batched_cpu = _rate(worker, log, rounds, lambda: load.messages(count, 128))
             single, single_cpu = _rate(worker, log, rounds, lambda: load.messages(count // 2, 1))
