@@ -133,12 +133,13 @@ class World:
 
     def start(self):
         if self.broker:
-            self._services = background.submit(self._serve())
+            self._services = background.finish(_begin(self._serve()))
 
     def stop(self):
+        """Returns once the processors have stopped, so that none meets what a test sets up next."""
         services, self._services = self._services, None
-        if services and not services.cancel():
-            services.result()
+        if services:
+            background.finish(_end(services))
 
     def restart(self):
         """Every processor and client forgets all that it knew."""
@@ -166,6 +167,18 @@ class World:
                         group.create_task(_follow(Follower(log, place, fold, signer)))
         finally:
             await log.close()
+
+
+async def _begin(work):
+    return asyncio.create_task(work)
+
+
+async def _end(task):
+    """Raises the fault of a task that had already failed."""
+    if task.cancel():
+        await asyncio.wait([task], timeout=10)
+    else:
+        task.result()
 
 
 async def _follow(follower):
