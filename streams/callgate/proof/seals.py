@@ -46,7 +46,7 @@ def certificate_of(seal: bytes) -> bytes:
 
 def signer_of(seal: bytes) -> bytes:
     """The same for two good seals only if they have the same key and certificate."""
-    return seal if seal[97] or seal[98] else seal[1:33]
+    return seal if seal[97] or seal[98] else key_of(seal)
 
 
 class Signer:

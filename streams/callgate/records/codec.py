@@ -38,11 +38,11 @@ def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
 
 
 def encode(record: Struct) -> bytes:
-    return encoder(type(record))(record)
+    return _writer(type(record))(record)
 
 
 @cache
-def encoder(kind: type[Struct]) -> Writer:
+def _writer(kind: type[Struct]) -> Writer:
     header, schema = _schema(kind)
     return writer(schema, header)
 

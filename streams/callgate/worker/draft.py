@@ -5,9 +5,9 @@ import time
 from callgate.processors.fold import Place, key_of_run
 from callgate.processors.gate.answer import answer
 from callgate.processors.gate.decide import complete, size_of
-from callgate.records.codec import encoder
+from callgate.records.codec import encode
 from callgate.records.events import KeyChange
-from callgate.records.ledger import Entry, Posting
+from callgate.records.ledger import Posting
 from callgate.records.verdicts import Answer
 
 # A block is closed once it holds this much. Readers take a block at a time.
@@ -38,7 +38,7 @@ class Draft:
 
     def settle(self) -> None:
         """Keep only the bytes of what was added, so that the next entries reuse memory that is still in the cache."""
-        postings, self._unsettled, encode = self._unsettled, [], encoder(Entry)
+        postings, self._unsettled = self._unsettled, []
         self.private += [complete(each) for each in postings]
         self.leaves += [encode(each.entry) for each in postings]
         self.runs += [key_of_run(each.scope, each.run) if each.private else b"" for each in postings]

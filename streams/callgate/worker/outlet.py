@@ -7,7 +7,7 @@ from callgate.log.search import newest
 from callgate.processors.fold import Output, Place, Stream, key_of_run
 from callgate.proof.seals import BadSeal, Signer
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.codec import Unreadable, encoder
+from callgate.records.codec import Unreadable, encode
 
 
 def unseal(place: Place, stream: Stream, record: Record) -> Output | None:
@@ -51,7 +51,7 @@ class Outlet:
         outputs = [output for output in outputs if output.sequence >= self.next]
         if not outputs:
             return
-        values = [encoder(type(output))(output) for output in outputs]
+        values = [encode(output) for output in outputs]
         keys = [key_of_run(o.scope, o.run_id if isinstance(o, AssuranceArtifact) else o.run) for o in outputs]
         messages = list(zip(keys, values, self._signer.seal(self._stream.domain, values), strict=True))
         ack = await self._log.append(self._stream.topic, self._place.partition, messages)

@@ -12,7 +12,7 @@ from callgate.processors.gate.arrivals import Arrival, Rejected, arrive
 from callgate.processors.gate.case import Case, Outcome, Refusal
 from callgate.processors.gate.state import Scope, State
 from callgate.records import events
-from callgate.records.codec import encode, encoder
+from callgate.records.codec import encode
 from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission
 from callgate.records.ledger import Change, Entry, Posting, Private, Reason, post
 from callgate.records.payload import mask
@@ -99,7 +99,7 @@ def complete(posting: Posting) -> bytes:
     """Name the private part in the entry. Returns that part encoded, and still to be encrypted."""
     if posting.private is None:
         return b""
-    encoded = encoder(Private)(posting.private)
+    encoded = encode(posting.private)
     posting.entry.private = sha256(encoded).digest()
     return encoded
 
