@@ -44,12 +44,13 @@ def against(what, ours, unit, peer, theirs, times=None, within=None):
     return figure(what, ours, unit) | {"peer": peer, "theirs": theirs, "ratio": ratio, "target": target, "met": met}
 
 
-def markdown(rows):
-    def number(value):
-        if isinstance(value, str):
-            return value
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def number(value):
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
+
+def markdown(rows):
     lines = ["| What | callgate | Beside | Ratio | Target | Met |", "|---|---|---|---|---|---|"]
     for row in rows:
         beside = f"{row['peer']}: {number(row['theirs'])} {row['unit']}" if row.get("peer") else ""

@@ -10,7 +10,7 @@ import time
 from contextlib import closing, contextmanager
 
 from benchmarks import fill
-from benchmarks.harness import against, figure, main, median
+from benchmarks.harness import against, figure, main, median, number
 from benchmarks.kafka import deployment
 from benchmarks.proxy import SERVER
 from benchmarks.workload import POLICY, calls
@@ -39,7 +39,7 @@ def paid(_):
 def by_size(what, call, count):
     """One row: the median time of a whole guarded call at each size of its arguments."""
     times = [median(call, list(calls(max(count // (1 + size // 30_000), 5), size))) / 1000 for size in SIZES.values()]
-    return figure(f"{what}: {', '.join(SIZES)}", ", ".join(f"{each:.3g}" for each in times), "ms")
+    return figure(f"{what}: {', '.join(SIZES)}", ", ".join(map(number, times)), "ms")
 
 
 def python_client(where, gate, count):
