@@ -29,7 +29,7 @@ VALUES = {
         "args.o.a * 1.25 == 2.5 && args.x - args.o.a == 1 && fact('known', 7).rows[0].a + 0.5 == 1.5",
         "args.o.c / args.o.a == 1 && -args.o.c / 2 == -1 && args.o.c / 2.0 == 1.5 && dyn(0.5) + args.o.a == 2.5",
         "args.a + args.a == [1, 2, 1, 2] && dyn('a') + dyn('b') == 'ab' && 3u - 1u == 2u && b'a' + b'b' == b'ab'",
-        "!has(args.opt) && has(args.s) && has(args.o.a) && !has(args.o.x.y) && !('opt' in args)",
+        "!has(args.opt) && has(args.s) && has(args.o.a) && !(has(args.o.x) && has(args.o.x.y)) && !('opt' in args)",
         "!has(args.opt) || args.opt == 'a'",
         "args.z == null",
         "args.l.map(v, now).filter(t, t == now).size() == 3",

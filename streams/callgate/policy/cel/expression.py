@@ -66,21 +66,41 @@ def _finder(path: tuple[str, ...]) -> Callable[[Frame], Any]:
 
 
 def _getter(source: Input, shape: Shape) -> Callable[[Frame], Any]:
-    find, read = _finder(source.path), digest if source.how == "digest" else reader(shape)
+    """The function raises KeyError where CEL gives an error for selecting the value."""
     if source.how == "has":
+        find_parent, name = _finder(source.path[:-1]), source.path[-1]
 
         def has(frame: Frame) -> bool:
-            try:
-                find(frame)
-            except KeyError:
-                return False
-            return True
+            # CEL tests only the last field. What comes before it is an ordinary selection, and must give a map.
+            if type(parent := find_parent(frame)) is not dict:
+                raise KeyError(name)
+            return name in parent
 
         return has
+    find, read = _finder(source.path), digest if source.how == "digest" else reader(shape)
     if source.path[0] == "args" and len(source.path) == 2:
         field = source.path[1]
-        return lambda frame: read(frame.args[field])
+        # A contract is also shown calls whose arguments are not an object.
+        return lambda frame: read(frame.args[field] if type(frame.args) is dict else find(frame))
     return lambda frame: read(find(frame))
+
+
+def _advice_on_has(path: tuple[str, ...], frame: Frame) -> str:
+    """How to guard `has` of this path so that it has an answer for these values, or "" if it has one already."""
+    for length in range(1, len(path)):
+        parent = ".".join(path[:length])
+        try:
+            value = _finder(path[:length])(frame)
+        except KeyError:
+            state, guards = "absent", []
+        else:
+            if type(value) is dict:
+                continue
+            state = "null" if value is None else "not a map"
+            guards = [f"{parent} != null" if value is None else f"type({parent}) == map"]
+        guards += [f"has({'.'.join(path[:end])})" for end in range(length + len(guards), len(path) + 1)]
+        return f"has() tests only the last field, and {clip(parent)} is {state}; write {clip(' && '.join(guards))}"
+    return ""
 
 
 class Expression:
@@ -92,6 +112,7 @@ class Expression:
         self.source = " ".join(text.split())
         self.shape = lowered.shape
         self.paths = [source.path for source in inputs]
+        self._tested = [source.path for source in inputs if source.how == "has"]
         self._tree = lowered.tree
         self._facts = {name: reader(shape) for name, shape in lowered.facts.items()}
         self._getters = [(name, _getter(source, shape)) for source, (name, shape) in inputs.items()]
@@ -117,14 +138,14 @@ class Expression:
         value = self._run(frame).value()
         if value is True or value is False:
             return value
-        raise EvaluationError(_FAILED)
+        raise self._failure(frame)
 
     def value(self, frame: Frame) -> Any:
         if self._find:
             return self._read(self.exact(frame))
         outcome = self._run(frame)
         if outcome.type() == _ERROR:
-            raise EvaluationError(_FAILED)
+            raise self._failure(frame)
         return outcome.plain_value()
 
     def exact(self, frame: Frame) -> Any:
@@ -163,6 +184,11 @@ class Expression:
                 except KeyError:
                     shown.append(f"{'.'.join(path)} is absent")
         return clip(self.source) + (f" ({', '.join(shown[:8])})" if shown else "")
+
+    def _failure(self, frame: Frame) -> EvaluationError:
+        """The engine does not say which part failed, so a `has` without an answer is named as one possible cause."""
+        advice = next(filter(None, (_advice_on_has(path, frame) for path in self._tested)), "")
+        return EvaluationError(f"{_FAILED} ({advice})" if advice else _FAILED)
 
     def _find_free_size(self) -> int:
         """Inputs up to this length are within the budget whatever they hold, so they need no measuring."""

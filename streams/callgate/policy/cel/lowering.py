@@ -54,7 +54,7 @@ def _field(node: Node) -> str | None:
     """The field that `x.name` or `x["name"]` selects."""
     if node.kind == "select":
         return node.name
-    return node.args[1].value if node.name == "_[_]" and node.args[1].name == "string" else None
+    return node.args[1].value if node.name == "_[_]" and node.args[1].is_text else None
 
 
 def _child(shape: Shape, field: str) -> Shape:
@@ -143,7 +143,7 @@ class Lowering:
         if kind == "map":
             if sum(map(_parts, shapes)) > _MAX_PARTS:  # maps built in loops can double a shape at each step
                 return lowered, Shape("map", item=ANY)
-            if all(key.name == "string" for key in node.args[::2]):
+            if all(key.is_text for key in node.args[::2]):
                 return lowered, Shape("map", {k.value: v for k, v in zip(node.args[::2], shapes[1::2], strict=True)})
             return lowered, Shape("map", item=common(shapes[1::2]))
         if name in _COMPARISONS or name == "@in":
@@ -204,13 +204,13 @@ class Lowering:
         if name not in _RETURNS:
             raise Fault(unknown("function", name, filter(str.isalpha, _RETURNS)))
         if name in ("seen", "fact"):
-            if len(args) != 2 or args[0].name != "string":
+            if len(args) != 2 or not args[0].is_text:
                 raise Fault(f'{name} takes the name of a fact set in quotes and a key: {name}("orders", args.order)')
             if args[0].value not in self._facts:
                 raise Fault(unknown("fact set", args[0].value, self._facts))
             self.facts[args[0].value] = self._facts[args[0].value]
             return node, BOOL if name == "seen" else self._facts[args[0].value]
-        if args and args[-1].name == "string":
+        if args and args[-1].is_text:
             if name in ("duration", "timestamp"):
                 self.probes.append(node)
             elif name == "matches":

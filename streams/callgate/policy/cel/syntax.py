@@ -31,6 +31,11 @@ class Node(Struct, frozen=True):
     args: "tuple[Node, ...]" = ()
     value: Any = None
 
+    @property
+    def is_text(self) -> bool:
+        """Whether this is a string constant. A call of `string` and a field named so have the same `name`."""
+        return (self.kind, self.name) == ("const", "string")
+
 
 def complaint(error: Exception) -> str:
     """The first line of the engine's message, without its position and status."""
