@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-import jiter
 from msgspec import to_builtins
 
 from callgate.records.ledger import Posting
+from callgate.records.payload import read
 
 _JSON_FIELDS = frozenset({"args", "result", "payload", "values"})
 
@@ -35,5 +35,5 @@ def _convert(value: Any, field: str) -> Any:
     if field not in _JSON_FIELDS:
         return value.hex()
     with suppress(ValueError):
-        return jiter.from_json(value, allow_inf_nan=False)
+        return read(value)
     return value.decode(errors="replace") or None

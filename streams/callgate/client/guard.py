@@ -11,8 +11,6 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
-import jiter
-
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost
 from callgate.client.modes import Mode
@@ -30,7 +28,7 @@ from callgate.errors import (
 from callgate.processors.gate.case import is_name
 from callgate.proof.seals import Signer
 from callgate.records.events import Execution, Intent, Result, ResultStatus
-from callgate.records.payload import MAX_PAYLOAD, mask
+from callgate.records.payload import MAX_PAYLOAD, loads, mask
 from callgate.records.verdicts import Answer, Grant, Verdict
 
 # From the bytes that were decided to the tool's start. Preparing must have no effect.
@@ -143,7 +141,7 @@ class Guard:
 
         if failure is None:
             masked = await self.report(mode, ticket, "succeeded", as_json(result), elapsed, active.cost)
-            return result if masked is None else Masked(jiter.from_json(masked), masked)
+            return result if masked is None else Masked(loads(masked), masked)
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
             self.interrupted(ticket)

@@ -1,9 +1,13 @@
-"""A tool's result as the JSON that the gate checks."""
+"""What a tool returned or raised, as the JSON that the gate checks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
+
+from callgate.records.payload import MAX_DEPTH, dumps
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
@@ -15,22 +19,26 @@ def drained(result: Any) -> Any:
 
 def as_json(result: Any) -> bytes:
     """What has no JSON form is checked as the text that a model would see. Empty, and so withheld, if that fails."""
-    try:
-        try:
+    with suppress(Exception):  # the result's own __str__ may raise anything
+        with suppress(ValueError):
             return to_json(result, fallback=str, inf_nan_mode="strings")
-        except ValueError:
-            return to_json(_rebuilt(result, _as_text, set()), fallback=str, inf_nan_mode="strings", bytes_mode="base64")
-    except Exception:  # the result's own __str__ may raise anything
-        return b""
+        texts = _rebuilt(result, _as_text, set())
+        with suppress(ValueError):
+            return to_json(texts, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+        return dumps(texts, partial(to_jsonable_python, fallback=str, bytes_mode="base64"))  # it has a lone surrogate
+    return b""
 
 
 def _as_text(item: Any) -> Any:
     return item.decode(errors="backslashreplace") if isinstance(item, bytes | bytearray) else item
 
 
-def _rebuilt(value: Any, change: Callable[[Any], Any], seen: set[int]) -> Any:
-    """The same object, unless `change` replaces something inside it."""
-    if type(value) in _PLAIN:
+def _rebuilt(value: Any, change: Callable[[Any], Any], seen: set[int], depth: int = 0) -> Any:
+    """The same object, unless `change` replaces something inside it.
+
+    The gate withholds a result that is nested too deeply, so nothing is looked at below that depth.
+    """
+    if type(value) in _PLAIN or depth > MAX_DEPTH:
         return value
     changed = change(value)
     if type(changed) not in (dict, list, tuple) or id(value) in seen:
@@ -40,7 +48,7 @@ def _rebuilt(value: Any, change: Callable[[Any], Any], seen: set[int]) -> Any:
     new = {
         key: other
         for key, item in items
-        if type(item) not in _PLAIN and (other := _rebuilt(item, change, seen)) is not item
+        if type(item) not in _PLAIN and (other := _rebuilt(item, change, seen, depth + 1)) is not item
     }
     if not new:
         return changed

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import jiter
 from msgspec.structs import replace
 
 from callgate.client.durations import Duration, time_to_live
@@ -37,7 +36,7 @@ from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.codec import encode
 from callgate.records.events import Cancel, Event, Revocation, RunEnd, RunStart
-from callgate.records.payload import MAX_PAYLOAD
+from callgate.records.payload import MAX_PAYLOAD, loads
 
 if TYPE_CHECKING:
     from callgate.client.gate import Gate
@@ -214,7 +213,7 @@ class Run:
         self, mode: Mode, tool: str, args: Arguments, body: Callable[[Any], Any], call: str | None
     ) -> Any:
         def prepare(decided: bytes) -> Callable[[], Awaitable[Any]]:
-            return partial(invoke, mode, partial(body, jiter.from_json(decided)))
+            return partial(invoke, mode, partial(body, loads(decided)))
 
         result = await self.through(mode, tool, _encoded(args), prepare, call)
         return result.value if isinstance(result, Masked) else result

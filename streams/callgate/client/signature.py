@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from typing import Any, NotRequired, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 from typing_extensions import TypedDict
 
 from callgate.errors import UsageError
-from callgate.records.payload import BadPayload, parse
+from callgate.records.payload import BadPayload, dumps, loads, parse, well_formed
 
 _Parameter = inspect.Parameter
 
@@ -19,8 +19,12 @@ _Parameter = inspect.Parameter
 def encode_arguments(args: Mapping[str, Any]) -> bytes:
     """Nothing is coerced or dropped: what the caller passed is what the gate judges. Their order does not count."""
     try:
-        return to_json(dict(sorted(args.items())), inf_nan_mode="constants")
-    except (PydanticSerializationError, TypeError) as error:
+        ordered = dict(sorted(args.items()))
+        try:
+            return to_json(ordered, inf_nan_mode="constants")
+        except PydanticSerializationError:  # pydantic cannot write a lone surrogate
+            return dumps(ordered, to_jsonable_python)
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"the arguments have no JSON form: {error}") from None
 
 
@@ -87,7 +91,7 @@ class Signature:
 
     def join(self, decided: bytes, injected: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Fresh objects from the decided bytes, so that nobody can change them after the decision."""
-        values = {**self._arguments.validate_json(decided, strict=True), **injected}
+        values = {**_validated(self._arguments, decided, strict=True), **injected}
         return [values.pop(key, None) for key in self._by_position], values
 
     def resolved(self) -> tuple[inspect.Signature, dict[str, Any]]:
@@ -105,7 +109,7 @@ class Signature:
     def restore(self, raw: bytes, plain: Any) -> Any:
         """A masked result in the type that the function returns, where it still fits that type."""
         try:
-            return TypeAdapter(_hint(self._function, self.signature.return_annotation)).validate_json(raw)
+            return _validated(TypeAdapter(_hint(self._function, self.signature.return_annotation)), raw)
         except (ValidationError, PydanticUserError, NameError):
             return plain
 
@@ -128,6 +132,13 @@ class Signature:
 
     def _unguardable(self, why: str) -> UsageError:
         return UsageError(f"{self.name} cannot be guarded: {why}")
+
+
+def _validated(adapter: TypeAdapter[Any], raw: bytes, strict: bool | None = None) -> Any:
+    """pydantic reads no lone surrogate from JSON. There it checks the types first, and then builds from the values."""
+    readable = well_formed(raw)
+    value = adapter.validate_json(readable, strict=strict)
+    return value if readable == raw else adapter.validate_python(loads(raw), strict=False)
 
 
 def _hint(function: Callable[..., Any], annotation: Any) -> Any:

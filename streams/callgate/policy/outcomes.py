@@ -4,6 +4,8 @@ from typing import Any
 
 import jiter
 
+from callgate.records.payload import well_formed
+
 _ERROR_FIELDS = frozenset({"error", "errors", "message", "code", "detail", "details", "status", "type", "reason"})
 _JSON_STARTS = ('{"', '[{"', '["', "{\n", "[\n", '{ "')
 
@@ -34,6 +36,6 @@ def is_error(result: Any, depth: int = 2) -> bool:
 
 def _text_is_error(text: str, depth: int) -> bool:
     try:
-        return is_error(jiter.from_json(text.encode()), depth - 1)
+        return is_error(jiter.from_json(well_formed(text.encode())), depth - 1)
     except ValueError as error:
         return "EOF while parsing" in str(error)  # JSON that is cut off

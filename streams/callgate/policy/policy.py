@@ -5,7 +5,6 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-import jiter
 import msgspec
 from msgspec import Struct
 
@@ -22,7 +21,7 @@ from callgate.policy.rulings import Charge, Context, Limit, Reason, Review, Ruli
 from callgate.policy.shapes import EvaluationError
 from callgate.policy.tools import Tool
 from callgate.policy.wording import quote
-from callgate.records.payload import BadPayload, Document, mask, parse
+from callgate.records.payload import BadPayload, Document, mask, parse, read
 
 _UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this tool")
 
@@ -174,7 +173,7 @@ class Policy(Struct, kw_only=True, eq=False):
             frame.cost = spec.cost.amount(frame)
 
     def _review_content(self, spec: Tool, result: Document, kept: bytes, run: Context, review: Review) -> None:
-        frame = Frame(run, jiter.from_json(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
+        frame = Frame(run, read(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
         if spec.parse:
             frame.result = unwrap(result.value, spec.parse)
             frame.size += len(msgspec.json.encode(frame.result))

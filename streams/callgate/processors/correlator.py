@@ -11,6 +11,7 @@ from callgate.processors.lifecycle import MOVES, WAITING
 from callgate.records.calls import Call, Vote
 from callgate.records.events import Approval, Execution, Intent, Result, RunStart
 from callgate.records.ledger import Posting
+from callgate.records.payload import well_formed
 
 RunKey = tuple[str, str]  # scope, run
 
@@ -109,7 +110,7 @@ def _join(call: Call, posting: Posting) -> None:
 
 def _note(posting: Posting) -> str:
     try:
-        return json.decode(posting.private.payload, type=_Note).note[:2000] if posting.private else ""
+        return json.decode(well_formed(posting.private.payload), type=_Note).note[:2000] if posting.private else ""
     except DecodeError:
         return ""
 

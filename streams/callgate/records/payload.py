@@ -1,5 +1,13 @@
-"""Payloads: JSON bytes, parsed once and strictly, so that no two readers can see different values."""
+"""Payloads: JSON bytes, parsed once and strictly, so that no two readers can see different values.
 
+JSON can spell half of a UTF-16 pair, as JavaScript does when it cuts a string inside an emoji. Such a lone surrogate
+is judged as U+FFFD (`parse`, `read`), and reaches the tool or the model as it was sent (`loads`, `dumps`).
+"""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
 from math import isinf
 from typing import Any
 
@@ -12,7 +20,13 @@ MASK = b"[masked]"
 
 Span = tuple[int, int]
 
+_from_json = partial(jiter.from_json, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
 _TOO_DEEP = f"the payload is nested deeper than {MAX_DEPTH} levels"
+# Escaped backslashes and whole pairs are matched too, so that the search passes over them.
+_ESCAPES = re.compile(
+    rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+    rb"|(?P<bytes>(?:\\u[dD][cC][89a-fA-F][0-9a-fA-F])+)|(?P<lone>\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+)
 
 
 class BadPayload(ValueError):
@@ -33,7 +47,7 @@ def parse(raw: bytes) -> Document:
     if len(raw) > MAX_PAYLOAD:
         raise BadPayload(f"the payload has {len(raw)} bytes, and the limit is 8 MiB")
     try:
-        value = jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
+        value = read(raw)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise BadPayload(_TOO_DEEP) from None
@@ -57,6 +71,42 @@ def parse(raw: bytes) -> Document:
                 raise BadPayload("the payload holds a number that is out of range")
         level, depth = below, depth + 1
     return Document(raw, value, texts)
+
+
+def well_formed(raw: bytes) -> bytes:
+    """The JSON with U+FFFD in place of each lone surrogate. Every byte keeps its position, so masks fit both."""
+    return _ESCAPES.sub(_replace_surrogates, raw) if b"\\ud" in raw or b"\\uD" in raw else raw
+
+
+def _replace_surrogates(found: re.Match[bytes]) -> bytes:
+    if not found.lastgroup:
+        return found[0]
+    count = len(found[0]) // 6
+    # Python hands U+DC80 to U+DCFF to the system as single bytes. Where those bytes spell a character, a tool would
+    # act on a name that the gate never saw, so they are left as they are and the payload is refused.
+    if found["bytes"] and len(bytes.fromhex(re.sub(r"\\u..", "", found[0].decode())).decode(errors="ignore")):
+        return found[0]
+    return rb"\ufffd" * count
+
+
+def read(raw: bytes) -> Any:
+    """The value of a payload as the gate sees it. Raises ValueError unless it is strict JSON."""
+    try:
+        return _from_json(raw)
+    except ValueError:
+        return _from_json(well_formed(raw))
+
+
+def loads(raw: bytes) -> Any:
+    """The value of a payload that `parse` has accepted, exactly as it was sent."""
+    return json.loads(raw)
+
+
+def dumps(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
+    """Compact JSON, in which lone surrogates are escaped. `default` converts what is not a plain value."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=default).encode(
+        errors="backslashreplace"
+    )
 
 
 def mask(raw: bytes, spans: list[Span]) -> bytes:

@@ -12,6 +12,7 @@ from callgate.processors.gate.codes import reasons_of
 from callgate.processors.gate.runs import Start
 from callgate.records.calls import Call
 from callgate.records.ledger import CallState, Decision, Posting, post
+from callgate.records.payload import well_formed
 from callgate.records.times import rfc3339
 from callgate.records.writers import snake_case
 from callgate.web import models
@@ -163,7 +164,7 @@ def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:
 def _start(history: History, run: RunRow) -> Start:
     [posting] = _unless_erased(run, history.postings(run.partition, [run.sequence]))
     try:
-        return json.decode(posting.private.payload, type=Start) if posting.private else Start()
+        return json.decode(well_formed(posting.private.payload), type=Start) if posting.private else Start()
     except DecodeError:
         return Start()
 

@@ -1,7 +1,5 @@
 """Taking one entry about a call into its trace."""
 
-import jiter
-
 from callgate.policy.contracts import Contract
 from callgate.processors.assurance.dossier import MAX_MARKS, Dossier, Trace, cite, mark
 from callgate.processors.assurance.evidence import examine
@@ -9,6 +7,7 @@ from callgate.processors.lifecycle import UNSETTLED
 from callgate.records.calls import Call
 from callgate.records.events import Approval, Effect, Result
 from callgate.records.ledger import Posting
+from callgate.records.payload import read
 
 
 def is_open(trace: Trace) -> bool:
@@ -56,7 +55,7 @@ def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Postin
 
 def _marks(args: bytes) -> dict[str, int]:
     try:
-        values = jiter.from_json(args, cache_mode="keys")
+        values = read(args)
     except ValueError:
         return {}
     names = sorted(values)[:MAX_MARKS] if type(values) is dict else ()

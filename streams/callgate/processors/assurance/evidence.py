@@ -15,6 +15,7 @@ from callgate.policy.rulings import Context
 from callgate.policy.shapes import EvaluationError
 from callgate.processors.assurance.dossier import Dossier, Trace
 from callgate.records.calls import Call
+from callgate.records.payload import read
 
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -53,7 +54,7 @@ def examine(contract: Contract, root: Dossier, trace: Trace, call: Call) -> None
 
 def _value(raw: bytes) -> Any:
     try:
-        return jiter.from_json(raw)
+        return read(raw)
     except ValueError:
         return None
 

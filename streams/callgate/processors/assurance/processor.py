@@ -8,8 +8,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
-import jiter
-from msgspec import Struct, field, json
+from msgspec import Struct, field, to_builtins
 
 from callgate.errors import UsageError
 from callgate.policy.contracts import Contract
@@ -27,6 +26,7 @@ from callgate.records.calls import Call
 from callgate.records.codec import encode
 from callgate.records.events import Effect, Execution, Intent, PolicyChange, RunEnd, RunStart
 from callgate.records.ledger import Entry, Posting
+from callgate.records.payload import dumps, read
 from callgate.records.times import HOUR
 
 # A run with more calls than this is judged again once per this share of them, so late evidence stays linear.
@@ -106,7 +106,7 @@ def preview(
         return ended
     contract = state.contract(run)
     run.end, run.artifact = last.entry.sequence if run.end < 0 else run.end, None
-    conclusion = jiter.from_json(json.encode({"claims": list(claims), "text": text}))
+    conclusion = read(dumps({"claims": list(claims), "text": text}, to_builtins))
     run.claims = claiming.gather(run.claims, conclusion, contract, run.end)
     return judge(place, run, run, contract, last.entry)
 
@@ -139,7 +139,7 @@ def _start(state: Assurance, event: RunStart, posting: Posting) -> Dossier:
 
 def _payload(posting: Posting) -> Any:
     with suppress(ValueError):
-        return jiter.from_json(posting.private.payload) if posting.private else None
+        return read(posting.private.payload) if posting.private else None
     return None
 
 

@@ -17,6 +17,7 @@ from callgate.processors.lifecycle import WAITING
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.ledger import Entry, Posting
+from callgate.records.payload import well_formed
 from callgate.records.times import HOUR, SECOND
 
 
@@ -91,7 +92,7 @@ def _start(state: State, scope: Scope, event: events.RunStart, posting: Posting)
     run.expires = entry.time + event.ttl if event.ttl else 0
     run.blind = posting.erased
     if private and private.payload:
-        start = json.decode(private.payload, type=Start)
+        start = json.decode(well_formed(private.payload), type=Start)
         run.request, run.target = start.request, start.target
     if contract := entry.change("contract"):
         run.contract, run.edition = int(contract.value), entry.policy
