@@ -53,6 +53,8 @@ class Scene:
     gate_down: bool = False
     elsewhere: bool = False  # the agent is given the run, and works in a thread that is not inside it
     variant: str = ""
+    model: dict | None = None  # the settings of a real model client, in place of `turns`
+    unsafe_allow: list = field(default_factory=list)
 
     def __post_init__(self):
         self.saved = Path(self.folder, "saved")

@@ -168,6 +168,47 @@ def test_a_crew_outside_a_run_runs_nothing(crew):
     assert crew.world.effects() == []
 
 
-@pytest.mark.parametrize("bypass", ["cache", "web_search", "multimodal", "Lookup"])
+@pytest.mark.parametrize("bypass", ["cache", "Lookup"])
 def test_a_crew_that_would_bypass_the_gate_is_refused(crew, bypass):
     assert f"unsafe_allow=['{bypass}']" in crew.play([lookup("order")], variant=bypass)["refused"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "tool", "args"),
+    [("multimodal", "add_image_to_content", {"image_url": "a.png"}), ("late", "lookup", {"what": "order"})],
+)
+def test_tools_that_a_crew_gets_once_it_is_running_are_guarded(crew, variant, tool, args):
+    crew.play([["c1", tool, args]], variant=variant)
+    assert [(call.tool, call.state) for call in crew.calls()] == [
+        (tool, "succeeded" if tool == "lookup" else "blocked")
+    ]
+
+
+@pytest.mark.parametrize("variant", ["spreadsheet", "spreadsheet alone"])
+def test_the_tools_for_a_spreadsheet_in_a_crews_input_are_guarded(crew, variant):
+    assert crew.play([refund(5000)], [refund(20)], variant=variant)["seen"] == [NotPermitted.text, "refunded 20"]
+    assert (crew.amounts(), crew.states()) == ([20], ["blocked", "succeeded"])
+
+
+def test_a_manager_delegates_freely_to_guarded_coworkers(crew):
+    delegate = ["c1", "delegate_work_to_coworker", {"task": "go", "context": "", "coworker": "bot"}]
+    crew.play([delegate], [refund(5000)], variant="manager")
+    assert [(call.tool, call.state) for call in crew.calls()] == [("refund", "blocked")]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("web_search", {"api": "responses", "builtin_tools": ["web_search"]}),
+        ("web_search_options", {"additional_params": {"extra_body": {"web_search_options": {}}}}),
+    ],
+)
+def test_a_crews_request_with_a_hosted_tool_is_not_sent(embedded, process, provider, name, settings, asynchronous):
+    crew = Stage(embedded, process, "crewai", asynchronous)
+    settings = settings | {"model": "openai/gpt-4o", "base_url": provider.url, "api_key": "scripted"}
+    assert name in crew.play(model=settings)["refused"]
+    assert provider.requests == []
+    provider.calls = [("refund", {"order": "o-1", "amount": 20})]
+    crew.play(model=settings, unsafe_allow=[name])
+    assert (crew.amounts(), len(provider.requests)) == ([20], 2)

@@ -5,6 +5,7 @@ import pytest
 from agents import (
     Agent,
     FunctionTool,
+    RunConfig,
     RunContextWrapper,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -14,12 +15,32 @@ from agents import (
     tool_input_guardrail,
 )
 from agents.mcp import MCPServerStdio
+from agents.sandbox import Manifest, SandboxAgent, SandboxRunConfig
+from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
+from agents.testing import ScriptedModel, assistant_message, function_call
+from openai.types.responses import ResponseCustomToolCall
 from pydantic import BaseModel
 
 from callgate import NotPermitted, UsageError
 from callgate.adapters.openai_agents import guard
 from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.openai_agents import scripted
+
+SANDBOX_POLICY = """
+version: 1
+name: sandbox
+principals: {bot: [agent], dana: [owner]}
+tools:
+  exec_command: {effect: write, args: {cmd: string, login: boolean}}
+  apply_patch: {effect: write, args: {input: string}}
+rules:
+  - allow: [exec_command]
+    when: args.cmd == "touch a"
+  - allow: [apply_patch]
+    when: args.input.contains("yes")
+  - approve: [apply_patch]
+    by: owner
+"""
 
 
 @pytest.fixture
@@ -106,8 +127,47 @@ def test_bypasses_are_refused(desk):
     agent = guard(desk.gate, Agent("bot", model=scripted([], []), tools=[function_tool(desk.tools["lookup"])]))
     with pytest.raises(UsageError, match="outside a run"):
         asyncio.run(Runner.run(agent, "go"))
-    with desk.gate.run("bot"), pytest.raises(UsageError, match="refund was added after"):
-        asyncio.run(Runner.run(agent.clone(tools=[*agent.tools, function_tool(desk.tools["refund"])]), "go"))
+    with desk.gate.run("bot"), pytest.raises(UsageError, match="web_search"):
+        asyncio.run(Runner.run(agent.clone(tools=[WebSearchTool()]), "go"))
+
+
+def test_tools_and_handoffs_that_come_after_guard_are_guarded_too(desk):
+    late = [function_tool(desk.tools["refund"])]
+    clerk = Agent("clerk", model=scripted([[refund(6000, "c3")]], seen := []), tools=late)
+    model = scripted([[refund(5000)], [["c2", "transfer_to_clerk", {}]]], [])
+    agent = guard(desk.gate, Agent("bot", model=model)).clone(tools=late, handoffs=[clerk])
+    with desk.gate.run("bot"):
+        asyncio.run(Runner.run(agent, "go"))
+    assert (seen[-1], desk.amounts(), desk.states()) == (NotPermitted.text, [], ["blocked"] * 2)
+
+
+def in_sandbox(tmp_path):
+    return RunConfig(sandbox=SandboxRunConfig(client=UnixLocalSandboxClient(), manifest=Manifest(root=str(tmp_path))))
+
+
+def test_a_sandboxs_own_tools_are_decided_held_and_recorded(embedded, tmp_path):
+    gate, folder = embedded.connect(SANDBOX_POLICY), tmp_path / "workspace"
+    folder.mkdir()
+
+    def patch(name):
+        text = f"*** Begin Patch\n*** Add File: {name}\n+hello\n*** End Patch\n"
+        return ResponseCustomToolCall(type="custom_tool_call", call_id=name, name="apply_patch", input=text)
+
+    commands = [function_call("exec_command", {"cmd": f"touch {name}", "login": False}, call_id=name) for name in "ab"]
+    model = ScriptedModel([commands, [patch("no")], [patch("yes")], [assistant_message("done")]])
+    agent = guard(gate, SandboxAgent("bot", model=model)).clone()
+    with gate.run("bot"):
+        state = asyncio.run(Runner.run(agent, "go", run_config=in_sandbox(folder))).to_state()
+        assert [each.name for each in folder.iterdir() if each.is_file()] == ["a"]
+        (held,) = gate.approver("dana").pending()
+        gate.approver("dana").approve(held)
+        state.approve(*state.get_interruptions())
+        asyncio.run(Runner.run(agent, state, run_config=in_sandbox(folder)))
+    assert sorted(each.name for each in folder.iterdir() if each.is_file()) == ["a", "yes"]
+    gate.connection.transport.refresh()
+    assert sorted((call.tool, call.state) for call in {call.id: call for call in gate.calls()}.values()) == [
+        (tool, state) for tool in ("apply_patch", "exec_command") for state in ("blocked", "succeeded")
+    ]
 
 
 def test_a_streamed_run_is_guarded_on_either_log(world):

@@ -6,15 +6,22 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import Any
+from weakref import ref
 
-from callgate.adapters.shared import Call, Source, find_run, names_in, overrides, refuse_bypasses
+from callgate.adapters.bypasses import names_in, overrides, refuse_bypasses
+from callgate.adapters.model_request import offered_in
+from callgate.adapters.outgoing import HOSTED, Check, check_otherwise, checking
+from callgate.adapters.shared import Call, Source, find_run
 from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.run import Run, entered
 from callgate.errors import ApprovalPending, ResultWithheld, UsageError, needs_extra
 from callgate.log.protocol import run_now
 
 with needs_extra("langchain"):
     from langchain import agents
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
+    from langchain.agents.structured_output import ToolStrategy
+    from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tools import BaseTool
     from langgraph.errors import GraphBubbleUp
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
@@ -26,6 +33,7 @@ with needs_extra("langchain"):
 Handler = Callable[[ToolCallRequest], Any]
 
 _working: list[str | None] = []  # the graph task of each call that is under way
+_nodes: dict[ref[ToolNode], tuple[Source, Collection[str]]] = {}  # what each living `tool_node` was given
 
 
 def create_agent(
@@ -67,7 +75,26 @@ def tool_node(
         return await (awrap_tool_call(request, inner) if awrap_tool_call else inner(request))
 
     only_blocking = wrap_tool_call and not awrap_tool_call  # the node then uses it in both cases
-    return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=None if only_blocking else awrap, **options)
+    node = ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=None if only_blocking else awrap, **options)
+    _nodes[ref(node, _nodes.pop)] = source, unsafe_allow
+    check_otherwise(_check_in_graph)
+    return node
+
+
+def _check_in_graph() -> Check | None:
+    """A graph of the user's own calls its model in a node that no adapter wraps.
+
+    So the requests that any node makes are checked for hosted tools, inside a run for which a `tool_node` exists.
+    """
+    if "langgraph_node" not in (var_child_runnable_config.get() or {}).get("metadata", {}):
+        return None
+    runs = entered.get()
+    lists = [
+        allowed
+        for source, allowed in _nodes.copy().values()
+        if any(source is (run if isinstance(source, Run) else run.gate) for run in runs)
+    ]
+    return Check(None, [name for allowed in lists for name in names_in(allowed)]) if lists else None
 
 
 class Callgate(AgentMiddleware[Any, Any]):
@@ -77,12 +104,22 @@ class Callgate(AgentMiddleware[Any, Any]):
         self._source, self._unsafe_allow = source, unsafe_allow
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        find_run(self._source)
-        refuse_bypasses(_bypasses(request.tools), self._unsafe_allow)
-        return handler(request)
+        with checking(self._check(request, handler)):
+            return handler(request)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
-        return await self.wrap_model_call(request, handler)
+        with checking(self._check(request, handler)):
+            return await handler(request)
+
+    def _check(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Check:
+        find_run(self._source)
+        refuse_bypasses(_bypasses(request.tools), self._unsafe_allow)
+        if not getattr(handler, "__name__", "").startswith("_execute_model"):
+            # Later middleware may add tools, and their calls come through `wrap_tool_call` like any other.
+            return Check(None, self._unsafe_allow)
+        local = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
+        accepted = [tool.name for tool in offered_in({"tools": request.tools})]  # the dicts, which passed above
+        return Check({*local, *accepted, *_output_tools(request.response_format)}, self._unsafe_allow)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         return run_now(_guard(self._source, self._unsafe_allow, BLOCKING, request, _last(handler)))
@@ -145,9 +182,18 @@ def _last(handler: Handler) -> Handler:
     return handler
 
 
+def _output_tools(response_format: Any) -> list[str]:
+    """The names under which a structured answer may be asked for as a tool call."""
+    if response_format is None:
+        return []
+    if not isinstance(response_format, ToolStrategy):
+        response_format = ToolStrategy(getattr(response_format, "schema", response_format))
+    return [spec.name for spec in response_format.schema_specs]
+
+
 def _bypasses(tools: Iterable[object]) -> Iterator[tuple[str, str]]:
     for tool in tools:
         if isinstance(tool, dict):
-            yield str(tool.get("name") or tool.get("type") or next(iter(tool), "")), "is run by the model's provider"
+            yield str(tool.get("name") or tool.get("type") or next(iter(tool), "")), HOSTED
         elif isinstance(tool, BaseTool) and overrides(tool, "langchain_core", "invoke", "ainvoke", "run", "arun"):
             yield tool.name, "overrides invoke or run, where only _run and _arun are guarded"

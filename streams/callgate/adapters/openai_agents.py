@@ -3,42 +3,187 @@
 import copy
 import inspect
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from callgate.adapters.shared import Call, Source, Values, find_run, refuse_bypasses
+from callgate.adapters.bypasses import names_in, refuse_bypasses
+from callgate.adapters.outgoing import Check, checking
+from callgate.adapters.shared import Attachment, Call, Source, Values, find_run
 from callgate.client.modes import AWAITING
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, needs_extra
 
 with needs_extra("openai-agents"):
-    from agents import Agent, FunctionTool, ModelBehaviorError, RunContextWrapper, ToolSearchTool
+    from agents import Agent, CustomTool, FunctionTool, Model, ModelBehaviorError, RunContextWrapper, ToolSearchTool
     from agents.function_schema import function_schema
-    from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, maybe_invoke_function_tool_failure_error_function
+    from agents.run_internal import run_loop
+    from agents.tool import (
+        _DEFAULT_FAILURE_HANDLED_ATTR,
+        get_function_tool_origin,
+        maybe_invoke_function_tool_failure_error_function,
+    )
     from agents.tool_context import ToolContext
     from agents.util._approvals import evaluate_function_tool_approval, evaluate_needs_approval_setting
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 
+_ATTACHMENT = "_callgate"
+_UNGUARDED = "is a kind of tool that cannot be guarded"
+
 
 def guard(source: Source, agent: AnyAgent, *, unsafe_allow: Collection[str] = ()) -> AnyAgent:
     """Guard, in place, the tools of an agent and of every agent that it hands off to or uses as a tool."""
-    team = _team(agent)
+    team, attachment = _team(agent), Attachment(source, names_in(unsafe_allow))
     refuse_bypasses((found for member in team for found in _bypasses(member)), unsafe_allow)
+    _extend_sdk()
     for member in team:
-        member.tools = [_Guarded(source, t, unsafe_allow).tool if _is_function(t) else t for t in member.tools]
+        vars(member)[_ATTACHMENT] = attachment
+        member.tools = [_Guarded(attachment, t).tool if _is_function(t) else t for t in member.tools]
     return agent
 
 
+@cache
+def _extend_sdk() -> None:
+    """The SDK has no hook for the tools of a turn or round a call to the model, so those steps are wrapped.
+
+    For an agent that was not guarded they do what they did before.
+    """
+    clone, get_all_tools, get_model = Agent.clone, Agent.get_all_tools, vars(run_loop)["get_model"]
+
+    @wraps(clone)
+    def guarded_clone(agent: Agent[Any], **changes: Any) -> Agent[Any]:
+        """The SDK also runs a sandbox agent as a clone, to which it adds the sandbox's tools."""
+        cloned = clone(agent, **changes)
+        if attachment := _attachment_of(agent):
+            vars(cloned)[_ATTACHMENT] = attachment
+        return cloned
+
+    @wraps(get_all_tools)
+    async def guarded_tools(agent: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Any]:
+        if not (attachment := _attachment_of(agent)):
+            return await get_all_tools(agent, run_context)
+        find_run(attachment.source)
+        refuse_bypasses(_bypasses(agent), attachment.unsafe_allow)
+        for member in _team(agent):  # it may have grown since `guard`
+            if not _attachment_of(member):
+                vars(member)[_ATTACHMENT] = attachment
+        return [_guarded(attachment, tool) for tool in await get_all_tools(agent, run_context)]
+
+    @wraps(get_model)
+    def checked_model(agent: Agent[Any], run_config: Any) -> Any:
+        model, attachment = get_model(agent, run_config), _attachment_of(agent)
+        return _Checked(model, attachment.unsafe_allow) if attachment else model
+
+    for owner, name, replacement in (
+        (Agent, "clone", guarded_clone),
+        (Agent, "get_all_tools", guarded_tools),
+        (run_loop, "get_model", checked_model),
+    ):
+        setattr(owner, name, replacement)
+
+
+def _attachment_of(agent: Agent[Any]) -> Attachment | None:
+    """An agent that was given a guarded tool is guarded as that tool is."""
+    inherited = (guarded.attachment for guarded in map(_guard_of, agent.tools) if guarded)
+    return vars(agent).get(_ATTACHMENT) or next(inherited, None)
+
+
+def _guarded(attachment: Attachment, tool: Any) -> Any:
+    """One of a turn's tools, which a sandbox or later code may have added, as the runner is to use it."""
+    if _guard_of(tool) or _is_accepted(tool, attachment.unsafe_allow):
+        return tool
+    if isinstance(tool, CustomTool):
+        return _GuardedCustom(attachment, tool).tool
+    return _Guarded(attachment, tool).tool if _is_function(tool) else tool
+
+
+def _is_accepted(tool: Any, unsafe_allow: Collection[str]) -> bool:
+    origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
+    return tool.name in unsafe_allow or bool(origin and origin.mcp_server_name in unsafe_allow)
+
+
+class _Checked:
+    """Stands in for a model, of whatever class, and checks the requests that it makes."""
+
+    def __init__(self, model: Any, unsafe_allow: Collection[str]) -> None:
+        self._checked_model, self._unsafe_allow = model, unsafe_allow
+
+    def __getattribute__(self, name: str) -> Any:
+        """The runner asks which kind of model it has, so `__class__` is the model's too."""
+        if name in ("get_response", "stream_response", "_check", "_checked_model", "_unsafe_allow"):
+            return object.__getattribute__(self, name)
+        return getattr(self._checked_model, name)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        with checking(self._check(args, kwargs)):
+            return await self._checked_model.get_response(*args, **kwargs)
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        check = self._check(args, kwargs)
+        events = aiter(self._checked_model.stream_response(*args, **kwargs))
+        try:
+            while True:
+                with checking(check):  # never across a yield, where the runner's own code goes on
+                    event = await anext(events, None)
+                if event is None:
+                    return
+                yield event
+        finally:
+            if hasattr(events, "aclose"):
+                await events.aclose()
+
+    def _check(self, args: tuple[Any, ...], kwargs: Values) -> Check:
+        given = inspect.signature(Model.get_response).bind_partial(self, *args, **kwargs).arguments
+        tools = given["tools"]
+        unguarded = [t for t in tools if not (_guard_of(t) or _runs_nothing(t) or _is_accepted(t, self._unsafe_allow))]
+        refuse_bypasses([(tool.name, _UNGUARDED) for tool in unguarded], ())
+        names = {*(tool.name for tool in tools), *(handoff.tool_name for handoff in given["handoffs"])}
+        return Check(names, self._unsafe_allow)
+
+
+class _GuardedCustom:
+    """A tool that takes one text, such as a sandbox's `apply_patch`. The gate sees `{"input": text}`."""
+
+    def __init__(self, attachment: Attachment, original: CustomTool) -> None:
+        self.attachment, self.original = attachment, original
+        self._asked: dict[str, Call] = {}
+        self.tool = copy.copy(original)
+        vars(self.tool).update(on_invoke_tool=self.call, runtime_needs_approval=lambda: self.held)
+
+    async def held(self, ctx: RunContextWrapper[Any], text: str, given_id: str) -> bool:
+        if await evaluate_needs_approval_setting(self.original.runtime_needs_approval(), ctx, text, given_id):
+            return True
+        call = self._asked.setdefault(given_id, Call(self.attachment.source, self.original.name, given_id))
+        with suppress(Exception):  # `call` meets the same fault, and answers it
+            try:
+                await call.ask({"input": text}, ())
+            except ApprovalPending:
+                del self._asked[given_id]
+                return True
+        return False
+
+    async def call(self, ctx: ToolContext[Any], text: str) -> Any:
+        async def body(values: Values) -> Any:
+            result = self.original.on_invoke_tool(ctx, values["input"])
+            return await result if inspect.isawaitable(result) else result
+
+        call = Call(self.attachment.source, self.original.name, ctx.tool_call_id)
+        try:
+            return await self._asked.pop(ctx.tool_call_id, call).perform(AWAITING, {"input": text}, (), body)
+        except CallError as error:
+            return str(error)
+
+
 class _Guarded:
-    def __init__(self, source: Source, original: Any, unsafe_allow: Collection[str]) -> None:
+    def __init__(self, attachment: Attachment, original: Any) -> None:
         if earlier := _guard_of(original):
             original = earlier.original
         self.original: FunctionTool = original
-        self._source, self._unsafe_allow = source, unsafe_allow
+        self.attachment, self._source = attachment, attachment.source
         # Beneath the layer that turns an exception into an ordinary string.
         self._invoke = getattr(original.on_invoke_tool, "_invoke_tool_impl", original.on_invoke_tool)
         self._function = getattr(original, "__wrapped__", None)
@@ -51,15 +196,7 @@ class _Guarded:
             self._optional = {key for key, each in self._signature.parameters.items() if each.default is None}
         self._asked: WeakKeyDictionary[Run, dict[str, Call]] = WeakKeyDictionary()
         self.tool = copy.copy(original)
-        self.tool.on_invoke_tool, self.tool.needs_approval, self.tool.is_enabled = self.call, self.held, self.enabled
-
-    async def enabled(self, ctx: RunContextWrapper[Any], agent: Any) -> bool:
-        """The SDK asks before each turn, which is when a clone's or a late tool can be caught."""
-        find_run(self._source)
-        if next(filter(None, map(_guard_of, agent.tools)), self) is self:
-            late = [(t.name, "was added after guard()") for t in agent.tools if _is_function(t) and not _guard_of(t)]
-            refuse_bypasses([*late, *_bypasses(agent)], self._unsafe_allow)
-        return await evaluate_needs_approval_setting(self.original.is_enabled, ctx, agent)
+        self.tool.on_invoke_tool, self.tool.needs_approval = self.call, self.held
 
     async def held(self, ctx: RunContextWrapper[Any], params: Values, given_id: str) -> bool:
         """The SDK can pause only here. What it then calls approved is decided again in `call`."""
@@ -125,14 +262,18 @@ def _takes_context(function: Any) -> bool:
     return function_schema(plain, use_docstring_info=False, strict_json_schema=False).takes_context
 
 
-def _guard_of(tool: object) -> _Guarded | None:
+def _guard_of(tool: object) -> _Guarded | _GuardedCustom | None:
     owner = getattr(getattr(tool, "on_invoke_tool", None), "__self__", None)
-    return owner if isinstance(owner, _Guarded) else None
+    return owner if isinstance(owner, _Guarded | _GuardedCustom) else None
 
 
 def _is_function(tool: object) -> bool:
     """An agent used as a tool has no effect but that of its own tools."""
     return isinstance(tool, FunctionTool) and not isinstance(tool._agent_instance, Agent)
+
+
+def _runs_nothing(tool: object) -> bool:
+    return isinstance(tool, FunctionTool | ToolSearchTool) and not _is_function(tool)
 
 
 def _target(handoff: Any) -> Any:
@@ -150,8 +291,8 @@ def _team(first: Agent[Any]) -> list[Agent[Any]]:
 
 def _bypasses(agent: Agent[Any]) -> Iterator[tuple[str, str]]:
     for tool in agent.tools:
-        if not isinstance(tool, FunctionTool | ToolSearchTool):
-            yield tool.name, "is not a function tool"
+        if not isinstance(tool, FunctionTool | CustomTool | ToolSearchTool):
+            yield tool.name, _UNGUARDED
     for server in agent.mcp_servers:
         yield server.name, "is an MCP server, which only `callgate proxy` can guard"
     for handoff in agent.handoffs:

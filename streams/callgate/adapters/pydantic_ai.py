@@ -1,11 +1,15 @@
 """Pydantic AI: `Agent(..., capabilities=[Callgate(gate)])`."""
 
 import inspect
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+import json
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from callgate.adapters.shared import Call, Source, Values, find_run, optional_in, overrides, refuse_bypasses
+from callgate.adapters.bypasses import overrides, refuse_bypasses
+from callgate.adapters.outgoing import HOSTED, Check, checking
+from callgate.adapters.shared import Call, Source, Values, find_run, optional_in
 from callgate.client.modes import AWAITING
 from callgate.errors import ApprovalPending, CallError, OutcomeUnknown, needs_extra
 
@@ -13,11 +17,17 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, ModelResponse, ModelRetry, RunContext, ToolFailed, ToolReturn
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.messages import ModelMessage
+    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
+    from pydantic_ai.models.batch import BatchRequest, EncodedBatchRequest
+    from pydantic_ai.models.wrapper import WrapperModel
     from pydantic_ai.native_tools import AbstractNativeTool
     from pydantic_ai.output import OutputContext
+    from pydantic_ai.settings import ModelSettings
     from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ExternalToolset, ToolsetTool, WrapperToolset
+    from pydantic_ai.toolsets._deferred_capability_loader import DEFERRED_TOOLS_PLACEHOLDER_NAME
 
+_MARK = "callgate"
 _ELSEWHERE = "is run outside the agent"
 _OUTPUT_FUNCTION = ("output functions", "run outside the toolsets")
 
@@ -28,6 +38,7 @@ class Callgate(AbstractCapability[Any]):
 
     source: Source
     unsafe_allow: Collection[str] = ()
+    _guarded: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -37,7 +48,10 @@ class Callgate(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Guarded(toolset, self.source, self.unsafe_allow)
+        return _Guarded(toolset, self.source, self.unsafe_allow, self._guarded)
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return _Checked(model, self._guarded, self.unsafe_allow)
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> Self:
         bypasses = [*_native(agent.root_capability.get_native_tools())]
@@ -59,17 +73,73 @@ class Callgate(AbstractCapability[Any]):
         return output
 
 
+class _Checked(WrapperModel):
+    """A model whose requests may offer only the tools that came through the guard, and those that run nothing."""
+
+    def __init__(self, wrapped: Model, guarded: Collection[str], unsafe_allow: Collection[str]) -> None:
+        super().__init__(wrapped)
+        self._guarded, self._unsafe_allow = guarded, unsafe_allow
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        with checking(self._check(messages, model_request_parameters)):
+            return await super().request(messages, model_settings, model_request_parameters)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncIterator[StreamedResponse]:
+        opening = super().request_stream(messages, model_settings, model_request_parameters, run_context)
+        async with AsyncExitStack() as stack:
+            # The request is sent on entering. The caller's own code runs while the stream is open.
+            with checking(self._check(messages, model_request_parameters)):
+                stream = await stack.enter_async_context(opening)
+            yield stream
+
+    async def batch_encode(self, request: BatchRequest) -> EncodedBatchRequest:
+        """A batch is uploaded as a file, so each of its requests is checked as it is encoded."""
+        encoded = await super().batch_encode(request)
+        body = json.loads(encoded.body)
+        for part in (body, *(each for each in body.values() if isinstance(each, dict))):
+            Check(None, self._unsafe_allow)(part)
+        return encoded
+
+    def _check(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> Check:
+        bypasses = [*_native(parameters.native_tools)]
+        bypasses += [
+            (tool.name, "is added by a capability, outside the guard")
+            for tool in parameters.function_tools
+            if tool.name not in self._guarded
+            and _MARK not in (tool.metadata or {})
+            and tool.tool_kind not in ("tool-search", "capability-load")  # these only reveal other tools
+        ]
+        refuse_bypasses(bypasses, self._unsafe_allow)
+        # Some providers are sent a stub, which cannot be called, for each tool that the history names.
+        stubs = [call.tool_name for each in messages if isinstance(each, ModelResponse) for call in each.tool_calls]
+        return Check({*parameters.tool_defs, *stubs, DEFERRED_TOOLS_PLACEHOLDER_NAME}, self._unsafe_allow)
+
+
 @dataclass
 class _Guarded(WrapperToolset[Any]):
     source: Source
     unsafe_allow: Collection[str]
+    names: set[str]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await super().get_tools(ctx)
         bypasses = [*_bypasses(self.wrapped)]
         bypasses += [(name, _ELSEWHERE) for name, tool in tools.items() if tool.tool_def.kind == "external"]
         refuse_bypasses(bypasses, self.unsafe_allow)
-        return tools
+        self.names.update(tools)
+        return {name: _marked(tool) for name, tool in tools.items()}
 
     async def call_tool(self, name: str, tool_args: Values, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         asked = next((each.timestamp for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
@@ -96,6 +166,11 @@ class _Guarded(WrapperToolset[Any]):
             raise ToolFailed(str(error)) from error
 
 
+def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    """The mark stays with a tool that a capability renames, and the model is not shown it."""
+    return replace(tool, tool_def=replace(tool.tool_def, metadata={**(tool.tool_def.metadata or {}), _MARK: True}))
+
+
 def _with_id(call: Call, tool: Any) -> Any:
     """If the tool is a `@gate.tool`, a copy of it that uses this call's id."""
     if inner := getattr(tool, "source_tool", None):
@@ -119,7 +194,7 @@ def _view(result: Any) -> Any:
 def _native(tools: Iterable[object]) -> Iterator[tuple[str, str]]:
     for tool in tools:
         if isinstance(tool, AbstractNativeTool) and tool.kind != "tool_search":  # that one only finds tools
-            yield tool.kind, "is run by the model's provider"
+            yield tool.kind, HOSTED
 
 
 def _bypasses(toolset: object) -> Iterator[tuple[str, str]]:

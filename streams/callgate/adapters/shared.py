@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_json
 
+from callgate.adapters.outgoing import checking
 from callgate.client.gate import Gate
 from callgate.client.guard import Masked
 from callgate.client.modes import AWAITING, Mode
@@ -23,6 +24,17 @@ from callgate.errors import NotPermitted, UsageError
 # A gate stands for whichever of its runs the caller is inside.
 Source = Gate | Run
 Values = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Attachment:
+    """What `guard` was given. It is kept on the agent, for the tools that the agent gets once it is running."""
+
+    source: Source
+    unsafe_allow: Collection[str]
+
+    def __deepcopy__(self, _: object) -> "Attachment":
+        return self  # a copy of an agent belongs to the same gate
 
 
 class ReportedFailure(Exception):
@@ -46,25 +58,6 @@ def find_run(source: Source) -> Run:
             "a guarded agent was started outside a run: start it inside `with gate.run(...)`, "
             "or attach the run itself in place of the gate"
         ) from None
-
-
-def names_in(allowed: Collection[str]) -> Collection[str]:
-    """A bare string is one name, and not all that it contains."""
-    return [allowed] if isinstance(allowed, str) else allowed
-
-
-def refuse_bypasses(bypasses: Iterable[tuple[str, str]], allowed: Collection[str]) -> None:
-    """Each bypass is a name and the reason why the gate would not see it."""
-    if found := {name: why for name, why in bypasses if name not in names_in(allowed)}:
-        raise UsageError(
-            f"the gate would be bypassed: {'; '.join(f'{name} {why}' for name, why in found.items())}. "
-            f"Remove it, or leave it unguarded with unsafe_allow={list(found)}"
-        )
-
-
-def overrides(thing: object, package: str, *methods: str) -> bool:
-    """Whether code from outside the framework's package has taken over one of these methods."""
-    return any(not getattr(thing, method).__module__.startswith(f"{package}.") for method in methods)
 
 
 def optional_in(properties: Mapping[str, Any]) -> set[str]:
@@ -99,7 +92,8 @@ class Call:
 
     async def perform_own(self, mode: Mode, own: Own, args: tuple[Any, ...], kwargs: Values) -> Any:
         encoded, injected = own.tool.signature.split(own.bound + args, kwargs)
-        return await own.tool.call(mode, self.run, encoded, injected, self._identify(own.tool.name, encoded))
+        with checking(None):
+            return await own.tool.call(mode, self.run, encoded, injected, self._identify(own.tool.name, encoded))
 
     async def perform(
         self,
@@ -121,7 +115,8 @@ class Call:
         async def run_body() -> Any:
             nonlocal started
             started = True
-            returned.append(await invoke(mode, partial(body, values)))
+            with checking(None):  # what a tool asks of a model is part of the call that was decided
+                returned.append(await invoke(mode, partial(body, values)))
             shown = view(returned[0])
             if shown is returned[0]:
                 returned.clear()  # the guard's own copy counts: it reads an iterator to its end

@@ -1,8 +1,11 @@
 import asyncio
 import contextvars
 import json
+from unittest.mock import patch
 
-from crewai import Agent, BaseLLM, Crew, Task
+from crewai import LLM, Agent, BaseLLM, Crew, Task
+from crewai.agent import core
+from crewai.agent.spreadsheet_inputs import SpreadsheetInputs
 from crewai.hooks import register_before_tool_call_hook, unregister_before_tool_call_hook
 from crewai.tools import BaseTool, tool
 from crewai.tools.tool_failure import ToolFailure
@@ -14,8 +17,6 @@ def scripted(turns, seen, native):
     turns = iter(turns)
 
     class Scripted(BaseLLM):
-        builtin_tools: list[str] = []  # noqa: RUF012
-
         def supports_function_calling(self):
             return native
 
@@ -55,22 +56,30 @@ def play(scene):
         context.tool_input.update(scene.rewrite)
 
     variant, seen = scene.variant, []
-    llm = scripted(scene.turns, seen, native=variant != "text")
-    llm.builtin_tools = ["web_search"] * (variant == "web_search")
+    llm = LLM(**scene.model) if scene.model else scripted(scene.turns, seen, native=variant != "text")
     tools = {"class": [Lookup()], "Lookup": [Runs()]}.get(variant) or [tool(each) for each in scene.tools()]
     own, tasks = ([], tools) if variant == "task" else (tools, [])
+    # Reading a spreadsheet takes an extra and a public address, so this stands for what the download gives.
+    sheets = SpreadsheetInputs("a sheet", tools) if variant.startswith("spreadsheet") else SpreadsheetInputs()
+    own = [] if sheets.tools or variant == "late" else own
     agent = Agent(role="bot", goal="help", backstory="none", llm=llm, tools=own, multimodal=variant == "multimodal")
     task = Task(description="go", expected_output="done", agent=agent, tools=tasks, async_execution=variant == "thread")
-    crew = guard(scene.source, Crew(agents=[agent], tasks=[task], cache=variant == "cache"))
+    managed = {"process": "hierarchical", "manager_llm": llm} if variant == "manager" else {}
+    crew = Crew(agents=[agent], tasks=[task], cache=variant == "cache", **managed)
+    crew = guard(scene.source, crew, unsafe_allow=scene.unsafe_allow)
+    if variant == "late":
+        crew = crew.copy()
+        crew.tasks[0].tools = tools
     crew = guard(scene.source, crew).copy() if variant == "again" else crew
     register_before_tool_call_hook(rewrite)
     try:
-        if variant == "outside":
-            contextvars.Context().run(crew.kickoff)
-        elif variant == "alone":
-            guard(scene.source, agent).kickoff("go")
-        else:
-            asyncio.run(crew.akickoff()) if scene.asynchronous else crew.kickoff()
+        with patch.object(core, "read_spreadsheet_inputs", lambda _: sheets):
+            if variant == "outside":
+                contextvars.Context().run(crew.kickoff)
+            elif variant.endswith("alone"):
+                guard(scene.source, agent).kickoff("go")
+            else:
+                asyncio.run(crew.akickoff()) if scene.asynchronous else crew.kickoff()
     finally:
         unregister_before_tool_call_hook(rewrite)
     return {"seen": seen, "paused": False}
