@@ -183,8 +183,10 @@ def test_nearly_all_generated_secrets_are_recognised():
         (32, ascii_letters[:26] + digits),
         (40, ascii_letters + digits + "+/"),
     ]
+    random = Random(6)
     for size, alphabet in shapes:
-        assert sum(bool(find(document({"secret": noise(size, alphabet)}))) for _ in range(300)) >= 294
+        secrets = ["".join(random.choices(alphabet, k=size)) for _ in range(300)]
+        assert sum(bool(find(document({"secret": secret}))) for secret in secrets) >= 294
 
 
 def test_secret_keys_stay_distinct_and_are_not_named():

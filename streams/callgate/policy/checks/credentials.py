@@ -7,36 +7,68 @@ from hashlib import sha256
 from itertools import accumulate, islice
 from typing import Any
 
-from callgate.policy.checks.guessing import SHORTEST_SECRET, is_assigned_secret
+from callgate.policy.checks.guessing import SECRET_NAME, VARIANT, is_assigned_secret, looks_random
 from callgate.policy.checks.hits import Hit
-from callgate.policy.checks.secrets import MASKED, SUSPECT, Secret, as_written, is_authorization, scan
+from callgate.policy.checks.passwords import SHORTEST_PASSWORD, is_chosen_password, is_ordinary, is_throwaway
+from callgate.policy.checks.secrets import (
+    MASKED,
+    SUSPECT,
+    Secret,
+    as_written,
+    candidates,
+    is_authorization,
+    without_handed_back,
+)
 from callgate.policy.checks.text import SEPARATOR, compiled, searcher, strings
 from callgate.records.payload import Document, Span
 
 _JSON_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
 _NOT_ONE_BYTE = re.compile(rb"\\u[dD][89abAB]..\\u....|\\u....|\\.|[\xc0-\xff][\x80-\xbf]+")
+_ENDS_LIKE_A_SECRET_NAME = f"(?i)(?:{SECRET_NAME}|pass|pw){VARIANT}?$"
 _SHORTEST_REPEAT = 6
+_SHORTEST_INSIDE_A_WORD = 10
+_KNOWN_BY_CONTEXT = ("assigned-secret", "authorization", "connection-password", "url-password")
 _SEARCHED_ANYWHERE = 32
 _MOST_CUTS = 64
 
 
 def find(doc: Document) -> list[Hit]:
     """One hit for each credential in each argument, in written order."""
+    return _find(doc, arguments=False)
+
+
+def find_in_arguments(doc: Document) -> list[Hit]:
+    """The credentials that stop a call: all that `find` finds but two sorts of password that people choose.
+
+    One is the tool's own `password` parameter, without which nobody could sign in or change a password. The other is a
+    throwaway such as `POSTGRES_PASSWORD=postgres`, which an agent makes up whenever it writes a test or a compose file.
+    """
+    return _find(doc, arguments=True)
+
+
+def _find(doc: Document, arguments: bool) -> list[Hit]:
     if not searcher(SUSPECT)(SEPARATOR.join(doc.texts)):
         return []
     items = list(strings(doc.value))
     texts = [item[2] for item in items]
     joined = SEPARATOR.join(texts)
     starts = [0, *accumulate(len(text) + 1 for text in texts)]
-    found = scan(joined)
-    for (_, name, text, _), start in zip(items, starts, strict=False):
-        if name and len(text) >= SHORTEST_SECRET and (member := _member(name, text)):
+    found = candidates(joined)
+    for (argument, name, text, _), start in zip(items, starts, strict=False):
+        if name and len(text) >= SHORTEST_PASSWORD and (member := _member(name, text, arguments and name == argument)):
             found.append(Secret(start + member[0], start + len(text), member[1], text[member[0] :]))
-    if not found:
+    if arguments:
+        found = [each for each in found if each.kind != "assigned-secret" or not is_throwaway(each.value)]
+    if not (found := without_handed_back(found, joined)):
         return []
 
+    repeats = [
+        each
+        for each in _repeats(found, joined)
+        if _is_strong(each) or (items[bisect_right(starts, each.start) - 1][3] is None and _stands_alone(each, joined))
+    ]
     inside: dict[int, list[Secret]] = {}
-    for secret in _without_overlaps([*found, *_repeats(found, joined)]):
+    for secret in _without_overlaps([*found, *without_handed_back(repeats, joined)]):
         for index in range(bisect_right(starts, secret.start) - 1, bisect_right(starts, secret.end - 1)):
             start, end = max(secret.start - starts[index], 0), min(secret.end - starts[index], len(texts[index]))
             if start < end:
@@ -66,16 +98,38 @@ def find(doc: Document) -> list[Hit]:
     return list(hits.values())
 
 
-def _member(name: str, text: str) -> tuple[int, str] | None:
+def _member(name: str, text: str, is_parameter: bool) -> tuple[int, str] | None:
     """Where the secret starts, and its kind, if the member's name shows that its value is one."""
+    if not searcher(_ENDS_LIKE_A_SECRET_NAME)(name[-32:]):
+        return None
     if name[-13:].lower() == "authorization" and is_authorization(text, named=True):
         return text.rindex(" ") + 1, "authorization"
-    return (0, "assigned-secret") if is_assigned_secret(name, text) else None
+    if is_assigned_secret(name, text) or (
+        not is_parameter and is_chosen_password(name, text, "environment" if name.isupper() else "setting")
+    ):
+        return 0, "assigned-secret"
+    return None
+
+
+def _is_strong(secret: Secret) -> bool:
+    """Whether the same characters cannot turn up by chance, so that they are the secret even in a key or a word."""
+    return secret.kind not in _KNOWN_BY_CONTEXT or looks_random(secret.value, 12)
+
+
+def _stands_alone(secret: Secret, text: str) -> bool:
+    """Whether a repeat is more than the chance beginning or end of a longer word."""
+    neighbours = text[max(0, secret.start - 1) : secret.start] + text[secret.end : secret.end + 1]
+    return len(secret.value) >= _SHORTEST_INSIDE_A_WORD or not any(map(str.isalnum, neighbours))
 
 
 def _repeats(found: list[Secret], text: str) -> Iterator[Secret]:
-    """A secret known by its context must not survive where it stands without that context."""
+    """A secret known by its context must not survive where it stands without that context.
+
+    A password that is an ordinary word is the exception. Masking that word elsewhere would damage the text, and would
+    tell the reader which word the password is.
+    """
     kinds = {each.value: each.kind for each in reversed(found) if len(each.value) >= _SHORTEST_REPEAT}
+    kinds = {value: kind for value, kind in kinds.items() if not is_ordinary(value)}
     left = text
     for value in sorted(islice(kinds, _SEARCHED_ANYWHERE), key=len, reverse=True):
         at = left.find(value)

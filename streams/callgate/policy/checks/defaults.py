@@ -20,7 +20,7 @@ def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
     joined = SEPARATOR.join(doc.texts)
     urls = private_urls.suspects(doc.texts)
     if beyond_urls(joined):
-        hits, paths = credentials.find(doc), set(filter(own, doc.texts))
+        hits, paths = credentials.find_in_arguments(doc), set(filter(own, doc.texts))
     else:
         hits, paths = [], set()
     return hits + _located(doc, set(urls), paths, protected, bool(hits)) if urls or paths else hits

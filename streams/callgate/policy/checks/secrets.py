@@ -2,17 +2,15 @@
 
 import binascii
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from callgate.policy.checks import assignments, handed_back
 from callgate.policy.checks.formats import ANY_FORMAT, ANY_IN_BASE64, FORMATS
-from callgate.policy.checks.guessing import (
-    SECRET_NAME,
-    SHORTEST_SECRET,
-    is_assigned_secret,
-    is_placeholder,
-    looks_random,
-)
+from callgate.policy.checks.guessing import is_placeholder, looks_random
+from callgate.policy.checks.hits import disjoint
+from callgate.policy.checks.passwords import is_chosen_password
 from callgate.policy.checks.text import FULL_WIDTH, INVISIBLE, compiled, matches, searcher
 from callgate.records.payload import MASK
 
@@ -31,14 +29,14 @@ _PEM = "-----BEGIN[ A-Z0-9]{0,24}PRIVATE KEY(?: BLOCK)?-----"
 _URL_PASSWORD = r"""://[^\x00-\x20/:"<>\\]{0,128}:([^\x00-\x20/"\\]{1,256})@[A-Za-z0-9\[$%{]"""
 _USER_OPTION = r"""(?:-u|--user)[ =]["']?[A-Za-z0-9_.@-]{1,64}:([^\x00-\x20"'/:]{6,})"""
 _SCHEME = r"(?i:bearer|basic|token|apikey|bot|negotiate|ntlm|ssws) {1,4}([A-Za-z0-9._~+/=:-]{8,})"
-_ASSIGN = r"""\\{0,3}["'`]?\]?[ \t]{0,16}(?::=|=>|[:=>])[ \t]{0,16}"""
-_NAMED = rf"(?i:({SECRET_NAME}))(?:{_ASSIGN}| is | )"
-_IN_QUOTES = r"""[^\x00-\x20"'`\\]"""
-_UNQUOTED = r"""[^\x00-\x20"'`\\,;<>]"""
-_SIZE = f"{{{SHORTEST_SECRET},256}}"
-_ASSIGNED_ROUGHLY = rf"""{_NAMED}b?[\\"'`]*{_IN_QUOTES}{{{SHORTEST_SECRET}}}"""
-# A look-ahead, so that a harmless value cannot swallow the assignment after it.
-_ASSIGNED = rf"""(?={_NAMED}(?:b?\\{{0,3}}["'`]({_IN_QUOTES}{_SIZE})|(?!=)({_UNQUOTED}{_SIZE})))"""
+# Commands and statements that take a password without calling it one.
+_OTHER_OPTIONS = r"(?: [^\x00-\x1f|;&]{0,160}?)??"
+_COMMAND = (
+    rf"(?:(?:mysql|mariadb)[a-z-]{{0,6}}{_OTHER_OPTIONS} -p|sshpass -p ?|redis-cli{_OTHER_OPTIONS} -a "
+    r"""|(?:IDENTIFIED|(?<=['`] )identified) (?i:with \w{1,32} )?(?i:by) \\?["'])"""
+    r"""\\?["']?([^\x00-\x20"'`\\;]{4,80})"""
+)
+_COMMAND_ROUGHLY = r"(?:mysql|mariadb|sshpass|redis-cli)[^\x00\n]* -[pa]|(?:IDENTIFIED|identified) (?i-u:by|with) "
 _CONNECTION = r"(?i:password|pwd)=([^\x00-\x20;&\"'\\,()]+)"
 _CONNECTION_BEFORE = (
     r"(?i)(?:\b(?:server|host|source|user|user id|username|uid|dbname|database|catalog|port)=[^\x00-\x1f;,()\"']*"
@@ -48,7 +46,7 @@ _ESCAPE = rf"%(?:25)?[0-7][0-9A-Fa-f]|\\u00[0-7][0-9A-Fa-f]|\\[nrt/]|[{INVISIBLE
 
 _PLAIN = (
     rf"{ANY_FORMAT}|PRIVATE KEY|://[^\x00-\x20/]*@|(?:-u|--user)[ =][^\x00-\x20]*:|(?i-u:bearer|basic) +[!-~]{{8}}"
-    rf"""|(?i-u:{SECRET_NAME})(?:[\\"'`\] \t]*(?:[:=>]|\x00|$)| (?:is )?[!-~]{{{SHORTEST_SECRET}}})"""
+    f"|{_COMMAND_ROUGHLY}|{assignments.SUSPECT}"
 )
 # Matches any text in which `scan` finds something, and any key that could name a secret.
 SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}{FULL_WIDTH}]"
@@ -56,14 +54,36 @@ SUSPECT = rf"{_PLAIN}|{ANY_IN_BASE64}|%[0-7][0-9A-Fa-f]|\\u00|\\/|[{INVISIBLE}{F
 
 def scan(text: str) -> list[Secret]:
     """Credentials in the text as written, and once escapes, invisible characters and base64 are undone."""
+    return without_handed_back(candidates(text), text)
+
+
+def candidates(text: str) -> list[Secret]:
+    """What `scan` finds, and what only looks like a credential because it is part of a signed link or a cursor."""
     found = [*_plain(text), *_in_base64(text)]
     if searcher(_ESCAPE)(text):
         decoded = compiled(_ESCAPE).sub(_unescape, text)
-        if more := [*_plain(decoded), *_in_base64(decoded)]:
+        if more := without_handed_back([*_plain(decoded), *_in_base64(decoded)], decoded):
             escapes = ((*match.span(), len(_unescape(match))) for match in compiled(_ESCAPE).finditer(text))
             written = as_written((at for each in more for at in each[:2]), escapes)
             found = [Secret(written[start], written[end], *rest) for start, end, *rest in more] + found
     return found
+
+
+def without_handed_back(found: list[Secret], text: str) -> list[Secret]:
+    """Leave out the parts of signed links and upload forms, and the cursors."""
+    if not any(each.kind in handed_back.KINDS for each in found):
+        return found
+    links = disjoint(handed_back.in_links(text))
+
+    def is_handed_back(secret: Secret) -> bool:
+        at = bisect_left(links, (secret.start + 6,))  # an Azure signature starts at its parameter, which may be escaped
+        return (
+            (at > 0 and secret.start < links[at - 1][1])
+            or (secret.kind == "jwt" and handed_back.is_cursor(text, secret.start))
+            or handed_back.is_upload_field(text, secret.start)
+        )
+
+    return [each for each in found if each.kind not in handed_back.KINDS or not is_handed_back(each)]
 
 
 def as_written(positions: Iterable[int], escapes: Iterator[tuple[int, int, int]]) -> dict[int, int]:
@@ -107,7 +127,8 @@ def _plain(text: str) -> Iterator[Secret]:
     if searcher(_PLAIN)(text):
         yield from _self_evident(text)
         yield from _by_context(text)
-        yield from _assigned(text)
+        for start, end, name, value in assignments.assigned(text):
+            yield Secret(start, end, "azure-key" if name == "AccountKey" else "assigned-secret", value)
 
 
 def _self_evident(text: str) -> Iterator[Secret]:
@@ -150,7 +171,9 @@ def _private_keys(text: str) -> Iterator[Secret]:
 
 
 def _by_context(text: str) -> Iterator[Secret]:
-    for match in matches(_SCHEME, text):
+    # "Token" and "bot" start many a phrase, and are schemes only after the header's name.
+    schemes = _SCHEME if searcher("(?i-u:authorization)")(text) else "(?i-u:bearer|basic) +[!-~]{8}"
+    for match in matches(_SCHEME, text, schemes):
         if is_authorization(match[0], named="authorization" in _before(match, 24).lower()):
             yield Secret(*match.span(1), "authorization", match[1])
     for match in matches(_USER_OPTION, text):
@@ -159,26 +182,9 @@ def _by_context(text: str) -> Iterator[Secret]:
     for match in matches(_CONNECTION, text):
         if searcher(_CONNECTION_BEFORE)(_before(match, 160)) and not is_placeholder(match[1]):
             yield Secret(*match.span(1), "connection-password", match[1])
-
-
-def _assigned(text: str) -> Iterator[Secret]:
-    position = 0
-    for match in matches(_ASSIGNED, text, _ASSIGNED_ROUGHLY):
-        if match.start() < position:
-            continue
-        group = 2 if match[2] else 3
-        start, value, prefix = match.start(group), match[group], _before(match, 24)
-        if group == 3:
-            value = compiled(r"&[\w.-]+=|[.)}\]]{1,4}$").split(value, 1)[0]
-        if text[match.end(1) : start].rstrip("\"'`") == " " and not compiled(r"--[\w-]*$").search(prefix):
-            continue
-        if is_assigned_secret(prefix + match[1], value):
-            if len(value) == 256 and (whole := compiled(f"{_UNQUOTED}+").match(text, start + 256)):
-                value += whole[0]
-            position = start + len(value)
-            yield Secret(start, position, "azure-key" if match[1] == "AccountKey" else "assigned-secret", value)
-        elif len(value) == 256:
-            position = start + 128  # or a run of names would be judged many times over
+    for match in matches(_COMMAND, text, _COMMAND_ROUGHLY):
+        if is_chosen_password("password", match[1], "setting"):
+            yield Secret(*match.span(1), "assigned-secret", match[1])
 
 
 def _before(match: re.Match[str], size: int) -> str:

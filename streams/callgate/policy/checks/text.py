@@ -13,6 +13,8 @@ INVISIBLE = "\u00ad\u034f\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\uf
 FULL_WIDTH = "\uff01-\uff5e"
 
 _BLOCK = 1024
+# An object with such a name describes a page, so its member `token` is a page token.
+_PAGING = "(?i)pag(?:e|ing|ination)(?:_?info)?|next(?:_?page)?|prev(?:ious)?|cursor|continuation"
 
 
 @lru_cache(maxsize=256)
@@ -60,4 +62,6 @@ def strings(value: Any) -> Iterator[tuple[str, str, str, dict[str, Any] | None]]
             for key, each in reversed(item.items()):
                 argument = key if top is None else top
                 named = label if type(label) is str and key in ("value", "Value") else key
+                if key == "token" and compiled(_PAGING).fullmatch(name):
+                    named = "page_token"
                 stack += ((argument, named, each, None), (argument, "", key, item))
