@@ -83,8 +83,8 @@ def _clear_events(connection: Connection, log: SqliteLog, runs: Collection[bytes
     """Our own clients store no payload on `events`, but others may. Only what has been decided is deleted."""
     decided = log.run(log.end("events", 0))
     connection.transport.refresh()
-    for key in {record.key for record in scan(log, "events", 0) if _run_with_payload(record) in runs}:
-        log.forget("events", 0, key, before=decided)
+    if keys := {record.key for record in scan(log, "events", 0) if _run_with_payload(record) in runs}:
+        log.forget("events", 0, *keys, before=decided)
 
 
 def _run_with_payload(record: Record) -> bytes:
@@ -99,13 +99,13 @@ def _run_with_payload(record: Record) -> bytes:
 def _clear_calls(connection: Connection, log: SqliteLog, runs: Collection[bytes]) -> None:
     with log.transaction():
         last = log.run(latest(log, connection.place(0), CALLS))
-        for run in runs:
-            log.forget("calls", 0, run)
+        end = log.run(log.end("calls", 0))
         # The highest number must stay. A process that is behind would take its absence as a reason to publish the
         # run's calls again, with the values that it still has the key for.
         if last and isinstance(last[0], Call) and last[1].key in runs:
             value, gate = encode(without_values(last[0])), read_credentials(Home(log.path.parent).gate).signer()
             log.run(log.append("calls", 0, [(last[1].key, value, gate.seal("call", [value])[0])]))
+    log.forget("calls", 0, *runs, before=end)
 
 
 def _lingering(now: int) -> dict[str, int]:

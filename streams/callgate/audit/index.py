@@ -116,8 +116,8 @@ class Index:
     def __init__(self, connection: Connection, folder: Path) -> None:
         self.connection = connection
         self.path = folder / f"index-{LAYOUT}-{connection.trust.deployment.hex()[:16]}.db"
-        self._db = Database(self.path, LAYOUT, _SCHEMA)
-        self._reader = Database(self.path, LAYOUT, _SCHEMA)  # a look-up never waits for an update
+        self._db = Database(self.path, LAYOUT, _SCHEMA, disposable=True)
+        self._reader = Database(self.path, LAYOUT, _SCHEMA, disposable=True)  # a look-up never waits for an update
         self._tallies: Counter[tuple[int, str, int, str, str]] = Counter()
         self._run_entries: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._running: Counter[tuple[str, str]] = Counter()
@@ -125,7 +125,12 @@ class Index:
     def update(self) -> None:
         """Take in what the log has gained."""
         self.connection.transport.refresh()
-        for partition in self.connection.partitions(self.connection.credentials.scope):
+        partitions = self.connection.partitions(self.connection.credentials.scope)
+        # All are checked first, since one that is of another history empties the index of all.
+        for partition in partitions:
+            with self._db:
+                self._resume(partition)
+        for partition in partitions:
             while self.advance(partition):
                 pass
 
@@ -134,11 +139,7 @@ class Index:
         return [row(*each) for each in self.query(f"SELECT * FROM {TABLES[row]} WHERE {where}", *values)]
 
     def query(self, sql: str, *values: Any) -> list[Any]:
-        self._reader.acquire()
-        try:
-            return self._reader.execute(sql, values).fetchall()
-        finally:
-            self._reader.release()
+        return self._reader.read(sql, values, list)
 
     def close(self) -> None:
         self._reader.close()
@@ -151,9 +152,7 @@ class Index:
             self._tallies.clear()
             self._run_entries.clear()
             self._running.clear()
-            saved = db.execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone()
-            reader = LedgerReader(log, place, msgpack.decode(saved[0], type=Position) if saved else None)
-            offset = saved[1] if saved else 0
+            reader, offset = self._resume(partition)
             # Read before the ledger, so that no artifact comes ahead of its run.
             artifacts = log.run(log.read("artifacts", partition, offset))
             blocks = log.run(log.read("ledger", partition, reader.position.offset))
@@ -172,6 +171,17 @@ class Index:
                 position = msgpack.encode(reader.position)
                 db.execute("REPLACE INTO progress VALUES (?, ?, ?)", (partition, position, offset))
         return bool(blocks or artifacts)
+
+    def _resume(self, partition: int) -> tuple[LedgerReader, int]:
+        """Where to go on in the ledger and the artifacts. If the log was restored from before that, it starts again."""
+        log, place, execute = self.connection.log, self.connection.place(partition), self._db.execute
+        if saved := execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone():
+            reader = LedgerReader(log, place, msgpack.decode(saved[0], type=Position))
+            if log.run(reader.still_holds(reader.position)) and saved[1] <= log.run(log.end("artifacts", partition)):
+                return reader, saved[1]
+            for (table,) in execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                execute(f"DELETE FROM {table}")
+        return LedgerReader(log, place), 0
 
     def _add(self, partition: int, posting: Posting) -> None:
         entry, event, scope, run, execute = posting.entry, posting.event, posting.scope, posting.run, self._db.execute

@@ -1,27 +1,38 @@
-"""One SQLite file, shared safely by threads and processes: opening, locking, transactions and faults."""
+"""One SQLite file, shared safely by threads and processes: opening, locking, transactions and faults.
 
+SQLite's own locks can be lost at any moment (`locks` says how), so nothing here rests on them:
+
+- While a connection is open, lasting locks keep others from deleting the WAL or emptying its shared memory.
+- A writer holds a lasting lock until its commit, and the checkpoint that may follow it, are over. So no checkpoint
+  runs beside a write, which is also what SQLite's WAL-reset bug needs (3.7.0 to 3.51.2).
+- A read outside a transaction is done again if a checkpoint may have overwritten what it was reading.
+- Before each use, and after each commit, the files must still be the ones at the path.
+"""
+
+import atexit
 import os
 import sqlite3
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, UsageError
+from callgate.log import locks, wal
+from callgate.log.files import Files, open_private
 
-if sys.platform != "win32":
-    import fcntl
+T = TypeVar("T")
 
 PATIENCE = 10.0
 # A process that is frozen at the turnstile holds up the others for only this long.
 TURNSTILE_PATIENCE = 1.0
 
 PRAGMAS = (
-    "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",
     "secure_delete = ON",
@@ -38,20 +49,36 @@ def pauses(patience: float) -> Iterator[None]:
         yield
 
 
-class Database:
-    """A connection for one thread at a time. `with database:` is a write transaction; an inner one is a savepoint."""
+def _tries() -> Iterator[None]:
+    """One turn at once, and then more for as long as our patience lasts."""
+    yield
+    yield from pauses(PATIENCE)
 
-    def __init__(self, path: Path, version: int, schema: Sequence[str]) -> None:
+
+class Database:
+    """A connection for one thread at a time. `with database:` is a write transaction; an inner one is a savepoint.
+
+    Once its file has been replaced, moved or deleted, every use fails, since its users remember what the old file held.
+    A `disposable` database is a cache that nobody remembers anything of, and goes on in whatever is at the path.
+    """
+
+    def __init__(self, path: Path, version: int, schema: Sequence[str], disposable: bool = False) -> None:
         self._path, self._version, self._schema = path.absolute(), version, schema
+        self._disposable = disposable
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._files = Files(self._path)
         self._depth = 0
         self._inherited = False
         with _registry:
             _databases.add(self)
+        if not disposable:
             self._create_file()
         self.acquire()
         self.release()
+
+    def __del__(self) -> None:
+        self.close()
 
     def acquire(self) -> None:
         """Take the connection for this thread, until `release`."""
@@ -63,12 +90,65 @@ class Database:
             try:
                 self._open()
             except BaseException:
-                self.close()
                 self._lock.release()
                 raise
 
     def release(self) -> None:
         self._lock.release()
+
+    def read(self, sql: str, values: Sequence[Any], take: Callable[[sqlite3.Cursor], T]) -> T:
+        """What `take` makes of a query's rows. It may be called more than once."""
+        return self._read(lambda: take(self.execute(sql, values)))
+
+    def copy_to(self, path: Path) -> None:
+        """Write the database as it is at one moment to a new file. Writers go on meanwhile."""
+
+        def copy() -> None:
+            assert self._connection
+            self._connection.backup(target)
+
+        open_private(path, os.O_CREAT | os.O_EXCL).close()
+        with closing(sqlite3.connect(path, isolation_level=None)) as target:
+            self._read(copy)
+            # With a stamp of its own, the copy is never taken to belong with a WAL of the original.
+            target.execute(f"PRAGMA application_id = {wal.next_stamp(0)}")
+
+    def _read(self, work: Callable[[], T]) -> T:
+        self.acquire()
+        try:
+            for _ in _tries():
+                if not self._depth:
+                    self._check_files()
+                before = None if self._depth else self._files.progress()
+                try:
+                    try:
+                        found = work()
+                    except sqlite3.Error as error:
+                        raise self.fault(error) from error
+                except Exception:
+                    if not self._files.overwritten_since(before):
+                        raise
+                else:
+                    if not self._files.overwritten_since(before):
+                        return found
+            raise LogUnavailable(f"{self._path} kept changing under a read; try again")
+        finally:
+            self.release()
+
+    def empty_wal(self) -> bool:
+        """Move everything into the database, and cut the WAL to nothing. False if readers kept that from happening."""
+        self.acquire()
+        try:
+            for _ in _tries():
+                try:
+                    self._take_turn()
+                    if not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        return True
+                finally:
+                    self._files.unlock()
+            return False
+        finally:
+            self.release()
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
         """Run a statement on the acquired connection. SQLite's own wait for a lock sleeps up to 100 ms at a time."""
@@ -108,34 +188,52 @@ class Database:
                 self._begin()
             self._depth += 1
         except BaseException:
-            if not self._depth:
-                self._roll_back()
-            self.release()
+            try:
+                if not self._depth:
+                    self._end()
+            finally:
+                self.release()
             raise
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         if self._inherited:
             return
         try:
-            if kind is None:
-                self.execute("COMMIT" if self._depth == 1 else "RELEASE inner")
+            if kind is None and self._depth > 1:
+                self.execute("RELEASE inner")
+            elif kind is None:
+                self.execute("COMMIT")
+                # Nobody may act on a commit to a file that others no longer see.
+                if not self._files.kept_commit():
+                    raise LogUnavailable(f"{self._path} was replaced, moved or deleted during a write")
             elif self._depth > 1 and self._connection and self._connection.in_transaction:
                 self.execute("ROLLBACK TO inner")
                 self.execute("RELEASE inner")
         finally:
             self._depth -= 1
-            if not self._depth:
-                self._roll_back()
-            self.release()
+            try:
+                if not self._depth:
+                    self._end()
+            finally:
+                self.release()
 
     def close(self) -> None:
         """The next use opens the file again."""
         if not self._inherited:
             with self._lock:
-                if self._connection is not None:
-                    self._connection.close()
-                    self._turnstile.close()
-                    self._connection = None
+                connection, self._connection = self._connection, None
+                try:
+                    if connection is not None:
+                        self._files.allow_cleanup()
+                        connection.close()
+                finally:
+                    self._files.close()
+
+    def _end(self) -> None:
+        try:
+            self._roll_back()
+        finally:
+            self._files.unlock()
 
     def _roll_back(self) -> None:
         if self._connection is not None and self._connection.in_transaction:
@@ -145,29 +243,46 @@ class Database:
                 self.close()
 
     def _begin(self) -> None:
-        # Whoever waits for the write lock holds the turnstile, so a busy writer cannot take the lock straight back.
-        # It is there for fairness only: safety rests on SQLite's lock.
-        if sys.platform == "win32":
+        self._take_turn()
+        for _ in _tries():
             self.execute("BEGIN IMMEDIATE")
-            return
-        turnstile = self._turnstile
-        try:
-            deadline = time.monotonic() + TURNSTILE_PATIENCE
-            while time.monotonic() < deadline:
-                try:
-                    fcntl.flock(turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    time.sleep(0.0005)  # a steady pace, or newcomers would overtake those who have waited
-            self.execute("BEGIN IMMEDIATE")
-        finally:
-            if not turnstile.closed:
-                fcntl.flock(turnstile, fcntl.LOCK_UN)
+            if self._files.secure_write():
+                if self._files.starts_wal:
+                    [(stamp,)] = self.execute("PRAGMA application_id")
+                    self.execute(f"PRAGMA application_id = {wal.next_stamp(stamp)}")
+                return
+            self._roll_back()
+        raise self._locked()
+
+    def _take_turn(self) -> None:
+        """Take the lasting write lock, on files that are still the ones at the path."""
+        while True:
+            # Whoever waits for the write lock holds the turnstile, so a busy writer cannot take the lock straight back.
+            # The turnstile is there for fairness only.
+            try:
+                self._files.enter_turnstile(TURNSTILE_PATIENCE)
+                is_locked = self._files.lock() or any(self._files.lock() for _ in pauses(PATIENCE))
+            finally:
+                self._files.leave_turnstile()
+            if self._check_files():
+                break
+        if not is_locked:
+            raise self._locked()
+
+    def _locked(self) -> LogUnavailable:
+        return LogUnavailable(f"cannot use {self._path}: another process has kept it locked for {PATIENCE:g} s")
+
+    def _check_files(self) -> bool:
+        """False if the connection had to be opened again."""
+        if self._files.are_current():
+            return True
+        self.close()
+        self._open()
+        return False
 
     def _create_file(self) -> None:
-        # Never open a file that exists: closing any descriptor of it drops this process's SQLite locks.
         try:
-            os.close(_private(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+            open_private(self._path, os.O_CREAT | os.O_EXCL).close()
         except FileExistsError:
             pass
         except OSError as error:
@@ -175,13 +290,34 @@ class Database:
 
     def _open(self) -> None:
         try:
-            self._turnstile = open(f"{self._path}-lock", "ab", buffering=0, opener=_private)  # noqa: SIM115
-            self._connection = sqlite3.connect(
-                f"{self._path.as_uri()}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
-            )
-        except (OSError, sqlite3.Error) as error:
-            raise LogUnavailable(f"cannot open {self._path}: {error}; check the path and its permissions") from error
+            if self._disposable:
+                self._files = Files(self._path)
+                self._files.discard_if_unusable(PATIENCE)
+                self._create_file()
+            self._connect()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError | sqlite3.Error):
+                advice = "check the path and its permissions"
+                raise LogUnavailable(f"cannot open {self._path}: {error}; {advice}") from error
+            raise
+
+    def _connect(self) -> None:
+        files = self._files
+        database = files.open()
+        self._connection = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        # SQLite needs the file to itself to give it a WAL, so this comes before the lasting locks.
+        if wal.header_of(database).mode != 2 and files.wal_belongs():
+            self._is_empty()
+            self.execute("PRAGMA journal_mode = WAL").close()
+        if not any(locks.keep_wal(database) for _ in _tries()):
+            raise self._locked()
+        files.check_pair()
         empty = self._is_empty()
+        if not any(files.open_wal() for _ in _tries()):
+            raise self._locked()
         for pragma in PRAGMAS:
             self.execute(f"PRAGMA {pragma}").close()
         if empty:
@@ -202,10 +338,6 @@ class Database:
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _private(path: str | Path, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 # A child inherits SQLite's belief that it holds the parent's locks, and not the locks. So no connection crosses a fork.
@@ -236,7 +368,18 @@ def _in_child() -> None:
             database._inherited = True
             _never_closed.append(database._connection)
             database._connection = None
+            database._files.close()  # or the parent's lasting locks would outlive it
     _after_fork()
+
+
+@atexit.register
+def _close_all() -> None:
+    """The last process to close a file leaves everything in it, and no WAL."""
+    for database in list(_databases):
+        if not database._inherited and database._lock.acquire(blocking=False):
+            with suppress(sqlite3.Error):
+                database.close()
+            database.release()
 
 
 if sys.platform != "win32":

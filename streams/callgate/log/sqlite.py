@@ -4,27 +4,32 @@ Each topic is a table whose row id, `position`, packs partition and offset. That
 touches one leaf page and no index. A row whose value is NULL is no record: it keeps an offset from being used again.
 """
 
+import os
 import sqlite3
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from callgate.errors import LogUnavailable
-from callgate.log.database import PATIENCE, Database, pauses
+from callgate.log.database import Database, pauses
 from callgate.log.protocol import COMPACTED, RETENTION_DAYS, TOPICS, Ack, Message, Record, T, Topic, run_now
 from callgate.log.sizes import BATCH_BYTES, check_size
 
 FORMAT = 1
 SPAN = 1 << 44  # offsets in a partition
 ROW_COST = 64  # counted for each record read, so that empty records are bounded too
+# Work that grows with the log is done in transactions of about this size, between which other writers have their turn.
+STEP_ROWS, STEP_BYTES = 500, 1024 * 1024
+_LAST = 2**63 - 1
+# A file with this after the log's name says that a restore has begun and not finished.
+RESTORING = "-restoring"
 
 COLUMNS = "(position INTEGER PRIMARY KEY, time INTEGER, key BLOB, seal BLOB, value BLOB)"
-INDEXES = {topic: f"CREATE INDEX {topic}_by_key ON {topic} (key)" for topic in sorted(COMPACTED)}
 SCHEMA = (
     *(f"CREATE TABLE {topic} {COLUMNS}" for topic in TOPICS),
-    *INDEXES.values(),
+    *(f"CREATE INDEX {topic}_by_key ON {topic} (key)" for topic in sorted(COMPACTED)),
     "CREATE TABLE unscrubbed (topic TEXT PRIMARY KEY) WITHOUT ROWID",
 )
 
@@ -44,15 +49,47 @@ READ = _per_topic(
 DELETE_KEY = _per_topic(f"DELETE FROM {{topic}} WHERE {_WITHIN} AND key = ?3")
 HOLD_OFFSET = _per_topic("INSERT OR IGNORE INTO {topic} (position, time) VALUES (?, 0)")
 LAST_BEFORE = _per_topic("SELECT max(position) FROM {topic} WHERE position < ?")
-EXPIRE = _per_topic(
-    "DELETE FROM {topic} WHERE position >= ?1 AND position < "
-    f"coalesce((SELECT min(position) FROM {{topic}} WHERE {_WITHIN} AND time >= ?3), ?2)"
-)
+FIRST_SINCE = _per_topic(f"SELECT coalesce((SELECT min(position) FROM {{topic}} WHERE {_WITHIN} AND time >= ?3), ?2)")
+DELETE_RANGE = _per_topic(f"DELETE FROM {{topic}} WHERE {_WITHIN}")
+DELETE_ROW = _per_topic("DELETE FROM {topic} WHERE position = ?")
+LIST = _per_topic(f"SELECT position, key, length(value) FROM {{topic}} WHERE {_WITHIN} ORDER BY position LIMIT 2000")
+
+# While a topic is copied, these keep `rewritten` equal to it as far as the copy has come, whoever writes.
+TRIGGERS = {
+    "rewrite_delete": "AFTER DELETE ON {topic} BEGIN DELETE FROM rewritten WHERE position = old.position; END",
+    "rewrite_insert": "AFTER INSERT ON {topic} WHEN new.position < (SELECT max(position) FROM rewritten) "
+    "BEGIN INSERT INTO rewritten SELECT * FROM {topic} WHERE position = new.position; END",
+}
+
+
+def _records(rows: sqlite3.Cursor) -> list[Record]:
+    records, size = [], 0
+    for row in rows:
+        records.append(tuple.__new__(Record, row))
+        size += len(row[1]) + len(row[2]) + len(row[3]) + ROW_COST
+        if size >= BATCH_BYTES:
+            rows.close()
+            break
+    return records
+
+
+def _value(rows: sqlite3.Cursor) -> Any:
+    """The first value that a query gives, if any."""
+    found = rows.fetchall()
+    return found[0][0] if found else None
+
+
+def check_not_restoring(path: Path) -> None:
+    if os.path.exists(f"{path}{RESTORING}"):
+        raise LogUnavailable(
+            f"a restore of {path.parent} has not finished; if it stopped, run `callgate restore` again"
+        )
 
 
 class SqliteLog:
     def __init__(self, path: Path) -> None:
         self.path = path
+        check_not_restoring(path)
         self._db = Database(path, FORMAT, SCHEMA)
 
     def transaction(self) -> AbstractContextManager[None]:
@@ -96,29 +133,11 @@ class SqliteLog:
         return records
 
     def _select(self, topic: Topic, first: int, offset: int) -> list[Record]:
-        db, records, size = self._db, [], 0
-        db.acquire()
-        try:
-            rows = db.execute(READ[topic], (first + max(offset, 0), first + SPAN))
-            for row in rows:
-                records.append(tuple.__new__(Record, row))
-                size += len(row[1]) + len(row[2]) + len(row[3]) + ROW_COST
-                if size >= BATCH_BYTES:
-                    rows.close()
-                    break
-        except sqlite3.Error as error:
-            raise db.fault(error) from error
-        finally:
-            db.release()
-        return records
+        return self._db.read(READ[topic], (first + max(offset, 0), first + SPAN), _records)
 
     async def end(self, topic: Topic, partition: int) -> int:
-        self._db.acquire()
-        try:
-            end: int = self._db.execute(END[topic], (partition * SPAN, (partition + 1) * SPAN)).fetchone()[0]
-            return end
-        finally:
-            self._db.release()
+        end: int = self._db.read(END[topic], (partition * SPAN, (partition + 1) * SPAN), _value)
+        return end
 
     async def close(self) -> None:
         self._db.close()
@@ -126,60 +145,113 @@ class SqliteLog:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return run_now(work)
 
-    def forget(self, topic: Topic, partition: int, key: bytes, before: int = SPAN) -> None:
-        """Delete every record of a key, up to an offset. Its bytes may stay on disk until `scrub`."""
-        first = partition * SPAN
+    def copy_to(self, path: Path) -> None:
+        """Write the log as it is at one moment to a new file, without holding up writers."""
+        self._db.copy_to(path)
+
+    def forget(self, topic: Topic, partition: int, *keys: bytes, before: int = SPAN) -> None:
+        """Delete every record of these keys, up to an offset. Their bytes may stay on disk until `scrub`."""
+        start, wanted = partition * SPAN, frozenset(keys)
+        end = start + min(before, run_now(self.end(topic, partition)))
+        while rows := self._db.read(LIST[topic], (start, end), list):
+            start, step, size = rows[-1][0] + 1, [], 0
+            for position, key, length in rows:
+                if key in wanted:
+                    step.append(position)
+                    size += length
+                    if size >= STEP_BYTES or len(step) >= STEP_ROWS:
+                        start = position + 1
+                        break
+            if step:
+                self._delete_rows(topic, partition, step)
+
+    def _delete_rows(self, topic: Topic, partition: int, positions: Collection[int]) -> None:
         with self._db:
-            end = first + run_now(self.end(topic, partition))
-            if self._delete(topic, DELETE_KEY, (first, min(end, first + before), key)):
-                self._db.execute(HOLD_OFFSET[topic], (end - 1,))
+            last = partition * SPAN + run_now(self.end(topic, partition)) - 1
+            for position in positions:
+                self._delete(topic, DELETE_ROW, (position,))
+            self._db.execute(HOLD_OFFSET[topic], (last,))
 
     def prune(self) -> None:
         """Delete the records that are past their topic's retention, except the last of each partition."""
-        with self._db:
-            for topic, days in RETENTION_DAYS.items():
-                first, cutoff = 2**63 - 1, int(time.time()) - days * 86400
-                while (last := self._db.execute(LAST_BEFORE[topic], (first,)).fetchone()[0]) is not None:
-                    first = last - last % SPAN
-                    self._delete(topic, EXPIRE, (first, last, cutoff))
+        for topic, days in RETENTION_DAYS.items():
+            first, cutoff = _LAST, int(time.time()) - days * 86400
+            while (last := self._db.read(LAST_BEFORE[topic], (first,), _value)) is not None:
+                first = last - last % SPAN
+                kept = self._db.read(FIRST_SINCE[topic], (first, last, cutoff), _value)
+                while end := self._end_of_step(topic, first, kept):
+                    with self._db:
+                        self._delete(topic, DELETE_RANGE, (first, end))
+
+    def _end_of_step(self, table: str, start: int, end: int) -> int:
+        """The position after one step's worth of the rows in a range, or 0 if it has none."""
+        sizes = f"SELECT position, length(value) FROM {table} WHERE {_WITHIN} ORDER BY position LIMIT {STEP_ROWS}"
+        after = size = 0
+        for position, length in self._db.read(sizes, (start, end), list):
+            after, size = position + 1, size + (length or 0)
+            if size >= STEP_BYTES:
+                break
+        return after
 
     def check(self) -> str:
         """What SQLite finds wrong with the file's structure, if anything. It reads every page."""
-        self._db.acquire()
-        try:
-            found: str = self._db.execute("PRAGMA quick_check(1)").fetchone()[0]
-            return "" if found == "ok" else found
-        finally:
-            self._db.release()
+        found: str = self._db.read("PRAGMA quick_check(1)", (), _value)
+        return "" if found == "ok" else found
 
     def scrub(self) -> None:
         """Make deleted bytes leave the file and its write-ahead log. Call it outside a transaction.
 
-        It copies each topic that has lost a record since it was last scrubbed, and other writers wait meanwhile.
+        secure_delete zeroes a row, but not the stale copies left in pages that the row was once moved out of. So each
+        topic that has lost a record is copied to a new table, and the old one is deleted, all in short steps. The
+        file records how far that has come, so any process can finish what another began.
         """
         for topic in TOPICS:
-            with self._db:
-                if self._db.execute("DELETE FROM unscrubbed WHERE topic = ?", (topic,)).rowcount:
-                    self._rewrite(topic)
-        self._empty_wal()
+            # A copy that began before our deletions may hold traces of them, so it does not count as ours.
+            while not self._begin_rewrite(topic):
+                self._finish_rewrite()
+        self._finish_rewrite()
+        if not self._db.empty_wal():
+            problem = f"deleted records are still in {self.path}-wal, which another process is using"
+            raise LogUnavailable(f"{problem}; try again")
 
-    def _rewrite(self, topic: Topic) -> None:
-        # secure_delete zeroes a row, but not the stale copies left in pages that the row was once moved out of.
+    def _table_of(self, name: str) -> str | None:
+        """The table that a trigger is on or, for a table, its own name. None if there is no such thing."""
+        table: str | None = self._db.read("SELECT tbl_name FROM sqlite_master WHERE name = ?", (name,), _value)
+        return table
+
+    def _begin_rewrite(self, topic: Topic) -> bool:
+        """Begin to copy the topic if it needs that. False if another copy has to be finished first."""
         execute = self._db.execute
-        execute(f"CREATE TABLE rewritten {COLUMNS}")
-        execute(f"INSERT OR FAIL INTO rewritten SELECT * FROM {topic}")
-        execute(f"DELETE FROM {topic}")  # DROP alone would keep every page in memory, to be able to undo itself
-        execute(f"DROP TABLE {topic}")
-        execute(f"ALTER TABLE rewritten RENAME TO {topic}")
-        if topic in INDEXES:
-            execute(INDEXES[topic])
+        with self._db:
+            if self._table_of("rewritten") or self._table_of("discarded"):
+                return False
+            if execute("DELETE FROM unscrubbed WHERE topic = ?", (topic,)).rowcount:
+                execute(f"CREATE TABLE rewritten {COLUMNS}")
+                if topic in COMPACTED:  # an index cannot be renamed, so each gets a new name
+                    execute(f"CREATE INDEX {topic}_by_key_{os.urandom(8).hex()} ON rewritten (key)")
+                for name, trigger in TRIGGERS.items():
+                    execute(f"CREATE TRIGGER {name} {trigger.format(topic=topic)}")
+            return True
 
-    def _empty_wal(self) -> None:
-        self._db.acquire()
-        try:
-            for _ in pauses(PATIENCE):
-                if not self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+    def _finish_rewrite(self) -> None:
+        while True:
+            with self._db:
+                if topic := self._table_of("rewrite_delete"):
+                    self._copy_step(topic)
+                elif not self._table_of("discarded"):
                     return
-        finally:
-            self._db.release()
-        raise LogUnavailable(f"deleted records are still in {self.path}-wal, which another process is using; try again")
+                elif end := self._end_of_step("discarded", 0, _LAST):
+                    self._db.execute("DELETE FROM discarded WHERE position < ?", (end,))
+                else:
+                    self._db.execute("DROP TABLE discarded")
+
+    def _copy_step(self, topic: str) -> None:
+        execute = self._db.execute
+        start = _value(execute("SELECT coalesce(max(position) + 1, 0) FROM rewritten"))
+        end = self._end_of_step(topic, start, _LAST)
+        execute(f"INSERT INTO rewritten SELECT * FROM {topic} WHERE {_WITHIN}", (start, end))
+        if not end or not self._end_of_step(topic, end, _LAST):
+            for name in TRIGGERS:
+                execute(f"DROP TRIGGER {name}")
+            execute(f"ALTER TABLE {topic} RENAME TO discarded")
+            execute(f"ALTER TABLE rewritten RENAME TO {topic}")

@@ -1,0 +1,238 @@
+"""The files of one SQLite database as one connection holds them: their lasting locks, and whether they were replaced.
+
+On Windows a lock belongs to its handle and an open file cannot be replaced, so only the write lock and the check of a
+leftover WAL apply there.
+"""
+
+import os
+import sys
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from callgate.errors import LedgerDamaged, LogUnavailable
+from callgate.log import locks, wal
+
+SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+def open_private(path: str | Path, flags: int = 0) -> BinaryIO:
+    """For reading and writing, unbuffered. A file that `flags` create is its owner's alone."""
+    return open(path, "r+b", buffering=0, opener=lambda name, usual: os.open(name, usual | flags, 0o600))
+
+
+def _is_at(path: str, known: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), known)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+class Files:
+    """It outlives `close`, to notice a file that was replaced while no connection was open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._wal_path, self._shm_path = str(path), f"{path}-wal", f"{path}-shm"
+        self._turnstile: BinaryIO | None = None
+        self._database: BinaryIO | None = None
+        self._wal: BinaryIO | None = None
+        self._shm: BinaryIO | None = None
+        self._write_lock: BinaryIO | None = None
+        self._stats: dict[str, os.stat_result] = {}  # by path, as last checked
+        self._header: wal.Header | None = None
+        self._seen: wal.Progress | None = None
+        self._lost = ""  # what became of the file; it is never used again once this is set
+        self._is_locked = False
+
+    def open(self) -> BinaryIO:
+        """Open the database itself, which must be the one that was open before, if any."""
+        if self._lost or (self._path in self._stats and not self._is_same_database()):
+            raise self._replaced()
+        self._turnstile = open_private(f"{self._path}-lock", os.O_CREAT)
+        self._database = open_private(self._path)
+        if self._path not in self._stats:
+            self._stats[self._path] = os.fstat(self._database.fileno())
+            if sys.platform != "win32":
+                # While this is open, no new file can get the same inode number and so pass for the old one.
+                anchor = os.open(self._path, getattr(os, "O_PATH", os.O_RDONLY))
+                weakref.finalize(self, os.close, anchor).atexit = False
+        return self._database
+
+    def check_pair(self) -> None:
+        """Call it before SQLite reads anything, and so applies the WAL."""
+        if not self._is_same_database() or not self._has_same_history():
+            raise self._replaced()
+        if not self.wal_belongs():
+            raise LedgerDamaged(
+                f"{self._wal_path} was written for another copy of {self._path}, and would corrupt this one. If you "
+                f"put that file there, stop what uses it and delete {self._wal_path} and {self._shm_path}"
+            )
+
+    def open_wal(self) -> bool:
+        """Call it once SQLite has made the other files. False if it has to be tried again."""
+        if sys.platform == "win32":
+            self._write_lock = self._write_lock or open_private(f"{self._path}-writer", os.O_CREAT)
+            return True
+        # SQLite takes no locks on the WAL, which leaves that file free to bear the write lock.
+        self._write_lock = self._wal = self._wal or open_private(self._wal_path)
+        self._shm = self._shm or open_private(self._shm_path)
+        self._stats[self._wal_path] = os.fstat(self._wal.fileno())
+        self._stats[self._shm_path] = os.fstat(self._shm.fileno())
+        return locks.keep_shm(self._shm)
+
+    def wal_belongs(self) -> bool:
+        assert self._database
+        try:
+            with open(self._wal_path, "rb", buffering=0) as file:
+                return wal.belongs(file, self._database)
+        except FileNotFoundError:
+            return True
+
+    def discard_if_unusable(self, patience: float) -> None:
+        """For a cache: delete what is left of one that was deleted in part, or put together from two copies."""
+        try:
+            self._turnstile = open_private(f"{self._path}-lock", os.O_CREAT)
+            self.enter_turnstile(patience)
+            with suppress(FileNotFoundError):
+                self._database = open_private(self._path)
+                if self.wal_belongs():
+                    return
+                self._database.close()
+            for suffix in ("", *SIDE_FILES):
+                Path(self._path + suffix).unlink(missing_ok=True)
+            open_private(self._path, os.O_CREAT).close()
+        finally:
+            self.close()
+
+    def allow_cleanup(self) -> None:
+        """Let the connection that is about to close checkpoint and delete the WAL, if it is the last and may write."""
+        if self._database and self._write_lock and not self._lost and self.lock():
+            with suppress(OSError):
+                if self.are_current():
+                    locks.release_wal(self._database)
+
+    def close(self) -> None:
+        if self._database and self._header:
+            with suppress(OSError):
+                self._has_same_history()  # closing the connection may have brought the header forward
+        for file in (self._shm, self._database, self._wal, self._write_lock, self._turnstile):
+            if file:
+                file.close()
+        self._turnstile = self._database = self._wal = self._shm = self._write_lock = self._seen = None
+        self._is_locked = False
+
+    def are_current(self) -> bool:
+        """Whether the open files are those at the path. If not, `open` raises unless it is safe to go on."""
+        if self._shm is None:
+            return not self._lost
+        if not self._is_same_database():
+            return False
+        if sys.platform != "linux" and not locks.keep_shm(self._shm):
+            return False
+        seen, now = self._seen, wal.progress_of(self._shm)
+        if seen and now.salt == seen.salt and now.frames < seen.frames and wal.is_settled(self._shm, now):
+            self._lost = "overwritten"
+            return False
+        if _is_at(self._wal_path, self._stats[self._wal_path]) and _is_at(self._shm_path, self._stats[self._shm_path]):
+            self._seen = now
+            return True
+        # Another connection may have cleaned up just as this one opened. That leaves everything in the database.
+        if now.copied < now.frames:
+            self._lost = "parted from its -wal or -shm file"
+        return False
+
+    def kept_commit(self) -> bool:
+        """Whether what has just been committed is in the files at the path."""
+        if self._shm is None:
+            return True
+        self._seen = wal.progress_of(self._shm)
+        return self._is_same_database() and _is_at(self._wal_path, self._stats[self._wal_path])
+
+    def _is_same_database(self) -> bool:
+        known = self._stats[self._path]
+        try:
+            found = os.stat(self._path)
+        except (FileNotFoundError, NotADirectoryError):
+            self._lost = "moved or deleted"
+            return False
+        if not os.path.samestat(found, known):
+            self._lost = "replaced"
+        elif found.st_ctime_ns != known.st_ctime_ns and self._wal:
+            # Either a checkpoint wrote to it, or another file was copied over it.
+            self._stats[self._path] = found
+            if self._has_same_history() and not self.wal_belongs():
+                self._lost = "overwritten"
+        return not self._lost
+
+    def _has_same_history(self) -> bool:
+        assert self._database
+        earlier, self._header = self._header, wal.header_of(self._database)
+        if earlier and not self._header.follows(earlier):
+            self._lost = "overwritten"
+        return not self._lost
+
+    def _replaced(self) -> LogUnavailable:
+        return LogUnavailable(
+            f"{self._path} was {self._lost} while this process was using it, so the process will not use it again; "
+            "restart the process"
+        )
+
+    def progress(self) -> wal.Progress | None:
+        """As `are_current` last found it. None on Windows."""
+        return self._seen
+
+    def overwritten_since(self, before: wal.Progress | None) -> bool:
+        """Whether pages that a read begun after `before` needed may be gone. A read that kept its lock is safe too."""
+        if before is None or self._shm is None:
+            return False
+        now = wal.progress_of(self._shm)
+        return now.salt != before.salt or now.attempted > max(before.frames, before.attempted)
+
+    def enter_turnstile(self, patience: float) -> None:
+        """It gives up in silence."""
+        if self._turnstile and not locks.try_lock(self._turnstile):
+            deadline = time.monotonic() + patience
+            while time.monotonic() < deadline and not locks.try_lock(self._turnstile):
+                time.sleep(0.0005)  # a steady pace, or newcomers would overtake those who have waited
+
+    def leave_turnstile(self) -> None:
+        if self._turnstile:
+            with suppress(PermissionError):  # Windows objects if it was not held
+                locks.unlock(self._turnstile)
+
+    def lock(self) -> bool:
+        """Try for the write lock."""
+        if self._write_lock and not self._is_locked:
+            self._is_locked = True  # first, so that an interrupt cannot leave it held unawares
+            self._is_locked = locks.try_lock(self._write_lock)
+        return self._is_locked
+
+    def secure_write(self) -> bool:
+        """Call it after BEGIN. False if the transaction has to begin again.
+
+        SQLite's lock may have been lost already, to a program that does not take our write lock. If nothing was
+        committed since the files were last checked, then no harm was done, and from here on such programs are barred.
+        """
+        if self._shm is None or (before := self._seen) is None:
+            return True
+        # Such a program's checkpoint could meet the WAL-reset bug, if this transaction starts the WAL again.
+        is_barred = locks.bar_writers(self._shm, and_checkpoints=self.starts_wal)
+        self._seen = wal.progress_of(self._shm)
+        if is_barred and self._seen == before:
+            return True
+        locks.admit_writers(self._shm)
+        return False
+
+    @property
+    def starts_wal(self) -> bool:
+        """Whether the next write can be the first in the WAL."""
+        return self._seen is not None and self._seen.copied == self._seen.frames
+
+    def unlock(self) -> None:
+        if self._write_lock and self._is_locked:
+            if self._shm:
+                locks.admit_writers(self._shm)
+            locks.unlock(self._write_lock)
+            self._is_locked = False
