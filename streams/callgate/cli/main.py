@@ -13,6 +13,7 @@ from callgate.cli import (
     audit,
     authoring,
     authorize,
+    backup,
     demo,
     keys,
     look,
@@ -53,7 +54,7 @@ policy.app.add_typer(authoring.app)
 policy.app.add_typer(whatif.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(policy.app, name="policy")
-for module in (demo, setup, worker, serve, proxy, scan, authorize, operate, look, audit, assure):
+for module in (demo, setup, worker, serve, proxy, scan, authorize, operate, look, audit, backup, assure):
     app.add_typer(module.app)
 
 
