@@ -142,6 +142,10 @@ def test_a_tool_may_take_a_chosen_password_as_its_own_parameter():
     password: vault:secret/data/db1#password
     {"@inquirer/password": "workspace:*", "secure-password": "^4.0.0-rc1"}
     /etc/passwd:root:x:0:0:root:/root:/bin/bash
+    throw Error("bad token: "+S);switch(T[0]){case 1:log("password: "+user1.name+"!")}
+    TOKEN: /_?[A-Z][_A-Z0-9]*/
+    host1_password: @HOST1_PASSWORD@
+    environment = dict(DB_PASSWORD=chosen_word, A=1)
     password: str
     password: SecretStr
     password = None

@@ -65,6 +65,9 @@ _STARTS_FILE_LINE = rf"{_MARGIN}[#+-]?[A-Za-z0-9_.-]+$"
 _ENDS_LINE = r"[ \t]{0,80}(?:[\x00\r\n]|\Z)(?!\s{0,80}[})\]])|[ \t]{1,80}#"
 # A name that punctuation shows to be part of an expression. One that ends in a number such as a year is not.
 _VARIABLE = r"^(?: ?[:=>]+ [A-Za-z_][A-Za-z0-9_]*[A-Za-z_][0-9]?(?:[,;)}]| [|=}])|=[a-z_]+[0-9]?[,)])"
+_ARGUMENT = r"^[a-z]+(?:_[a-z]+)+[,)]"
+# In `"token: "+name+"."` the quote after the name closes a string, so what follows it is code.
+_AFTER_A_STRING = r"^[+,][A-Za-z_$][A-Za-z0-9_$.]{0,24}(?:\)[;,.)}]|\+$)"
 _NEXT_PARAMETER = r"&[\w.-]{1,64}=|&amp\b"
 _CONTEXT = 100
 
@@ -94,6 +97,10 @@ def _secret(before: str, between: re.Match[str], run: str) -> tuple[int, str] | 
     whole = _whole(between, form)
     if form == "line" and not whole:
         form = "inline"
+    if form == "environment" and not between["quote"] and searcher(_ARGUMENT)(text[start : start + len(run) + 1]):
+        form = "inline"
+    if between["quote"] and searcher(_AFTER_A_STRING)(run):
+        return None
     if not between["quote"] and is_code(run, text[start + len(run) : start + len(run) + 1], form == "environment"):
         return None
     if is_assigned_secret(before, value):

@@ -41,11 +41,12 @@ _REFERENCE = "^(?:{})".format(
         (
             r"[a-z][a-z0-9+]*://|arn:|(?:~|\.{0,2})(?:/[a-z0-9_.-]+){2}|[A-Za-z]:\\",  # where it is kept
             r"(?:vault|ssm|secretsmanager|file):[a-z0-9_.-]*/",
-            r"/?\^[(\[]|[~^]?[0-9]+\.[0-9]+\.[0-9]+(?:-[a-z]|$)",  # a rule for it, or a package's version
+            r"/?\^[(\[]|.*\[_?(?:a-z|A-Z|0-9)",  # a regular expression
+            r"[~^]?[0-9]+\.[0-9]+\.[0-9]+(?:-[a-z]|$)",  # a package's version
             r"[a-z0-9_.+-]+@[a-z0-9-]+\.[a-z]{2}",
             r"pk_(?:live|test)_|ENC[\[(]",  # public or encrypted
             r"\$(?:2[aby]|argon2|[156y]\$)|(?:md5|pbkdf2_sha[0-9]+|argon2)\$|sha[0-9]+[:-]",  # hashed
-            r"[A-Z]+[0-9]{0,3}(?:_[A-Z]*[0-9]{0,3})+$",  # a variable of the environment
+            r"@?[A-Z]+[0-9]{0,3}(?:_[A-Z]*[0-9]{0,3})+@?$",  # a variable of the environment
         )
     )
 )
