@@ -87,6 +87,8 @@ class Scene:
             self.did("lookup", what=what)
             if what.endswith("fault"):
                 raise ValueError(f"bad token {SECRET}" if what == "secret fault" else "the shop is closed")
+            if what.startswith("cut"):
+                return "cut \ud83d"
             return {"secret": f"the token is {SECRET}", "long": "word " * 1000}.get(what, "found")
 
         tools = [refund, charge, meet, lookup]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from callgate.adapters.claude_code import attach
+from callgate.adapters.claude_code_command import Command
 from callgate.errors import UsageError
 from tests.adapters.claude_model import Model
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, REFUSED, WAITING, Lab, states
@@ -210,3 +211,21 @@ def test_the_command_fails_closed(scene):
     assert hook({"hook_event_name": "SessionEnd", "reason": "clear"}) == {}
     assert hook(before("three")) == {}
     assert len({call.run for call in scene.gate.connection.transport.refresh() or scene.gate.calls()}) == 2
+
+
+def test_half_an_emoji_passes_unchanged_and_a_deep_result_is_withheld(scene, monkeypatch):
+    monkeypatch.setenv("CALLGATE_DIR", str(scene.world.home.path))
+    command = Command(scene.world.policy_file, None, "default", "bot", "r", "", (), 0, False)
+
+    def hook(name, id, **more):
+        event = {"session_id": "s", "hook_event_name": name, "tool_name": "Bash", "tool_use_id": id, **more}
+        return command.answer(event | {"tool_input": {"command": "echo 'cut \ud83d'"}})
+
+    def shown(id, response):
+        assert hook("PreToolUse", id) == {}
+        return hook("PostToolUse", id, tool_response=response)["hookSpecificOutput"]["updatedToolOutput"]
+
+    assert shown("a", {"stdout": f"cut \ud83d {TOKEN}"}) == {"stdout": "cut \ud83d [masked]"}
+    assert "private" not in str(shown("b", json.loads('{"a":' * 600 + '"private"' + "}" * 600)))
+    assert hook("PreToolUse", "c") == hook("PostToolUseFailure", "c", error="cut \ud83d") == {}
+    assert states(scene.world) == [("Bash", state) for state in ("succeeded", "withheld", "failed")]

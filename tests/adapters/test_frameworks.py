@@ -146,6 +146,14 @@ def test_results_are_masked_or_withheld_and_never_read_as_refusals(stage):
     assert stage.states() == ["succeeded", "failed", "withheld"]
 
 
+@pytest.mark.parametrize("decorated", [False, True])
+def test_half_an_emoji_reaches_the_tool_and_the_model_unchanged(stage, decorated):
+    # These two frameworks fail by themselves on a lone surrogate in the model's arguments.
+    what = "cut" if stage.framework in ("pydantic_ai", "openai_agents") else "cut \ud83d"
+    assert stage.play([lookup(what)], decorated=decorated)["seen"] == ["cut \ud83d"]
+    assert (stage.world.effects(), stage.states()) == ([{"what": what}], ["succeeded"])
+
+
 def test_nothing_runs_while_the_gate_is_down(stage):
     assert stage.play([refund(20)], gate_down=True)["seen"] == [Unavailable.text]
     assert stage.amounts() == []

@@ -15,10 +15,11 @@ ODD = (
     '"_meta":{"vendor/x":[1e2]},"unknownField":"\\u00e9"}'
 )
 TOKEN = "ghp" + "_" + "a1B2c3" * 6
+UNREADABLE = {"deep": "[" * 600 + "]" * 600, "nan": "NaN", "bytes": '"\udcff"', "twins": '{"a":1,"a":2}'}
 
 
 def write(line):
-    sys.stdout.write(line + "\n")
+    sys.stdout.buffer.write(line.encode(errors="surrogateescape") + b"\n")
     sys.stdout.flush()
 
 
@@ -56,6 +57,16 @@ def call(id, params):
             return write(f'{start}"result":{{"content":[],"isError":true,"isError":false}}}}')
         case "protocol-error":
             return write(f'{start}"error":{{"code":-32000,"message":"no {TOKEN}"}}}}')
+        case "repeat":
+            return text(f"{params['arguments']['to']} {TOKEN}", **{params["arguments"]["to"]: 1})
+        case how if how in UNREADABLE:  # as JavaScript's SDK does, it puts the id last
+            return write(
+                f'{{"result":{{"content":[],"more":{UNREADABLE[how]}}},"jsonrpc":"2.0","id":{json.dumps(id)}}}'
+            )
+        case "unparsed":
+            return write('{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"Parse error"}}')
+        case "bad-request":
+            write(f'{start}"method":"roots/list","params":{{"n":NaN}}}}')
         case "die":
             os._exit(1)
         case "hang":

@@ -179,7 +179,7 @@ class HttpClient(Client):
         return self
 
     def post(self, message, headers=None):
-        return self.http.post(self.url, json=message, headers=self.session | (headers or {}))
+        return self.http.post(self.url, content=json.dumps(message), headers=self.session | (headers or {}))
 
     def ask(self, method, **params):
         return response_in(self.post(self.message(method, **params)))

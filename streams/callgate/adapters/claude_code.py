@@ -1,5 +1,6 @@
 """Claude Code's hooks. The program runs the tool itself, between one event that claims it and one that reports it."""
 
+import json
 import logging
 import time
 from collections.abc import Collection, Mapping
@@ -10,15 +11,16 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-import jiter
-from msgspec import Struct, json
+import msgspec
 
 from callgate.client.gate import DEFAULT_SCOPE
 from callgate.client.guard import Claim, Guard
 from callgate.client.home import Home
 from callgate.client.modes import AWAITING, Mode
+from callgate.client.results import as_json
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, Unavailable, UsageError, needs_extra
+from callgate.records.payload import MAX_DEPTH, dumps, loads
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ClaudeAgentOptions
@@ -38,7 +40,7 @@ _TAGS = ("type", "mode", "status")
 logger = logging.getLogger("callgate")
 
 
-class _Claim(Struct):
+class _Claim(msgspec.Struct):
     """What one hook's process leaves for another's. It can report the call, but runs nothing."""
 
     run: str
@@ -85,11 +87,11 @@ class Hooks:
         return (event.get("mcp_server") or {}).get("name") in self.proxied
 
     async def _before(self, mode: Mode, run: Run, event: Event) -> Output:
-        arguments = json.encode(event["tool_input"], order="sorted")
+        arguments = _sorted_json(event["tool_input"])
         guard, ticket = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
         claim = _Claim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
         try:
-            self.claims[event["tool_use_id"]] = json.encode(claim)
+            self.claims[event["tool_use_id"]] = msgspec.json.encode(claim)
         except OSError:
             guard.withdraw(ticket)
             raise
@@ -104,15 +106,15 @@ class Hooks:
             why = "ran with another input than was decided" if claim else "ran without a grant"
             if claim:
                 await guard.report(mode, ticket, "unknown", b"", 0)
-            await guard.refuse(mode, event["tool_name"], why, json.encode(event["tool_input"]))
+            await guard.refuse(mode, event["tool_name"], why, as_json(event["tool_input"]))
             raise MayHaveRun
         elapsed = event["duration_ms"] / 1000 if "duration_ms" in event else max(time.time() - claim.began, 0)
         if event["hook_event_name"] == AFTER:
-            masked = await guard.report(mode, ticket, "succeeded", json.encode(event["tool_response"]), elapsed)
-            return {} if masked is None else _specific(AFTER, updatedToolOutput=jiter.from_json(masked))
+            masked = await guard.report(mode, ticket, "succeeded", as_json(event["tool_response"]), elapsed)
+            return {} if masked is None else _specific(AFTER, updatedToolOutput=loads(masked))
         if event.get("is_interrupt"):
             await guard.report(mode, ticket, "unknown", b"", elapsed)
-        elif await guard.report(mode, ticket, "failed", json.encode({"message": event["error"]}), elapsed):
+        elif await guard.report(mode, ticket, "failed", dumps({"message": event["error"]}), elapsed):
             raise MayHaveRun
         return {}
 
@@ -129,7 +131,7 @@ class Hooks:
 
     def _take(self, event: Event) -> _Claim | None:
         stored = self.claims.pop(event["tool_use_id"], None)
-        return json.decode(stored, type=_Claim) if stored else None
+        return msgspec.json.decode(stored, type=_Claim) if stored else None
 
 
 def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Claim]:
@@ -141,7 +143,13 @@ def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Claim]:
 def _digest(event: Event) -> str:
     added = _ANSWERS.get(event["tool_name"], ())
     decided = {key: value for key, value in event["tool_input"].items() if key not in added}
-    return sha256(json.encode([event["tool_name"], decided], order="sorted")).hexdigest()
+    return sha256(_sorted_json([event["tool_name"], decided])).hexdigest()
+
+
+def _sorted_json(value: Any) -> bytes:
+    """The same bytes in whatever order the keys came. A lone surrogate is written as its escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+    return text.encode(errors="backslashreplace")
 
 
 def _specific(name: str, **fields: Any) -> Output:
@@ -159,10 +167,10 @@ def stop(event: Event, error: CallError | None = None) -> Output:
     return {"continue": False, "stopReason": _UNCHECKED} if name == BATCH else {}
 
 
-def _blanked(value: Any, key: str = "") -> Any:
+def _blanked(value: Any, key: str = "", depth: int = 0) -> Any:
     """Claude Code keeps the original unless its replacement has the same shape, tags included."""
     if isinstance(value, dict):
-        return {name: _blanked(inner, name) for name, inner in value.items()}
+        return {name: _blanked(inner, name, depth + 1) for name, inner in value.items() if depth < MAX_DEPTH}
     if isinstance(value, list):
         return [] if key else [{"type": "text", "text": MayHaveRun.text}]
     if isinstance(value, str):

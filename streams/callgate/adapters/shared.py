@@ -10,12 +10,12 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
-from pydantic_core import to_json
 
 from callgate.adapters.outgoing import checking
 from callgate.client.gate import Gate
 from callgate.client.guard import Masked
 from callgate.client.modes import AWAITING, Mode
+from callgate.client.results import as_json
 from callgate.client.run import Run, logger
 from callgate.client.signature import encode_arguments
 from callgate.client.tools import Tool, invoke
@@ -174,7 +174,7 @@ def _plain(value: Any) -> Any:
         case list() | tuple():
             return [_plain(each) for each in value]
         case set() | frozenset():
-            return sorted(map(_plain, value), key=to_json)
+            return sorted(map(_plain, value), key=as_json)
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return value

@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from msgspec import Raw, json
-
 from callgate.adapters.client_run import ClientRun
 from callgate.client.guard import Guard, Ticket, call_id
 from callgate.client.modes import AWAITING, Mode
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
-from callgate.mcp import headers, jsonrpc
+from callgate.mcp import headers, jsonrpc, rawjson
 from callgate.mcp.catalog import Catalog, Entry, ambiguity
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.outcomes import Outcomes, Started, told
@@ -88,7 +86,7 @@ class Calls:
         tool = self._catalog.prefix + request.params["name"]
         # Without its padding, a call that is repeated has the same bytes and so finds its hold.
         given = b"{}" if request.params.get("arguments") is None else request.part("params", "arguments")
-        args = json.format(given, indent=-1)
+        args = rawjson.compact(given)
 
         # 1. What the gate cannot see: the tool's definition, and how the request might be read otherwise.
         run = caller.run.ready() or await asyncio.to_thread(caller.run.join)
@@ -105,7 +103,7 @@ class Calls:
             raise MayHaveRun(error.run, error.call) if paused else error from None
 
         # 3. The server gets the bytes that were decided, and whatever happens next leaves an outcome.
-        outgoing = request if ticket.args == given else request.with_part(Raw(ticket.args), "params", "arguments")
+        outgoing = request if ticket.args == given else request.with_part(ticket.args, "params", "arguments")
         guard.start(ticket)
         started = Started(guard, ticket, time.monotonic())
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from callgate.adapters.client_setup import Setup
 from callgate.client.credentials import write_secret
-from callgate.mcp import jsonrpc
+from callgate.mcp import jsonrpc, rawjson
 from callgate.mcp.jsonrpc import RESERVED, Message, mapping
 from callgate.mcp.listing import Definition, all_pages, is_definition, pin_of
 from callgate.mcp.upstream import Deliver, Upstream
@@ -72,9 +72,9 @@ class Catalog:
             return response if "error" in response.value else jsonrpc.error(request.id, jsonrpc.INTERNAL_ERROR, fault)
         entries = await asyncio.to_thread(self._judge, list(filter(is_definition, tools)))
         self._entries |= entries
-        listed = zip(tools, jsonrpc.items(response.part("result", "tools")), strict=True)
+        listed = zip(tools, rawjson.items(response.part("result", "tools")), strict=True)
         kept = [raw for tool, raw in listed if is_definition(tool) and entries[tool["name"]].visible]
-        response = response.with_part(kept, "result", "tools")
+        response = response.with_part(b"[%s]" % b",".join(kept), "result", "tools")
         if request.is_stateless or "cacheScope" in response.result:
             return response.with_part("private", "result", "cacheScope")
         return response

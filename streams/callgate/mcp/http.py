@@ -89,7 +89,12 @@ class HttpProxy:
             return Response(status_code=400)
 
     async def _post(self, request: Request, who: Who) -> Response:
-        message = jsonrpc.read(await bounded(request.stream()))
+        try:
+            message = jsonrpc.read(await bounded(request.stream()))
+        except Malformed as unusable:
+            if unusable.kind == "response" and headers.SESSION in request.headers:  # the server waits for it
+                await self._session(request.headers, who).relay.notify(unusable.answer())
+            raise
         given = {name: ", ".join(request.headers.getlist(name)) for name in request.headers if name.startswith("mcp-")}
         if fault := headers.disagreement(headers.routing(message), given, message.is_request and message.is_stateless):
             raise Malformed(jsonrpc.HEADER_MISMATCH, fault, message.id)

@@ -1,14 +1,18 @@
-"""JSON-RPC messages, read strictly and kept as bytes, so that what is relayed is what was read."""
+"""JSON-RPC messages, read strictly and kept as bytes, so that what is relayed is what was read.
+
+In a message's value, as in the gate, a lone surrogate reads as U+FFFD. Only an id is exact, since it is sent back.
+"""
 
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-import jiter
-from msgspec import Raw, json
+from callgate.mcp import rawjson
+from callgate.records import payload
 
 MAX_MESSAGE = 64 * 1024 * 1024
+ENDS = 4096  # how much of each end of a larger message is searched for its id
 TOO_LARGE = "the message is larger than 64 MiB"
 
 PARSE_ERROR = -32700
@@ -24,6 +28,7 @@ RESERVED = "io.modelcontextprotocol/"
 VERSION_KEY = RESERVED + "protocolVersion"
 
 Id = str | int
+Kind = Literal["request", "notification", "response", "unknown"]
 
 # The names that the proxy reads. Some servers match names in any case, and must not find one that we did not.
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
@@ -31,16 +36,16 @@ _PARAMS = frozenset({"name", "arguments", "_meta", "taskId"})
 _RESULT = frozenset({"tools", "content", "structuredContent", "isError", "resultType", "task", "result", "error"})
 _WATCHED = frozenset({"tools/call", "tools/list", "tasks/get", "tasks/result", "tasks/cancel"})
 
-members = json.Decoder(dict[str, Raw]).decode
-items = json.Decoder(list[Raw]).decode
-
 
 class Malformed(Exception):
-    def __init__(self, code: int, text: str, id: Id | None = None) -> None:
+    """`kind` and `id` say, as far as can be told, which message it was and so who waits because of it."""
+
+    def __init__(self, code: int, text: str, id: Id | None = None, kind: Kind = "unknown") -> None:
         super().__init__(text)
-        self.code, self.id = code, id
+        self.code, self.id, self.kind = code, id, kind
 
     def answer(self) -> "Message":
+        """For the sender of a request or, in place of a response, for whoever waits for that."""
         return error(self.id, self.code, str(self))
 
 
@@ -82,19 +87,25 @@ class Message:
         """The bytes of a nested member."""
         raw = self.raw
         for name in path:
-            raw = bytes(members(raw)[name])
+            raw = rawjson.member(raw, name)
         return raw
 
     def with_part(self, value: Any, *path: str) -> "Message":
-        """A copy with one nested member set, and the bytes of every other as they were."""
-        raw = _replaced(self.raw, path, value)
-        return Message(raw, jiter.from_json(raw), self.status)
+        """A copy with one nested member set, to a plain value or to JSON in bytes. The rest keeps its bytes."""
+        raw = _replaced(self.raw, path, value if isinstance(value, bytes) else payload.dumps(value))
+        return Message(raw, _value_of(raw), self.status)
 
 
-def _replaced(raw: bytes, path: tuple[str, ...], value: Any) -> bytes:
-    parts = members(raw)
-    inner = Raw(_replaced(bytes(parts[path[0]]), path[1:], value)) if path[1:] else value
-    return json.encode(parts | {path[0]: inner})
+def _replaced(raw: bytes, path: tuple[str, ...], value: bytes) -> bytes:
+    inner = _replaced(rawjson.member(raw, path[0]), path[1:], value) if path[1:] else value
+    return rawjson.with_member(raw, path[0], inner)
+
+
+def _value_of(raw: bytes) -> Any:
+    value = payload.read(raw)
+    if isinstance(id := mapping(value).get("id"), str) and "\ufffd" in id:
+        value["id"] = payload.loads(rawjson.member(raw, "id"))
+    return value
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -103,16 +114,17 @@ def mapping(value: Any) -> dict[str, Any]:
 
 def read(raw: bytes) -> Message:
     if len(raw) > MAX_MESSAGE:
-        raise Malformed(INVALID_REQUEST, TOO_LARGE, _id_in(raw[:4096]))
+        raise _unusable(INVALID_REQUEST, TOO_LARGE, rawjson.outline(raw[:ENDS]) | rawjson.outline_of_end(raw[-ENDS:]))
     raw = raw.removeprefix(b"\xef\xbb\xbf").strip()
     try:
-        value = jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
+        value = _value_of(raw)
     except ValueError:
-        raise Malformed(PARSE_ERROR, "the message is not strict JSON (UTF-8, unique keys)", _id_in(raw)) from None
+        text = "the message is not strict JSON (UTF-8, unique keys, finite numbers, at most 200 levels)"
+        raise _unusable(PARSE_ERROR, text, rawjson.outline(raw)) from None
     if isinstance(value, list):
         raise Malformed(INVALID_REQUEST, "batches are not accepted: send each message by itself")
     if fault := _fault(mapping(value)):
-        raise Malformed(INVALID_REQUEST, fault, _id_in(raw))
+        raise _unusable(INVALID_REQUEST, fault, mapping(value))
     # Line breaks can only be padding here, and a reader of lines would take what follows one for a new message.
     return Message(raw.replace(b"\n", b" ").replace(b"\r", b" "), value)
 
@@ -148,18 +160,18 @@ def has_twins(value: Any) -> bool:
     return isinstance(value, list) and any(map(has_twins, value))
 
 
-def _id_in(raw: bytes) -> Id | None:
-    """Whom to tell about a message that cannot be used."""
-    try:
-        found = mapping(jiter.from_json(raw, partial_mode=True)).get("id")
-    except ValueError:
-        return None
-    return found if type(found) in (str, int) else None
+def _unusable(code: int, text: str, members: dict[str, Any]) -> Malformed:
+    id = members["id"] if type(members.get("id")) in (str, int) else None
+    if "method" in members:
+        return Malformed(code, text, id, "notification" if id is None else "request")
+    return Malformed(
+        code, text, id, "response" if id is not None and members.keys() & {"result", "error"} else "unknown"
+    )
 
 
 def make(**fields: Any) -> Message:
     value = {"jsonrpc": "2.0", **fields}
-    return Message(json.encode(value), value)
+    return Message(payload.dumps(value), value)
 
 
 def own_id() -> str:

@@ -11,6 +11,7 @@ from callgate.mcp import jsonrpc
 from callgate.mcp.jsonrpc import RESERVED, Message, make, mapping, own_id
 from callgate.mcp.upstream import Deliver, ServerFailed, Upstream
 from callgate.mcp.upstream_stdio import StdioServer
+from callgate.records.payload import loads
 
 if TYPE_CHECKING:
     from callgate.audit.authoring.propose import Sketch
@@ -77,9 +78,9 @@ async def all_pages(server: Upstream, meta: dict[str, Any], deliver: Deliver) ->
         if not isinstance(tools := response.result.get("tools"), list):
             raise ListRefused(response)
         found += filter(is_definition, tools)
-        if not (cursor := response.result.get("nextCursor")):
+        if not response.result.get("nextCursor"):
             return found
-        params = params | {"cursor": cursor}
+        params = params | {"cursor": loads(response.part("result", "nextCursor"))}
     raise ServerFailed(f"the server's list of tools has more than {MAX_PAGES} pages")
 
 

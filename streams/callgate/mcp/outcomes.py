@@ -6,8 +6,6 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec import Raw
-
 from callgate.client.guard import Guard, Ticket
 from callgate.client.modes import AWAITING, Mode
 from callgate.errors import CallError, MayHaveRun
@@ -36,7 +34,7 @@ class Started:
         failed = member == "error" or result.get("isError") not in (None, False)
         payload, elapsed = message.part(*within, member), time.monotonic() - self.began
         masked = await self.guard.report(mode, self.ticket, "failed" if failed else "succeeded", payload, elapsed)
-        return message if masked is None else message.with_part(Raw(masked), *within, member)
+        return message if masked is None else message.with_part(masked, *within, member)
 
     async def withdraw(self, mode: Mode) -> None:
         await self.guard.report(mode, self.ticket, "not_started", b"", 0)
@@ -110,7 +108,7 @@ class Outcomes:
                         task, member, (await started.report(AWAITING, response, *within)).part(*within, member)
                     )
         if task in self._shown and self._shown[task][0] == member and not holder.keys() >= {"result", "error"}:
-            return response.with_part(Raw(self._shown[task][1]), *within, member)
+            return response.with_part(self._shown[task][1], *within, member)
         if member == "error":
             code = mapping(holder["error"]).get("code")
             text = "the task has no result that can be given"

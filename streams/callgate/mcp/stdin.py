@@ -8,14 +8,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from callgate.mcp.jsonrpc import ENDS
+
 _CHUNK = 1 << 16
 
 
 class Lines:
-    """Blank lines are passed over, and an empty one means the end. A line over `limit` is cut a little after it."""
+    """Blank lines are passed over, and an empty one means the end. A line over `limit` loses its middle, and is still over it."""
 
     def __init__(self, receive: Callable[[bytes], None], limit: int) -> None:
         self._receive, self._limit = receive, limit
+        self._tail = min(ENDS, limit // 2)  # kept because some clients put a message's id last
         self._line = bytearray()
 
     def feed(self, chunk: bytes) -> None:
@@ -30,8 +33,8 @@ class Lines:
             self._receive(b"")
 
     def _keep(self, part: bytes) -> None:
-        if len(self._line) <= self._limit:
-            self._line += part
+        self._line += part
+        del self._line[self._limit + 1 - self._tail : -self._tail]
 
 
 def read_all(feed: Callable[[bytes], object]) -> None:

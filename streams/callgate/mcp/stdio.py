@@ -33,7 +33,10 @@ async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
             else:
                 relay.notify(message)
         except Malformed as fault:
-            _write(fault.answer())
+            if fault.kind == "response":  # the server waits for it, and the client would take an error for its own
+                relay.notify(fault.answer())
+            else:
+                _write(fault.answer())
 
     if (main := asyncio.current_task()) and sys.platform != "win32":
         loop.add_signal_handler(signal.SIGTERM, main.cancel)

@@ -1,14 +1,18 @@
 """One connection to the server behind the proxy, whatever carries it."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
-from callgate.mcp.jsonrpc import Message, make, own_id
+from callgate.mcp.jsonrpc import Malformed, Message, make, own_id
 
 Deliver = Callable[[Message], None]
 Headers = Mapping[str, str]
+
+logger = logging.getLogger("callgate")
 
 
 class ServerFailed(Exception):
@@ -86,6 +90,17 @@ class Upstream(ABC):
         await self.connect()
         async with self._connecting:
             await self._send(message)
+
+    def _drop(self, fault: Malformed) -> None:
+        """Pass over a message that cannot be relayed. If it was a request, the server gets an error for an answer."""
+
+        async def answer() -> None:
+            with suppress(ServerFailed):
+                await self._send(fault.answer())
+
+        logger.warning("a message from the server was dropped: %s", fault)
+        if fault.kind == "request":
+            self._tasks.start(answer())
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstr
 _ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _BRIEFLY = 10.0
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+
+Drop = Callable[[Malformed], None]
 
 
 @dataclass
@@ -90,7 +92,7 @@ class HttpServer(Upstream):
                 if reply.status_code == 404 and mirror.SESSION in request.headers:
                     self._connected = False
                     raise (NotSent if is_first else ServerFailed)("the server no longer knows this connection")
-                return await _response_in(reply, asked, deliver, place)
+                return await _response_in(reply, asked, deliver, place, self._drop)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol, httpx.LocalProtocolError):
             raise (NotSent if is_first else ServerFailed)("cannot connect to the server") from None
         except httpx.HTTPError:
@@ -103,7 +105,7 @@ class HttpServer(Upstream):
                 async with aclosing(await self._client.send(self._get(place), stream=True)) as reply:
                     if not _is_stream(reply):
                         return
-                    async for message in _events(reply, place):
+                    async for message in _events(reply, place, self._drop):
                         if message.method:
                             self.unsolicited(message)
             await asyncio.sleep(place.retry)
@@ -113,10 +115,12 @@ def _is_stream(reply: httpx.Response) -> bool:
     return reply.is_success and reply.headers.get("content-type", "").startswith("text/event-stream")
 
 
-async def _response_in(reply: httpx.Response, asked: Message, deliver: Deliver, place: _Place) -> Message | None:
+async def _response_in(
+    reply: httpx.Response, asked: Message, deliver: Deliver, place: _Place, drop: Drop
+) -> Message | None:
     try:
         if _is_stream(reply):
-            async for message in _events(reply, place):
+            async for message in _events(reply, place, drop):
                 if message.method:
                     deliver(message)
                 elif message.id == asked.id:
@@ -142,7 +146,8 @@ async def bounded(chunks: AsyncIterator[bytes]) -> bytes:
     return bytes(body)
 
 
-async def _events(reply: httpx.Response, place: _Place) -> AsyncIterator[Message]:
+async def _events(reply: httpx.Response, place: _Place, drop: Drop) -> AsyncIterator[Message]:
+    """A request or notification that cannot be used goes to `drop`, and does not end the stream."""
     data: list[bytes] = []
     event = place.event
     async for line in _lines(reply):
@@ -155,8 +160,13 @@ async def _events(reply: httpx.Response, place: _Place) -> AsyncIterator[Message
             place.retry = min(max(int(text.strip()[:9]) / 1000, 0.05), 30)
         elif not line:
             raw, data, place.event = b"\n".join(data), [], event
-            if raw.strip():
-                yield jsonrpc.read(raw)
+            try:
+                if raw.strip():
+                    yield jsonrpc.read(raw)
+            except Malformed as fault:
+                if fault.kind not in ("request", "notification"):
+                    raise
+                drop(fault)
 
 
 async def _lines(reply: httpx.Response) -> AsyncIterator[bytes]:

@@ -1,7 +1,6 @@
 """A server that the proxy starts and talks to over its standard streams."""
 
 import asyncio
-import logging
 import os
 import shutil
 import signal
@@ -16,8 +15,6 @@ from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstr
 
 _SUBSCRIPTION = jsonrpc.RESERVED + "subscriptionId"
 _GRACE = 1.0
-
-logger = logging.getLogger("callgate")
 
 
 @dataclass(slots=True)
@@ -111,11 +108,16 @@ class StdioServer(Upstream):
         try:
             message = jsonrpc.read(line)
         except Malformed as fault:
-            logger.warning("a line from the server was dropped: %s", fault)
-            self._fail(fault.id, f"the server's answer cannot be used: {fault}")
+            self._drop(fault)
+            if fault.kind != "request":  # the ids of the server's own requests are not ours
+                self._fail(fault.id, f"the server's answer cannot be used: {fault}")
             return
         if message.method:
             self._route(message)
+        elif message.id is None and jsonrpc.mapping(message.value.get("error")).get("code") == jsonrpc.PARSE_ERROR:
+            # The server could not even read an id. That tells which request it was only if no other is open.
+            if len(waiting := [id for id, each in self._pending.items() if each.request.method]) == 1:
+                self._fail(waiting[0], "the server could not parse the request")
         elif (pending := self._pending.pop(message.id, None)) and not pending.response.done():
             pending.response.set_result(message)
 
