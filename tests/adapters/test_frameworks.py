@@ -198,6 +198,12 @@ def test_the_tools_for_a_spreadsheet_in_a_crews_input_are_guarded(crew, variant)
     assert (crew.amounts(), crew.states()) == ([20], ["blocked", "succeeded"])
 
 
+def test_the_tools_of_an_accepted_setting_are_left_unguarded(crew):
+    call = ["c1", "add_image_to_content", {"image_url": "a.png"}]
+    assert "a.png" in str(crew.play([call], variant="multimodal", unsafe_allow=["multimodal"])["seen"])
+    assert crew.calls() == []
+
+
 def test_a_manager_delegates_freely_to_guarded_coworkers(crew):
     delegate = ["c1", "delegate_work_to_coworker", {"task": "go", "context": "", "coworker": "bot"}]
     crew.play([delegate], [refund(5000)], variant="manager")

@@ -25,6 +25,7 @@ from callgate import NotPermitted, UsageError
 from callgate.adapters.openai_agents import guard
 from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.openai_agents import scripted
+from tests.mcp.support import RAW_SERVER
 
 SANDBOX_POLICY = """
 version: 1
@@ -139,6 +140,17 @@ def test_tools_and_handoffs_that_come_after_guard_are_guarded_too(desk):
     with desk.gate.run("bot"):
         asyncio.run(Runner.run(agent, "go"))
     assert (seen[-1], desk.amounts(), desk.states()) == (NotPermitted.text, [], ["blocked"] * 2)
+
+
+def test_an_accepted_mcp_servers_tools_are_left_to_its_proxy(desk, tmp_path):
+    async def main():
+        command = {"command": RAW_SERVER[0], "args": [*RAW_SERVER[1:], str(tmp_path)]}
+        async with MCPServerStdio(command, name="files") as server, desk.gate.run("bot"):
+            agent = Agent("bot", model=scripted([[["c1", "echo", {}]]], seen := []), mcp_servers=[server])
+            await Runner.run(guard(desk.gate, agent, unsafe_allow=["files"]), "go")
+        return seen
+
+    assert "done" in str(asyncio.run(main())) and desk.calls() == []
 
 
 def in_sandbox(tmp_path):

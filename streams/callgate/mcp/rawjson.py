@@ -47,7 +47,7 @@ def with_member(raw: bytes, name: str, value: bytes) -> bytes:
 
 def compact(raw: bytes) -> bytes:
     """Without the white space between its tokens."""
-    return b"".join(_UNPADDED.findall(raw))
+    return json.format(raw, indent=-1) if well_formed(raw) == raw else b"".join(_UNPADDED.findall(raw))
 
 
 def _places(raw: bytes) -> dict[str, slice]:

@@ -14,7 +14,7 @@ _CHUNK = 1 << 16
 
 
 class Lines:
-    """Blank lines are passed over, and an empty one means the end. A line over `limit` loses its middle, and is still over it."""
+    """Blank lines are passed over, and an empty one means the end. A line over `limit` loses its middle."""
 
     def __init__(self, receive: Callable[[bytes], None], limit: int) -> None:
         self._receive, self._limit = receive, limit
