@@ -59,7 +59,7 @@ class Bench:
     def decisions(self, count, seed):
         """From the JSON bytes: strict parsing, the schema, the default checks, the rules."""
         policy = self.gate.policy
-        view = view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy.principals)
+        view = view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy)
         payloads = [json.dumps(args).encode() for args in calls(count, seed=seed)]
         assert not policy.judge("pay", parse(payloads[0]), view).refusals
         for change in ({"amount": 201}, {"url": "http://127.0.0.1/admin"}):

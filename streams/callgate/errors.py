@@ -29,6 +29,16 @@ class NotPermitted(CallError):
     text = "action not permitted"
 
 
+class MaskInArguments(NotPermitted):
+    """The arguments hold a mask that the run was shown, which would have taken the place of the real secret."""
+
+    text = (
+        "action not permitted: an argument contains [masked], which only stands for a secret that was hidden from you. "
+        "Writing it would destroy the real value. Leave that value as it is: make a smaller edit that does not "
+        "include it, refer to it by name, or ask the user to make the change."
+    )
+
+
 class ApprovalPending(CallError):
     """The call is held, and the tool has not run. Repeating the call in the same run resumes it."""
 

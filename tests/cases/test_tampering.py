@@ -252,7 +252,6 @@ def test_every_bad_record_is_accounted_for_and_the_stream_goes_on(world):
                 intent(b'{"text":%s}' % (b"[" * 64 + b"]" * 64)),
                 intent(b"[" * 100_000),
                 intent(b'{"text":"\xff"}'),
-                intent(b'{"text":"\\ud800"}'),
             ],
         }
         world.inject("events", *(message for messages in bad.values() for message in messages))

@@ -56,6 +56,12 @@ def test_text_with_half_an_emoji_is_judged_and_approved_byte_for_byte(embedded):
         assert embedded.call(run, "post", {"text": CUT}) == "done"
 
 
+def test_a_mask_after_half_an_emoji_covers_the_credential_exactly(embedded):
+    token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+    with embedded.connect(POLICY).run("bot") as run:
+        assert embedded.call(run, "write", {"text": 1}, f"{CUT}\ud83d\x01 {token}.") == f"{CUT}\ud83d\x01 [masked]."
+
+
 def test_surrogates_that_python_would_turn_into_another_name_are_refused():
     assert parse(json.dumps("caf\udce9").encode()).value == "caf\ufffd"
     with pytest.raises(BadPayload):

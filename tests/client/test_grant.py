@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from callgate import Grant, NotPermitted, Unavailable
+from callgate import Grant, NotPermitted
 
 POLICY = """
 version: 1
@@ -61,11 +61,31 @@ def test_a_forged_grant_fails_at_run_time(embedded, tools):
 
 
 def test_a_grant_that_was_kept_too_long_runs_nothing(embedded, tools, monkeypatch):
-    grant, monotonic = tools[0].request(5), time.monotonic
-    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 31)
-    with pytest.raises(Unavailable):
+    grant, time_ns = tools[0].request(5), time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + 61 * 10**9)
+    with pytest.raises(NotPermitted):
         tools[0].execute(grant)
     assert embedded.effects() == []
+
+
+def test_a_freeze_stops_a_grant_that_was_given_before_it(embedded, tools):
+    grant = tools[0].request(5)
+    embedded.connect().admin.freeze()
+    with pytest.raises(NotPermitted):
+        tools[0].execute(grant)
+    assert embedded.effects() == []
+
+
+def test_a_grant_that_was_never_spent_does_not_hold_up_the_artifact(embedded, tools):
+    gate = embedded.connect()
+
+    @gate.tool
+    def refund(amount: int):
+        return embedded.did("refund", amount)
+
+    with gate.run("bot") as run:
+        refund.request(5)
+    assert [action.state for action in run.artifact(timeout=2).actions] == ["cancelled"]
 
 
 def test_a_forged_grant_fails_the_type_checker(tmp_path):

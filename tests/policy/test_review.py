@@ -12,6 +12,10 @@ def codes(outcome):
     return [reason.code for reason in outcome.refusals]
 
 
+def is_gap(fact):
+    return fact.key is None
+
+
 def test_a_result_must_fit_its_type_and_target():
     loaded = allowing(
         "args: {id: string, note: string}, returns: {id: string}, target: result.id == args.id, "
@@ -59,9 +63,9 @@ ROWS = [{"id": "a", "ok": True}, {"id": "b", "ok": False}, {"ok": True}, {"id": 
 )
 def test_rows_are_read_from_data_or_text(language, result):
     loaded = allowing(f"records: {{a: {{parse: {language}, each: result, when: row.ok == true, key: row.id}}}}")
-    assert [fact.key for fact in review(loaded, result).facts] == ["a", "c", "4"]
+    assert [fact.key for fact in review(loaded, result).facts if not is_gap(fact)] == ["a", "c", "4"]
     unreadable = review(loaded, "{not: [data")
-    assert (unreadable.refusals, unreadable.facts) == ([], [])
+    assert (unreadable.refusals, list(map(is_gap, unreadable.facts))) == ([], [True])
 
 
 def test_a_parsed_result_is_checked_as_data():
@@ -72,8 +76,8 @@ def test_a_parsed_result_is_checked_as_data():
 
 
 @pytest.mark.parametrize("keys", ["value: result", "when: row in result"])
-def test_a_record_whose_cost_explodes_records_nothing(keys):
+def test_a_record_whose_cost_explodes_records_only_a_gap(keys):
     loaded = allowing(f"returns: [string], records: {{a: {{each: result, key: row, {keys}}}}}")
     assert len(review(loaded, [str(n) for n in range(50)]).facts) == 50
     large = review(loaded, [f"{n:0100}" for n in range(9000)])
-    assert (large.refusals, large.facts) == ([], [])
+    assert (large.refusals, list(map(is_gap, large.facts))) == ([], [True])

@@ -58,6 +58,7 @@ TOKEN = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xYz1C2"
 VALUES = [
     *(None, True, 0, -0.0, 1e308, 10**400, "", "\0", '{"cut', TOKEN, [], [[1], {}], {TOKEN: 1, TOKEN[:-1] + "3": 2}),
     *({"lost": True}, {"error": "no"}, {"note": 5}, {"request": TOKEN}, {"key": "a"}, {"key": "b", "value": 10**30}),
+    *({"request": "postgres://app:request@db.example/x"}, {"target": "\ud83d"}, {"note": "\udc00"}, "[masked]"),
     *({"claims": 1, "text": []}, {"claims": [None, {"action": "pay", "args": {"key": 10**30}, "target": []}]}),
 ]
 PAYLOADS = [*(json.dumps(value).encode() for value in VALUES), b"", b"{", b"\xff", b'{"a":1,"a":2}', b"[" * 99]
@@ -77,6 +78,7 @@ class History:
     def step(self):
         choice, pick, state = self.random.choice, self.pick, self.gate.state
         self.gate.advance(pick(1000, [20 * SECOND, 400 * SECOND, 400 * SECOND, 3 * HOUR, 31 * DAY], 0.04))
+        self.gate.advance(pick(0, [-20 * SECOND, -HOUR, -31 * DAY], 0.01))
         scope = state.scopes.get(SCOPE)
         known = choice(list(scope.runs.values())) if scope and scope.runs else None
         run, actor = (pick(known.id, NAMES), known.actor) if known else ("none", "ann")
@@ -95,7 +97,7 @@ class History:
                 event.parent, event.delegate = run, choice(["ann", "bob", "kim"])
             else:
                 event.on_behalf_of = pick("", ["kim"], 0.3)
-            return actor, event, b""
+            return actor, event, pick(b"", PAYLOADS, 0.2)
 
         def ask():
             event = events.Intent(run=run, call=fresh, tool=pick(choice(TOOLS), NAMES), oversize=pick(0, NUMBERS))
@@ -154,8 +156,9 @@ def essence(state):
     state = restored(state)
     for scope in state.scopes.values():
         for meter in scope.meters.values():
-            meter.slide(state.time)
-        scope.meters = {name: meter for name, meter in scope.meters.items() if meter.charges}
+            meter.slide(state.time, state.may_return)
+            meter.forget_lapsed(state.may_return)
+        scope.meters = {name: meter for name, meter in scope.meters.items() if meter.charges or meter.lapsed}
     return state
 
 
@@ -207,6 +210,8 @@ def test_any_history(seed):
 
     for _ in range(20):
         gate.advance(100 * DAY)
+    gate.send(None, events.Freeze(frozen=True))
+    gate.advance(200 * DAY)  # what one step of the clock expires is kept for a while, in case the step was wrong
     gate.send(None, events.Freeze(frozen=True))
     follow()
     scope = gate.state.scopes[SCOPE]

@@ -61,6 +61,7 @@ class Call:
     deadline: int = 0
     allowed_at: int | None = None
     approvers: set = field(default_factory=set)
+    approved_until: int = 0
     hold: int = -1
     nonce: bytes = b""
 
@@ -138,7 +139,7 @@ class Gate(RuleBasedStateMachine):
         elif needs_approval:
             self.move(call, "held", 50)
         else:
-            self.move(call, *(("running", 30) if claims else ("granted", 20)))
+            self.move(call, *(("running", 30) if claims else ("granted", max(20, call.approved_until - self.now))))
             call.allowed_at = self.now
             if call.tool == "redeem":
                 self.ticket, self.spender = False, call
@@ -159,6 +160,7 @@ class Gate(RuleBasedStateMachine):
                 call.approvers.add(name)
                 if len(call.approvers) == 2:
                     self.move(call, "approved", 40)
+                    call.approved_until = call.deadline
 
     @precondition(lambda self: self.calls)
     @rule(pick=st.randoms(), status=st.sampled_from(["succeeded", "failed", "not_started"]))
@@ -228,7 +230,7 @@ class Gate(RuleBasedStateMachine):
         assert recovered.usage == self.real.state.usage
         for _ in range(6):
             self.real.advance(50 * 86400 * SECOND)
-        self.real.send(None, events.Freeze(frozen=True))
+            self.real.send(None, events.Freeze(frozen=True))
         assert not self.real.state.scopes["default"].runs
         assert set(self.real.state.usage) <= {"/office"}
 

@@ -48,5 +48,5 @@ def test_a_result_that_is_too_large_with_its_facts_is_withheld(mebibytes, code, 
     result = json.dumps("word " * (mebibytes * 1024 * 1024 // 5)).encode()
     posting = gate.send("bot", events.Result(**call, status="succeeded"), result)
     assert (posting.entry.code, posting.entry.state) == (code, state)
-    assert len(posting.private.values) == (0 if code else 2)
+    assert posting.private.values == [b"" if code else result] * 2
     assert len(encode(posting.entry)) + len(encode(posting.private)) <= MAX_ENTRY

@@ -20,10 +20,10 @@ from callgate.proof.chain import Counted
 from callgate.proof.merkle import leaf_hash
 from callgate.records import exports
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.events import Opening, PolicyChange, RunStart
+from callgate.records.events import ClockStep, Opening, PolicyChange, RunStart
 from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart, Sealed, Selection
 from callgate.records.ledger import Posting
-from callgate.worker.reader import posting_of
+from callgate.worker.reader import LedgerReader, posting_of
 
 _FRAME_BYTES = 256 * 1024
 
@@ -86,6 +86,7 @@ class _Partition:
         self._log, self._keyring = ledger.reader.log, ledger.reader.keyring
         self._family = {selection.run}
         self._beyond = self._has_policy = False
+        self._set_back = self._last_set_back() if selection.until else 0
         self._artifacts = self._published()
         self._artifact = next(self._artifacts, None)
 
@@ -104,6 +105,15 @@ class _Partition:
         for counted in self._ledger.reader.blocks():
             if any(is_erasure(posting_of(leaf, None)) for leaf in counted.body.entries):
                 raise UsageError("a run was erased after the last checkpoint: with a gate running, export again")
+
+    def _last_set_back(self) -> int:
+        """The last entry that set the clock back into the period. No entry before it ends the period."""
+        found = 0
+        for counted in LedgerReader(self._log, self._ledger.reader.place).blocks():
+            for posting in (posting_of(leaf, None) for leaf in counted.body.entries):
+                if isinstance(posting.event, ClockStep) and posting.entry.time <= self._selection.until:
+                    found = posting.entry.sequence
+        return found
 
     async def _decrypted(self, counted: Counted) -> list[bytes | None]:
         wanted = self._selection.private and not self._beyond
@@ -124,10 +134,12 @@ class _Partition:
                     frame.secret = values.salt if values else b""
             else:
                 form, leaf_or_hash = exports.WITHHELD if stored else exports.WHOLE, leaf
-                self._beyond |= 0 < wanted.until < entry.time
+                is_ahead = 0 < wanted.until < entry.time and entry.sequence < self._set_back
+                self._beyond |= 0 < wanted.until < entry.time and not is_ahead
                 if (self._is_selected(posting) or is_policy) and stored and wanted.private and not self._beyond:
                     private = plain or b""
                     form = exports.WHOLE if private else exports.ERASED
+                form |= exports.AHEAD * is_ahead
             self._has_policy |= is_policy
             forms.append(form)
             frame.entries.append(leaf_or_hash)

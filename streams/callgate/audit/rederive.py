@@ -8,13 +8,14 @@ from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import Erased
 from callgate.processors.correlator import RunKey
 from callgate.processors.fold import Fold, Output, Place, S
-from callgate.processors.gate import door
+from callgate.processors.gate import clock, door
 from callgate.processors.gate.case import Refusal
 from callgate.processors.gate.decide import decide_again, decide_own
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import State
 from callgate.proof import seals
 from callgate.records.events import (
+    ClockStep,
     Deadline,
     Erasure,
     Event,
@@ -30,8 +31,9 @@ WHY_NOT = {
     "masked": "only a masked copy of the payload was kept",
     "erased": "they need values that were erased",
     "withheld": "they need values or entries that the export leaves out",
-    "unusable": "the record was unsigned, forged, unreadable or not whole, and was not kept",
+    "unusable": "the record was unsigned, forged, unreadable, not whole or named with a credential, and was not kept",
     "opening-balance": "a new limit's history is worked out apart from the gate's rules",
+    "clock-step": "the gate's clock was set back, or forward again, which only the gate can vouch for",
     "other-semantics": "another version's rules decided them",
     "gate-fault": "the gate refused them because of a fault of its own",
 }
@@ -178,7 +180,7 @@ class Rederiver:
 
     def _account(self, posting: Posting) -> None:
         entry, event = posting.entry, posting.event
-        if isinstance(event, Deadline | Opening):
+        if isinstance(event, Deadline | Opening | ClockStep):
             return
         if entry.offset != self.next_offset and not (self._resync and entry.offset > self.next_offset):
             raise Incomplete(
@@ -192,14 +194,19 @@ class Rederiver:
         if isinstance(event, Opening):
             self._compare(posting, decide_own(state, event, entry.time).entry)
             return "opening-balance"
+        if isinstance(event, ClockStep):
+            if event != clock.follow(state, entry.time)[1]:
+                raise Difference(f"{self._name(posting)} is for a step of the clock that was not one")
+            self._compare(posting, decide_own(state, event, entry.time).entry)
+            return "clock-step"
         due = state.timers.next_due(entry.time)
         if due and due != event:
             what = f"call {due.call} of run {due.run}" if due.call else f"run {due.run}"
             raise Incomplete(f"{self._name(posting)} passes over the deadline of {what}, which was due")
-        if isinstance(event, Event):
+        if isinstance(event, Event) and entry.code != "credential-in-name":
             return self._judge_event(posting, event)
-        if isinstance(event, Unusable):
-            if (entry.decision, entry.state) != ("BLOCK", "none"):
+        if isinstance(event, Event | Unusable):
+            if (entry.decision, entry.state, entry.principal, entry.changes) != ("BLOCK", "none", "", []):
                 raise Difference(f"{self._name(posting)} does not refuse a record that could not be used")
             return "unusable"
         if isinstance(event, Deadline) and not due:

@@ -13,7 +13,7 @@ from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.fold import Place
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.codec import decode, encode
-from callgate.records.exports import ERASED, HASHED, ExportEntries, Selection
+from callgate.records.exports import AHEAD, ERASED, HASHED, ExportEntries, Selection
 from callgate.records.ledger import SEMANTICS, Posting
 from callgate.worker.reader import posting_of
 
@@ -49,11 +49,11 @@ class Reworking:
             if self._beyond:
                 gate.note_erasure(posting)
                 continue
-            why = gate.take(posting, frame.semantics, "erased" if form == ERASED else "withheld")
+            why = gate.take(posting, frame.semantics, "erased" if form & ~AHEAD == ERASED else "withheld")
             rebuilt, published = gate.fold(ASSURANCE, self._assurance, posting), None
             if known and isinstance(rebuilt, AssuranceArtifact):
                 published = self._compare(posting, rebuilt)
-            self._beyond = 0 < self._until < posting.entry.time
+            self._beyond = 0 < self._until < posting.entry.time and not form & AHEAD
             if stories:
                 stories.take(self._place.partition, posting, why, published, published is rebuilt)
         if self._stored and known:

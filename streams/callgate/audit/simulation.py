@@ -7,6 +7,7 @@ from msgspec import json
 
 from callgate.policy.load import load
 from callgate.policy.rulings import Source
+from callgate.processors.gate import clock
 from callgate.processors.gate.arrivals import arrive
 from callgate.processors.gate.decide import decide, decide_own
 from callgate.processors.gate.evolve import evolve
@@ -51,7 +52,9 @@ class Simulation:
 
     def advance(self, microseconds: int) -> None:
         """Let time pass, and what falls due happen."""
-        self.now += microseconds
+        self.now, step = clock.follow(self.state, self.now + microseconds)
+        if step:
+            self._post(decide_own(self.state, step, self.now))
         while deadline := self.state.timers.next_due(self.now):
             self._post(decide_own(self.state, deadline, self.now))
 

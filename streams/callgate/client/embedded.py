@@ -18,13 +18,15 @@ from callgate.log.sqlite import SqliteLog
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
 from callgate.processors.fold import Output, Place
+from callgate.processors.gate import clock as ledger_clock
 from callgate.processors.gate.state import State
 from callgate.proof.seals import Signer
 from callgate.records.codec import encode
 from callgate.records.events import Submission
 from callgate.records.verdicts import Answer, Grant, Verdict
+from callgate.worker.clock import wall_clock
 from callgate.worker.follower import Follower
-from callgate.worker.writer import GateWriter
+from callgate.worker.writer import EventFault, GateWriter
 
 _POLL = 0.02
 _IDLE = 1.0
@@ -50,9 +52,15 @@ class Embedded:
         self._prune_after = 0.0
 
     def now(self) -> int:
-        """The ledger's time where the clock has gone back, or everything would be refused as stale."""
         writer = self._writer
-        return max(self._clock(), writer.state.time if writer else 0)
+        return self._time_for(writer.state) if writer else self._clock()
+
+    def _time_for(self, state: State) -> int:
+        """The time of the next entries. Only the machine's own clock can set the ledger's back."""
+        now = self._clock()
+        if ledger_clock.is_behind(state, now):
+            now = min(max(now, wall_clock()), state.time)
+        return ledger_clock.follow(state, now)[0]
 
     def post(self, letter: Letter) -> None:
         self._queue.append(letter)
@@ -116,17 +124,23 @@ class Embedded:
     def _step(self, letters: list[Letter]) -> tuple[GateWriter, list[Output]]:
         """One transaction holds the events, their block and their verdicts."""
         writer, self._writer = self._writer, None  # it is kept only if its state is still the file's
-        if writer is None:
-            writer = GateWriter(self._log, self._place, self._signer)
-            run_now(writer.start())
-        with self._log.transaction():
-            answers = run_now(self._decide(writer, letters))
-        self._writer = writer
-        return writer, answers
+        faults: list[EventFault] = []
+        while True:
+            if writer is None:
+                writer = GateWriter(self._log, self._place, self._signer, faults)
+                run_now(writer.start())
+            try:
+                with self._log.transaction():
+                    answers = run_now(self._decide(writer, letters))
+            except EventFault as fault:
+                writer, faults = None, [*faults, fault]
+            else:
+                self._writer = writer
+                return writer, answers
 
     async def _decide(self, writer: GateWriter, letters: list[Letter]) -> list[Output]:
         await writer.catch_up()
-        now = max(self._clock(), writer.state.time)
+        now = self._time_for(writer.state)
         seal_letters(letters, self._place.trust.deployment, now)
         # The events are decided before anybody could read them, so their payloads need never be stored in the clear.
         stored = [(each.event.scope.encode(), encode(Submission(each.body, b"", b"")), each.seal) for each in letters]

@@ -42,8 +42,7 @@ def issue(tool: object, execute: Execute) -> Grant[..., Any]:
 
 
 def redeem(tool: object, grant: object) -> Execute:
-    """The guard's own ticket makes it single-use; this only ties it to its tool."""
-    owner, execute = _issued.get(grant, (None, None)) if type(grant) is Grant else (None, None)
-    if execute is None or owner is not tool:
+    """This ties a grant to its tool. It is the gate that lets only one claim through, from however many processes."""
+    if type(grant) is not Grant or _issued.get(grant, (None,))[0] is not tool:
         raise NotPermitted
-    return execute
+    return _issued[grant][1]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any
@@ -14,10 +14,11 @@ from typing import Any
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost
 from callgate.client.modes import Mode
-from callgate.client.results import as_json, drained
+from callgate.client.results import as_json, describe, drained
 from callgate.errors import (
     ApprovalPending,
     CallError,
+    MaskInArguments,
     MayHaveRun,
     NotPermitted,
     OutcomeUnknown,
@@ -25,6 +26,7 @@ from callgate.errors import (
     Unavailable,
     UsageError,
 )
+from callgate.policy.checks.names import public_name
 from callgate.processors.gate.case import is_name
 from callgate.proof.seals import Signer
 from callgate.records.events import Execution, Intent, Result, ResultStatus
@@ -74,6 +76,7 @@ class Ticket(Claim):
 
     args: bytes
     start_by: float
+    process: int = field(default_factory=os.getpid)  # a forked child has a copy of the ticket, and no right to it
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class Guard:
 
     def start(self, ticket: Ticket) -> None:
         """Spend the ticket. The tool must start at once, and `report` must follow."""
-        if self._unspent.pop(ticket.nonce, None) is not ticket:
+        if self._unspent.pop(ticket.nonce, None) is not ticket or ticket.process != os.getpid():
             raise NotPermitted(self._run, ticket.call)
         if time.monotonic() > ticket.start_by:
             self._give_up(ticket.call, ticket.nonce)
@@ -118,7 +121,7 @@ class Guard:
 
     def withdraw(self, ticket: Ticket) -> None:
         """Give back a ticket that was not spent."""
-        if self._unspent.pop(ticket.nonce, None):
+        if self._unspent.pop(ticket.nonce, None) and ticket.process == os.getpid():
             self._give_up(ticket.call, ticket.nonce)
 
     async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
@@ -130,9 +133,11 @@ class Guard:
             raise NotPermitted(self._run, ticket.call) from error
         self.start(ticket)
         active, began = ActiveCall(self._run, ticket.call), time.monotonic()
-        token, failure = _active.set(active), None
+        token, failure, has_returned = _active.set(active), None, False
         try:
-            result = drained(await body())
+            result = await body()
+            has_returned = True
+            result = drained(result)
         except BaseException as error:
             failure = error
         finally:
@@ -146,10 +151,13 @@ class Guard:
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
             self.interrupted(ticket)
             raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
-        said = {"error": type(failure).__name__, "message": str(failure).encode(errors="replace")}
-        # The gate takes a write whose answer was lost as unknown, not as failed.
-        described = as_json(said | {"lost": True} if is_lost(failure) else said)
-        masked = await self.report(mode, ticket, "failed", described, elapsed, active.cost)
+        # The gate takes a write whose answer was lost as unknown, not as failed. So it is with a tool that returned
+        # an iterator, which then raised.
+        described = describe(failure) | ({"lost": True} if has_returned or is_lost(failure) else {})
+        masked = await self.report(mode, ticket, "failed", as_json(described), elapsed, active.cost)
+        if masked is not None and loads(masked) | {"causes": None} == described | {"causes": None}:
+            # The credential is only in what led to the error, so the caller can have the error without that.
+            failure.__cause__ = failure.__context__ = masked = None
         if masked is None and not isinstance(failure, CallError):
             raise failure
         # Its text holds a credential, or it is a nested call's refusal and would read as this call's.
@@ -194,7 +202,7 @@ class Guard:
         """Put on record a refusal for a cause that the gate cannot see, under a name that no policy declares."""
         call = call_id(None)
         with suppress(CallError):
-            await self.ask(mode, f"{tool[:128]} ({why})", args, call)
+            await self.ask(mode, f"{public_name(tool)[:128]} ({why})", args, call)
         return NotPermitted(self._run, call)
 
     async def _until_answered(
@@ -203,7 +211,7 @@ class Guard:
         if not is_name(call):
             raise UsageError("a call id has 1 to 256 printable characters")
         if not is_name(tool):  # a model may invent any name, and the refusal should still be on record
-            tool = ascii(tool)[:200]
+            tool = ascii(public_name(tool))[:200]
         patience = time.monotonic() + wait
         while True:
             nonce = os.urandom(16) if claims else b""
@@ -219,11 +227,11 @@ class Guard:
                 if claims:
                     self._give_up(call, nonce)
                 if isinstance(error, Exception):
-                    raise Unavailable(self._run, call) from error
+                    raise Unavailable(self._run, event.call) from error
                 raise
             if isinstance(answer, Grant) and claims:
-                if (answer.nonce, answer.tool, answer.digest) != (nonce, tool, event.digest):
-                    raise NotPermitted(self._run, call)
+                if (answer.nonce, answer.tool, answer.digest) != (nonce, event.tool, event.digest):
+                    raise NotPermitted(self._run, event.call)
                 return answer, Ticket(answer.call, nonce, args, sent + answer.duration / 1e6)
             if answer.state != "held" or (left := patience - time.monotonic()) <= 0:
                 return answer, None
@@ -245,7 +253,7 @@ class Guard:
         self._connection.transport.post(letter)
 
     def _error(self, answer: Answer, call: str, args: bytes) -> Exception:
-        ids = self._run, answer.call or call
+        ids = self._run, answer.call or public_name(call)
         match answer.state:
             case "held":
                 return ApprovalPending(*ids)
@@ -253,7 +261,8 @@ class Guard:
                 return OutcomeUnknown(*ids)
             case "succeeded" | "failed" | "withheld":
                 return ResultWithheld(*ids)
-        error = NotPermitted(*ids)
+        # A refused call's verdict has a mask only where a mask in its arguments was the one reason.
+        error = (MaskInArguments if isinstance(answer, Verdict) and answer.mask else NotPermitted)(*ids)
         if len(args) > MAX_PAYLOAD:
             error.add_note(f"The arguments have {len(args)} bytes, and the limit is 8 MiB.")
         error.add_note(f"An operator can see why with: callgate explain {ids[1]}")

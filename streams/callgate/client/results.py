@@ -1,6 +1,7 @@
 """What a tool returned or raised, as the JSON that the gate checks."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -27,6 +28,39 @@ def as_json(result: Any) -> bytes:
             return to_json(texts, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
         return dumps(texts, partial(to_jsonable_python, fallback=str, bytes_mode="base64"))  # it has a lone surrogate
     return b""
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """All the text that a traceback or a framework could show of an error, so that the gate can check all of it.
+
+    `details` has the rest of the error's own text, with that of a group's members. `causes` has what led to it.
+    """
+    seen = {id(error)}
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    message, *details = [*_texts(error), *_texts_below(members, seen)]
+    parts = {"details": details, "causes": list(_texts_below([error.__cause__, error.__context__], seen))}
+    return {"error": type(error).__name__, "message": message} | {name: each for name, each in parts.items() if each}
+
+
+def _texts_below(errors: Iterable[BaseException | None], seen: set[int]) -> Iterator[str]:
+    waiting = deque(errors)
+    while waiting:
+        if (error := waiting.popleft()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            message, *more = _texts(error)
+            yield from (f"{type(error).__name__}: {message}", *more)
+            waiting += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+            waiting += error.__cause__, error.__context__
+
+
+def _texts(error: BaseException) -> list[str]:
+    """Its message, its `repr` where that says more, and its notes."""
+    try:
+        message, shown = str(error), repr(error)
+        plain = (f"{type(error).__name__}({message!r})", f"{type(error).__name__}()")
+        return [message, *([] if shown in plain else [shown]), *map(str, getattr(error, "__notes__", ()))]
+    except Exception:  # an error's own __str__ may raise anything
+        return [""]
 
 
 def _as_text(item: Any) -> Any:

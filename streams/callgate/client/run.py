@@ -29,6 +29,7 @@ from callgate.errors import (
     UsageError,
 )
 from callgate.log.protocol import run_now
+from callgate.policy.checks.names import public_name
 from callgate.processors.gate.arrivals import MAX_EVENT
 from callgate.processors.gate.case import is_name
 from callgate.processors.gate.state import dated_run_id
@@ -59,6 +60,7 @@ class Run:
     ) -> None:
         if start.run and not is_name(start.run):
             raise UsageError("a run id has 1 to 256 printable characters")
+        start.run = public_name(start.run)
         self.gate, self.wait = gate, wait
         self._principal, self._start, self._keep_open = principal, start, keep_open
         self._about = encode_arguments(about) if about else b""
@@ -68,6 +70,7 @@ class Run:
         self._ended = False
         self._conclusion: dict[str, Any] = {}
         self._results: OrderedDict[str, Any] = OrderedDict()
+        self._unexecuted: set[str] = set()  # the calls of grants that `request` gave
         self._held: dict[tuple[str, bytes], str] = {}
 
     @property
@@ -162,6 +165,9 @@ class Run:
 
     def artifact(self, timeout: float = 10) -> AssuranceArtifact:
         """The latest artifact of the finished run. It takes the right to read `artifacts`."""
+        while self._ended and self._unexecuted:  # the run would wait for them until they expire
+            with suppress(NotPermitted):
+                self.cancel(self._unexecuted.pop())
         return await_artifact(self.gate.connection, self.gate.scope, self.id, timeout)
 
     async def open(self, mode: Mode) -> Guard:
@@ -178,6 +184,21 @@ class Run:
     async def admit(self, mode: Mode, tool: str, args: bytes, call: str | None = None) -> tuple[Guard, Ticket]:
         guard = await self.open(mode)
         return guard, await guard.admit(mode, tool, args, call_id(call), self.wait)
+
+    async def request(self, mode: Mode, tool: str, args: bytes) -> str:
+        """Ask for a call, and give its id. Nothing is claimed, so a holder that dies has spent nothing."""
+        call = await self._submit(mode, tool, args, None)
+        self._unexecuted.add(call)
+        return call
+
+    async def execute(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str) -> Any:
+        """Claim and run a call that `request` gave. The gate decides it again, and lets only the first claim run."""
+        try:
+            self._unexecuted.remove(call)
+        except KeyError:
+            raise NotPermitted(self.id, call) from None
+        guard = await self.open(mode)
+        return await guard.perform(mode, await guard.admit(mode, tool, args, call, self.wait), prepare)
 
     async def through(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str | None) -> Any:
         try:

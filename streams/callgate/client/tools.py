@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 class Guarded(Protocol[P, R]):
-    """What `@gate.tool` makes of a function. Calling it is `execute(request(...))`."""
+    """What `@gate.tool` makes of a function. Calling it does what `execute(request(...))` does, in one step."""
 
     __name__: str
 
@@ -55,8 +55,10 @@ class Tool:
 
         async def request(mode: Mode, /, *args: Any, **kwargs: Any) -> Any:
             run, (encoded, injected) = current_run(), self.signature.split(args, kwargs)
-            guard, ticket = await run.admit(mode, self.name, encoded)
-            return grant.issue(self, lambda mode: guard.perform(mode, ticket, partial(self.prepare, mode, injected)))
+            call = await run.request(mode, self.name, encoded)
+            return grant.issue(
+                self, lambda mode: run.execute(mode, self.name, encoded, partial(self.prepare, mode, injected), call)
+            )
 
         async def execute(mode: Mode, granted: object) -> Any:
             return self._restore(await grant.redeem(self, granted)(mode))
@@ -87,7 +89,7 @@ class Tool:
 
 async def invoke(mode: Mode, body: Callable[[], Any]) -> Any:
     """Run a tool's body to its end. A blocking one is kept off the event loop."""
-    result = body() if inspect.iscoroutinefunction(body) else await mode.offload(partial(_in_thread, body))
+    result = body() if inspect.iscoroutinefunction(body) else await mode.start(partial(_in_thread, body))
     if not inspect.isawaitable(result):
         return result
     if mode is BLOCKING:

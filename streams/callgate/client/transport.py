@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol, Self, TypeVar
 
 from callgate.log.protocol import Record
+from callgate.policy.checks.names import mask_names
 from callgate.proof.seals import Signer, key_of
 from callgate.records.codec import encode
 from callgate.records.events import Event, Result, RunEnd, Submission, payload_digest
@@ -21,6 +22,7 @@ class Letter:
     __slots__ = ("answer", "body", "event", "key", "partition", "payload", "published", "salt", "seal", "signer")
 
     def __init__(self, signer: Signer, partition: int, event: Event, payload: bytes = b"") -> None:
+        mask_names(event)
         random = os.urandom(44)
         salt = random[:32] if payload else b""
         event.id, event.digest = random[32:].hex(), payload_digest(salt, payload)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
 from callgate.policy.declared import guard_of
-from callgate.policy.facts import Record
+from callgate.policy.facts import Record, gaps_of
 from callgate.policy.forms import Fault, Findings
 from callgate.policy.model import PolicyFile, RecordSection, ToolSection
 from callgate.policy.schemas import Schema
@@ -112,7 +112,8 @@ class Compiler:
             part("value", None),
             None if section.when is None else part("when", CONDITION),
         )
-        return Record(name, key, value, each, when, section.scope == "scope", section.ttl, section.parse)
+        shared, gaps = section.scope == "scope", gaps_of(name, tool.name, section)
+        return Record(name, tool.name, key, value, each, when, shared, section.ttl, section.parse, gaps)
 
     def _compile_tool(self, tool: Tool, section: ToolSection) -> None:
         findings, here = self._findings, ("tools", tool.name)

@@ -1,5 +1,6 @@
 """Facts: taking them from a result, and naming those that a call spends."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,8 +9,9 @@ from msgspec import Struct
 from callgate.errors import PolicyError
 from callgate.policy.cel.cost import BUDGET
 from callgate.policy.cel.expression import Expression, Frame, TooCostly
-from callgate.policy.cel.text import canonical
-from callgate.policy.rulings import Learned
+from callgate.policy.cel.text import canonical, digest
+from callgate.policy.model import RecordSection
+from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, Learned
 from callgate.policy.shapes import EvaluationError
 from callgate.policy.wording import quote
 from callgate.policy.yamlfile import YamlFile
@@ -18,6 +20,7 @@ from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
 MAX_KEY = 2048
 MAX_FACTS = 100_000
 MAX_LEARNED = 2 * MAX_PAYLOAD
+_MAX_UNKNOWN = 1000  # so that they fit in the entry of a result that was itself too large
 
 
 def keys_of(value: Any) -> list[str]:
@@ -56,7 +59,14 @@ def _read(text: str, language: str) -> Any:
 
 
 class Record(Struct, frozen=True):
+    """How one tool's results become facts of one set.
+
+    A row that cannot be recorded never reads as absent. If the arguments give its key, that fact is UNKNOWN. Otherwise
+    the call leaves a gap, and no key is known to be missing from the set while the gap lasts.
+    """
+
     name: str
+    tool: str
     key: Expression
     value: Expression
     each: Expression | None
@@ -64,35 +74,67 @@ class Record(Struct, frozen=True):
     shared: bool
     ttl: int
     parse: str | None
+    gaps: str  # the name of the set that holds this record's gaps
 
     def learn(self, seen: Frame) -> list[Learned]:
-        """A row that cannot be evaluated is skipped. A record that is too large or costly yields nothing."""
         frame = Frame(seen.run, seen.args, seen.size, seen.resource, result=seen.result)
-        try:
+        with suppress(EvaluationError):
             if self.parse:
                 frame.result = unwrap(frame.result, self.parse)
                 frame.size += len(msgspec.json.encode(frame.result))
-            rows = self.each.exact(frame) if self.each else [None]
-            return self._from_rows(frame, rows) if type(rows) is list and len(rows) <= MAX_FACTS else []
-        except EvaluationError:
-            return []
+            if self.each:
+                return self._from_list(frame, self.each.exact(frame))
+            return self._from_row(frame, room=MAX_LEARNED) or self._keyed(seen, ABSENT) or []
+        return self.unread(seen)
 
-    def _from_rows(self, frame: Frame, rows: list[Any]) -> list[Learned]:
+    def unread(self, frame: Frame) -> list[Learned]:
+        """What is recorded of a result that could not be read."""
+        facts = self._keyed(frame, UNKNOWN)
+        return [self._gap()] if facts is None else facts
+
+    def _keyed(self, frame: Frame, value: bytes) -> list[Learned] | None:
+        """This value under each of the record's keys, if those can be told from the arguments alone."""
+        if not self.each and all(path[0] != "result" for path in self.key.paths):
+            with suppress(EvaluationError):
+                if len(keys := keys_of(self.key.value(frame))) <= _MAX_UNKNOWN:
+                    return [Learned(self.name, key, value, self.shared, self.ttl) for key in keys]
+        return None
+
+    def _gap(self) -> Learned:
+        return Learned(self.gaps, None, GAP, self.shared, self.ttl)
+
+    def _from_list(self, frame: Frame, rows: Any) -> list[Learned]:
+        if rows is None:  # many programs write an empty list as null
+            return []
+        if type(rows) is not list or len(rows) > MAX_FACTS:
+            return [self._gap()]
         facts: list[Learned] = []
-        size = 0
-        frame.allowance = BUDGET if self.each else None
+        frame.allowance, room, is_complete = BUDGET, MAX_LEARNED, True
         for row in rows:
             frame.row = row
             try:
-                if self.when and not self.when.holds(frame):
-                    continue
-                keys, value = keys_of(self.key.value(frame)), canonical(self.value.exact(frame))
+                found = self._from_row(frame, room)
             except TooCostly:
                 raise
             except EvaluationError:
+                is_complete = False
                 continue
-            size += sum(map(len, keys)) + len(value) * max(1, len(keys))
-            if size > MAX_LEARNED or len(facts) + len(keys) > MAX_FACTS:
+            facts += found
+            room -= sum(len(fact.key or "") + len(fact.value) for fact in found)
+            if len(facts) > MAX_FACTS:
                 raise TooCostly
-            facts += [Learned(self.name, key, value, self.shared, self.ttl) for key in keys]
-        return facts
+        return facts if is_complete else [*facts, self._gap()]
+
+    def _from_row(self, frame: Frame, room: int) -> list[Learned]:
+        if self.when and not self.when.holds(frame):
+            return []
+        keys, value = keys_of(self.key.value(frame)), canonical(self.value.exact(frame))
+        if sum(map(len, keys)) + len(value) * len(keys) > room or len(keys) > MAX_FACTS:
+            raise TooCostly
+        return [Learned(self.name, key, value, self.shared, self.ttl) for key in keys]
+
+
+def gaps_of(name: str, tool: str, section: RecordSection) -> str:
+    """The name changes with the record, so an author who mends a record is rid of the gaps that it left."""
+    parts = [tool, section.key, section.value, section.each, section.when, section.parse, section.scope, section.ttl]
+    return f"{name} gaps {digest(parts)[:8]}"

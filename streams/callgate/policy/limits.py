@@ -29,7 +29,7 @@ class Meter(Struct, frozen=True):
     when: Expression | None
 
     def charge(self, frame: Frame) -> Charge | None:
-        if self.when and not self.when.holds(frame):
+        if self.when and not self.when.may_hold(frame):
             return None
         key = self.per.value(frame) if self.per else ""
         amount = self.sum.amount(frame) if self.sum else _ONE

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -11,13 +12,13 @@ from msgspec import Struct
 from callgate.policy import resources, screening
 from callgate.policy.bindings import Binding
 from callgate.policy.cel.expression import Frame
-from callgate.policy.checks import credentials
+from callgate.policy.checks import credentials, masks
 from callgate.policy.checks.defaults import screen
 from callgate.policy.checks.hits import merge
-from callgate.policy.facts import keys_of, unwrap
+from callgate.policy.facts import Record, keys_of, unwrap
 from callgate.policy.model import BoundsSection, ExceptionSection
 from callgate.policy.rules import Rule
-from callgate.policy.rulings import Charge, Context, Limit, Reason, Review, Ruling
+from callgate.policy.rulings import Charge, Context, Learned, Limit, Reason, Review, Ruling, Undetermined
 from callgate.policy.shapes import EvaluationError
 from callgate.policy.tools import Tool
 from callgate.policy.wording import quote
@@ -26,7 +27,7 @@ from callgate.records.payload import BadPayload, Document, mask, parse, read
 _UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this tool")
 
 
-class Policy(Struct, kw_only=True, eq=False):
+class Policy(Struct, kw_only=True, eq=False, dict=True):
     """Times are in microseconds. Make one with `load`."""
 
     name: str
@@ -45,6 +46,15 @@ class Policy(Struct, kw_only=True, eq=False):
     observed_tools: frozenset[str]
     observed_until: int
     contracts: list[Binding]
+
+    @cached_property
+    def records(self) -> dict[str, list[Record]]:
+        """The records that write each fact set."""
+        found: dict[str, list[Record]] = {}
+        for tool in self.tools.values():
+            for record in tool.records:
+                found.setdefault(record.name, []).append(record)
+        return found
 
     def observed(self, tool: str, now: int) -> bool:
         return now < self.observed_until and tool in self.observed_tools
@@ -111,6 +121,11 @@ class Policy(Struct, kw_only=True, eq=False):
             ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
         return ruling
 
+    def returned_masks(self, tool: str, args: Document) -> list[Reason]:
+        """Why a run that was shown a mask cannot make this call: the tool would take the mask for the real value."""
+        hits = screening.unexcepted(masks.find(args), self.exceptions, tool, result=False)
+        return [screening.mask_reason(hit, tool) for hit in hits[: screening.MAX_REASONS]]
+
     def review(
         self,
         tool: str,
@@ -142,7 +157,14 @@ class Policy(Struct, kw_only=True, eq=False):
             except (EvaluationError, BadPayload) as error:
                 if spec.returns or spec.target:
                     review.refusals.append(Reason("evaluation", "", f"the result cannot be checked: {error}"))
+                else:
+                    review.facts = self.unread(tool, kept, run)
         return review
+
+    def unread(self, tool: str, kept: bytes, run: Context) -> list[Learned]:
+        """What is recorded in place of the facts of a result that was not read."""
+        frame = Frame(run, read(kept) if kept else {}, len(kept))
+        return [fact for record in self.tools[tool].records for fact in record.unread(frame)]
 
     def charges(self, tool: str, args: Document, run: Context, limits: Iterable[Limit]) -> list[Charge]:
         """What a past call would have been charged under these of the policy's limits, where that can be told."""
@@ -197,20 +219,25 @@ def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
                 why = f"denied when {rule.when.explain(frame)}" if rule.when else f"denied for {_caller(frame)}"
                 ruling.refusals.append(Reason("denied", rule.name, why))
                 return
+        doubts = []
         for rule in allows:
-            if rule.when is None or rule.when.holds(frame):
-                ruling.rules.append(rule.name)
-                break
+            try:
+                if rule.when is None or rule.when.holds(frame):
+                    ruling.rules.append(rule.name)
+                    break
+            except Undetermined as doubt:
+                doubts.append(Reason("fact-unknown", rule.name, str(doubt)))
         else:
-            ruling.refusals += _why_not_allowed(spec, allows, frame)
+            ruling.refusals += _why_not_allowed(spec, allows, frame) + doubts[:1]
             return
         for rule in approves:
-            if rule.need and (rule.when is None or rule.when.holds(frame)):
+            if rule.need and (rule.when is None or rule.when.may_hold(frame)):
                 ruling.rules.append(rule.name)
                 ruling.needs.append(rule.need)
     except EvaluationError as error:
         text = rule.when.explain(frame) if rule.when else ""
-        ruling.refusals.append(Reason("evaluation", rule.name, f"{text} cannot be evaluated: {error}"))
+        code = "fact-unknown" if isinstance(error, Undetermined) else "evaluation"
+        ruling.refusals.append(Reason(code, rule.name, f"{text} cannot be evaluated: {error}"))
 
 
 def _why_not_allowed(spec: Tool, allows: list[Rule], frame: Frame) -> list[Reason]:

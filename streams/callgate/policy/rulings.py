@@ -5,8 +5,16 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from callgate.policy.shapes import EvaluationError
 from callgate.records.ledger import Reason as Reason
 from callgate.records.payload import Span
+
+# The value of a fact whose key is known, but not whether it holds.
+UNKNOWN = b""
+# A result has shown that the fact does not hold. That settles one that was UNKNOWN, and is never stored.
+ABSENT = b"-"
+# The value of a gap: a fact which says that a result may have held rows that are not in their set.
+GAP = b"null"
 
 
 class Source(Struct, frozen=True):
@@ -20,6 +28,10 @@ class Source(Struct, frozen=True):
 
 class Erased(Exception):
     """A value that the answer depends on was erased. It passes through conditions, to whoever replays."""
+
+
+class Undetermined(EvaluationError):
+    """A fact may or may not hold, because its set has lost rows. A rule that hangs on it takes its stricter side."""
 
 
 class Context(Protocol):
@@ -38,7 +50,7 @@ class Context(Protocol):
     labels: list[str]  # sorted
 
     def fact(self, name: str, key: str) -> bytes | None:
-        """The JSON value of a fact that is neither expired nor spent."""
+        """The JSON value of a fact that is neither expired nor spent. Raises Undetermined."""
 
 
 class Need(Struct, frozen=True):
@@ -84,8 +96,8 @@ class Learned(Struct, frozen=True):
     """A fact taken from a result."""
 
     name: str
-    key: str
-    value: bytes  # JSON
+    key: str | None  # None for a gap, which is filed under the call that left it
+    value: bytes  # JSON, UNKNOWN or ABSENT
     shared: bool  # for the scope, not only the run
     ttl: int  # 0: no expiry
 

@@ -58,6 +58,11 @@ def reasons(hits: list[Hit], tool: str, declared: Container[str]) -> list[Reason
     return found
 
 
+def mask_reason(hit: Hit, tool: str) -> Reason:
+    paste = f"exceptions:\n  - {{check: {hit.check}, kind: {hit.kind}, tool: {json.dumps(tool)}}}\n"
+    return Reason("masked-value", "", f"{clip('args.' + hit.argument)} {hit.message}", paste)
+
+
 def check_declared(guard: Guard, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
     """Refuse the first string that breaks its declared type. Returns the hits that no listed host accounts for."""
     listed = set()

@@ -40,6 +40,11 @@ def key_of(seal: bytes) -> bytes:
     return seal[1:33]
 
 
+def without_signature(seal: bytes) -> bytes:
+    """What is left still names the key, and proves nothing."""
+    return seal[:33]
+
+
 def certificate_of(seal: bytes) -> bytes:
     return seal[_CERTIFICATE_AT : _CERTIFICATE_AT + int.from_bytes(seal[97:99])]
 

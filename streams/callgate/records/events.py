@@ -190,6 +190,12 @@ class Gap(Struct, gc=False):
     count: int
 
 
+class ClockStep(Struct, gc=False):
+    """Made by the gate: its clock was set back, or came back to a time that it had left. The entry has the new time."""
+
+    previous: Annotated[int, "The time of the entry before."]
+
+
 class Balance(Struct, gc=False):
     """What one earlier call counts towards a new limit."""
 
@@ -215,6 +221,6 @@ SIGNED: tuple[type[Event], ...] = (
     *(Fact, Delegation, Revocation, Erasure, *CONTROLS),
 )
 CLAIMS = (Intent, Execution)  # the events that can be granted
-OWN = (Deadline, Unusable, Gap, Opening)
+OWN = (Deadline, Unusable, Gap, Opening, ClockStep)
 
-Cause = Event | Deadline | Unusable | Gap | Opening
+Cause = Event | Deadline | Unusable | Gap | Opening | ClockStep

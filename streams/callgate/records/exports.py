@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # How an export gives an entry.
 WHOLE, WITHHELD, ERASED, HASHED = range(4)
+# Added to the form of an entry that is later than the period, where the clock was then set back into the period.
+AHEAD = 4
 
 
 class Sealed(Struct):
@@ -37,7 +39,7 @@ class ExportEntries(Struct):
     """The next entries of a partition."""
 
     semantics: Annotated[int, "That of their blocks."]
-    forms: Annotated[bytes, "A byte for each entry: 0 whole, 1 values withheld, 2 values erased, 3 only its hash."]
+    forms: Annotated[bytes, "For each entry: 0 whole, 1 values withheld, 2 erased, 3 only its hash; +4 if ahead."]
     entries: Annotated[list[bytes], "Each leaf or, in form 3, its leaf hash."]
     private: Annotated[list[bytes], "For each entry: its Private record in the clear, or empty."]
     artifacts: Annotated[list[Sealed], "The published artifacts that were made at these entries."]

@@ -58,7 +58,7 @@ async def start_run(caller: Sender, form: StartForm, scope: InScope = "") -> Run
     event = events.RunStart(run=run, purpose=form.purpose, on_behalf_of=form.on_behalf_of, read_only=form.read_only)
     about = form.model_dump(include={"request", "target"}, exclude_defaults=True)
     await _require(caller, scope, event, encode_arguments(about) if about else b"")
-    return RunState(run_id=run, open=True)
+    return RunState(run_id=event.run, open=True)
 
 
 @router.post("/runs/{run}/calls", openapi_extra=_body("The arguments."), dependencies=[Depends(_in_trace)])

@@ -13,6 +13,7 @@ from callgate import errors
 # Only a 2xx ever lets a caller go on, so a client that checks no more than that is safe.
 _CALL_ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.NotPermitted: (403, "not-permitted"),
+    errors.MaskInArguments: (403, "not-permitted"),
     errors.ApprovalPending: (423, "approval-pending"),
     errors.Unavailable: (503, "unavailable"),
     errors.ResultWithheld: (409, "result-withheld"),

@@ -2,17 +2,15 @@
 
 from typing import Any, cast
 
-from msgspec import DecodeError, json
 from msgspec.structs import asdict, replace
 
 from callgate.audit.history import History
 from callgate.audit.index import CallRow, EntryRow, RunRow
 from callgate.audit.views import plain, plain_posting
 from callgate.processors.gate.codes import reasons_of
-from callgate.processors.gate.runs import Start
+from callgate.processors.gate.runs import Start, read_start
 from callgate.records.calls import Call
 from callgate.records.ledger import CallState, Decision, Posting, post
-from callgate.records.payload import well_formed
 from callgate.records.times import rfc3339
 from callgate.records.writers import snake_case
 from callgate.web import models
@@ -163,10 +161,7 @@ def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:
 
 def _start(history: History, run: RunRow) -> Start:
     [posting] = _unless_erased(run, history.postings(run.partition, [run.sequence]))
-    try:
-        return json.decode(well_formed(posting.private.payload), type=Start) if posting.private else Start()
-    except DecodeError:
-        return Start()
+    return read_start(posting.private.payload if posting.private else b"")
 
 
 def _conditions(live: Live, call: Call) -> dict[str, str]:

@@ -7,7 +7,7 @@ from callgate.processors.fold import Place
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.rights import view_of
 from callgate.processors.gate.state import CallMemory, Scope, State
-from callgate.records.events import Balance, Execution, Intent, Opening
+from callgate.records.events import Balance, ClockStep, Execution, Intent, Opening
 from callgate.records.ledger import Posting
 from callgate.records.payload import BadPayload, parse
 from callgate.worker.reader import LedgerReader
@@ -32,13 +32,23 @@ async def openings(log: Log, place: Place, present: State, holder: str, now: int
                     _count(past, posting, policy, limits, found, now)
                 else:
                     evolve(past, posting)
+                if isinstance(posting.event, ClockStep):
+                    _set_back(limits, found, posting.event.previous, posting.entry.time)
 
     result = []
     for meter, by_sequence in found.items():
-        balances = list(by_sequence.values())
+        balances = sorted(by_sequence.values(), key=lambda balance: balance.until)
         starts = range(0, max(len(balances), 1), _PER_ENTRY)
         result += [Opening(holder, meter, balances[at : at + _PER_ENTRY], at == starts[-1]) for at in starts]
     return result
+
+
+def _set_back(limits: list[Limit], found: dict[str, dict[int, Balance]], previous: int, now: int) -> None:
+    """A call that was made after the time to which the clock was set back moves back with it, as in the gate."""
+    for limit in limits:
+        for balance in found[limit.meter].values():
+            if balance.until - limit.window > now:
+                balance.until -= previous - now
 
 
 def _count(
@@ -74,7 +84,7 @@ def _balance(past: State, posting: Posting, tool: str, policy: Policy, limit: Li
     if posting.private is None:
         return None
     scope = past.scopes[posting.scope]
-    view = view_of(past, scope, scope.chain(scope.runs[posting.run]), entry.time, policy.principals)
+    view = view_of(past, scope, scope.chain(scope.runs[posting.run]), entry.time, policy)
     try:
         charges = policy.charges(tool, parse(posting.private.payload), view, [limit])
     except (Erased, BadPayload):

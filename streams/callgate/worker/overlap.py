@@ -14,7 +14,7 @@ from callgate.proof.seals import Signer
 from callgate.worker.draft import Draft
 from callgate.worker.errand import Errand
 from callgate.worker.follower import erased_runs
-from callgate.worker.writer import GateWriter
+from callgate.worker.writer import EventFault, GateWriter
 
 PAUSE_SECONDS = 2
 # Behind a block this large, more events are likely to be waiting.
@@ -32,8 +32,10 @@ class OverlappingWriter(GateWriter):
     `report` is told each block's verdicts once they are out, and the seconds since work on them began.
     """
 
-    def __init__(self, log: Log, place: Place, signer: Signer, report: Report) -> None:
-        super().__init__(log, place, signer)
+    def __init__(
+        self, log: Log, place: Place, signer: Signer, report: Report, faults: Sequence[EventFault] = ()
+    ) -> None:
+        super().__init__(log, place, signer, faults)
         self._report = report
         self._flight, self._saving = Errand(), Errand()
         self._sent_at, self._sent_up_to = 0.0, 0

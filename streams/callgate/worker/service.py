@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from operator import attrgetter
@@ -17,7 +17,7 @@ from callgate.records.times import SECOND
 from callgate.worker.clock import wall_clock
 from callgate.worker.overlap import PAUSE_SECONDS, OverlappingWriter
 from callgate.worker.reader import Position
-from callgate.worker.writer import GateWriter, Overtaken
+from callgate.worker.writer import EventFault, GateWriter, Overtaken
 
 MAX_SKEW = 5 * SECOND
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
@@ -52,6 +52,7 @@ class GateService:
         self.writer: GateWriter | None = None  # None while it is catching up, or its clock is wrong
         self._lead: int | None = None  # the broker's time less our monotonic clock
         self._reached: Position | None = None  # by the last writer: a broker that comes back must still have it
+        self._faults: deque[EventFault] = deque(maxlen=_STEP_RECORDS)
 
     @property
     def is_serving(self) -> bool:
@@ -67,12 +68,14 @@ class GateService:
                     self.writer = None
             except Overtaken:
                 logger.warning("partition %d: another gate wrote first; catching up", self._place.partition)
+            except EventFault as fault:
+                self._faults.append(fault.with_traceback(None))
             except LogUnavailable as error:
                 logger.warning("partition %d: %s", self._place.partition, error)
                 await asyncio.sleep(0.5)
 
     async def _serve(self) -> None:
-        writer = OverlappingWriter(self._log, self._place, self._signer, self._tally.add)
+        writer = OverlappingWriter(self._log, self._place, self._signer, self._tally.add, self._faults)
         with closing(writer):
             if self._reached:
                 await writer.recheck(self._reached)
@@ -93,7 +96,7 @@ class GateService:
             del waiting[:_STEP_RECORDS]
             if time.monotonic() - active > PAUSE_SECONDS:
                 await writer.recheck(writer.reader.position)
-            # Ledger time never goes back, so one block from a clock that jumped would spoil every deadline.
+            # One block from a clock that jumped ahead would end every hold and open run.
             while self._is_skewed(now := self._clock()):
                 await self._await_true_time(writer)
                 await writer.recheck(writer.reader.position)

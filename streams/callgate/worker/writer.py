@@ -3,6 +3,7 @@
 Safety never rests on there being one writer. A block counts if it is the first to extend the chain.
 """
 
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -10,8 +11,9 @@ from collections.abc import Sequence
 from callgate.errors import LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.protocol import Ack, Log, Record
 from callgate.processors.fold import Output, Place, key_of_run
+from callgate.processors.gate import clock
 from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.arrivals import Arrival, Rejected, arrivals
 from callgate.processors.gate.decide import decide_own, outline
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.prepare import prepare
@@ -22,6 +24,7 @@ from callgate.proof.seals import Signer
 from callgate.records.codec import encode
 from callgate.records.events import Gap, PolicyChange
 from callgate.records.ledger import BlockBody, Posting
+from callgate.records.times import SECOND
 from callgate.worker.draft import Draft
 from callgate.worker.follower import Follower
 from callgate.worker.opening import openings
@@ -32,17 +35,31 @@ from callgate.worker.reader import CHECKPOINT_KEY, RESTORE, Position
 _AT_ONCE = 128
 _LARGE = 64 * 1024  # past this, one record may take long to decide
 
+logger = logging.getLogger("callgate.gate")
+
 
 class Overtaken(Exception):
     """Another writer's block came first. What this one computed since its last block is void."""
 
 
+class EventFault(Exception):
+    """An event met a fault of ours that may have left the state half changed.
+
+    Drop the writer, and give the next one this exception. It refuses that event unread, and decides the others.
+    """
+
+    def __init__(self, mark: int, cause: Exception) -> None:
+        super().__init__(mark)
+        self.mark, self.kind = mark, type(cause).__name__
+
+
 class GateWriter(Follower[State]):
-    def __init__(self, log: Log, place: Place, signer: Signer) -> None:
+    def __init__(self, log: Log, place: Place, signer: Signer, faults: Sequence[EventFault] = ()) -> None:
         super().__init__(log, place, GATE, signer)
         self.signer = signer
         self.checkpointed = -1  # the size at this writer's last checkpoint
         self._draft = Draft(place)
+        self._faults = {fault.mark: fault.kind for fault in faults}
         self._may_open = True
         self._breathe_at = math.inf
 
@@ -69,8 +86,12 @@ class GateWriter(Follower[State]):
 
     async def step(self, records: Sequence[Record], now: int) -> list[Output]:
         """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
-        state, timers, offset = self.state, self.state.timers, self.next_offset
-        self._draft.began, now = time.monotonic(), max(now, state.time)
+        state, offset, self._draft.began = self.state, self.next_offset, time.monotonic()
+        now, clock_step = clock.follow(state, now)
+        if clock_step:
+            logger.warning("ledger time steps by %+d s, to follow this gate's clock", (now - state.time) // SECOND)
+            self._add(decide_own(state, clock_step, now))
+        timers = state.timers
         answers = await self._decide_due(offset, now)
         for start in range(0, len(records), _AT_ONCE):
             if start:
@@ -84,9 +105,7 @@ class GateWriter(Follower[State]):
                 if at > offset:
                     self._add(decide_own(state, Gap(at - offset), now, offset))
                 offset = at + 1
-                posting = outline(self.place, state, at, arrival, now)
-                self._may_open = type(posting.event) is PolicyChange
-                if self._add(posting):
+                if self._decide_record(at, arrival, now):
                     answers += await self._commit(offset)
                 if self._may_open or timers.may_be_due(now):
                     answers += await self._decide_due(offset, now)
@@ -98,6 +117,20 @@ class GateWriter(Follower[State]):
         message = (CHECKPOINT_KEY, value, self.signer.seal("checkpoint", [value])[0])
         self.checkpointed = head.size
         return await self.log.append("checkpoints", head.partition, [message])
+
+    def _decide_record(self, offset: int, arrival: Arrival | Rejected, now: int) -> bool:
+        """Returns whether the block is full."""
+        if self._faults and isinstance(arrival, Arrival):
+            arrival.raised = self._faults.get(arrival.mark, "")
+        try:
+            posting = outline(self.place, self.state, offset, arrival, now)
+            self._may_open = type(posting.event) is PolicyChange
+            return self._add(posting)
+        except Exception as error:
+            if not isinstance(arrival, Arrival) or arrival.raised:
+                raise
+            logger.exception("the event at offset %d met a fault in the gate, and will be refused", offset)
+            raise EventFault(arrival.mark, error) from error
 
     def _add(self, posting: Posting) -> bool:
         """Returns whether the block is full."""

@@ -15,7 +15,7 @@ from callgate.policy.cel.engine import FACTS, compile_program, type_name
 from callgate.policy.cel.lowering import Input, Lowering
 from callgate.policy.cel.text import digest
 from callgate.policy.forms import Fault
-from callgate.policy.rulings import Context
+from callgate.policy.rulings import Context, Undetermined
 from callgate.policy.shapes import EvaluationError, Shape, reader
 from callgate.policy.wording import clip, quote
 from callgate.records.times import EPOCH
@@ -140,6 +140,13 @@ class Expression:
             return value
         raise self._failure(frame)
 
+    def may_hold(self, frame: Frame) -> bool:
+        """As `holds`, but true also where the answer hangs on a fact that is not known."""
+        try:
+            return self.holds(frame)
+        except Undetermined:
+            return True
+
     def value(self, frame: Frame) -> Any:
         if self._find:
             return self._read(self.exact(frame))
@@ -226,7 +233,7 @@ class Expression:
         lookups = _Lookups(self, frame, data, sizes) if self._facts else None
         token = lookups and FACTS.set(lookups)
         try:
-            return self._eval(None, data)
+            outcome = self._eval(None, data)
         except (RuntimeError, ValueError):
             raise EvaluationError("its loops reach 10,000 steps, or a value is not valid text") from None
         finally:
@@ -234,6 +241,10 @@ class Expression:
                 FACTS.reset(token)
                 if lookups.failure:  # the engine swallows what a function raises, and `|| true` would hide it
                     raise lookups.failure
+        # An unknown fact is an error to the engine, which gives an answer only if either value would give the same.
+        if lookups and lookups.doubt and outcome.type() == _ERROR:
+            raise lookups.doubt
+        return outcome
 
 
 class _Lookups(Struct):
@@ -244,6 +255,7 @@ class _Lookups(Struct):
     data: dict[str, Any]
     sizes: dict[str, cost.Size] | None
     failure: Exception | None = None
+    doubt: Undetermined | None = None
 
     def seen(self, name: str, key: str | int) -> bool:
         return self._look_up(name, key, read=False) is not _MISSING
@@ -259,6 +271,9 @@ class _Lookups(Struct):
         try:
             raw = self.frame.run.fact(name, str(key))
             return _MISSING if raw is None else read and self._read(name, raw)
+        except Undetermined as doubt:
+            self.doubt = doubt
+            raise
         except Exception as error:
             self.failure = error
             raise

@@ -23,7 +23,7 @@ from callgate.policy.checks.text import SEPARATOR, compiled, searcher, strings
 from callgate.records.payload import Document, Span
 
 _JSON_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
-_NOT_ONE_BYTE = re.compile(rb"\\u[dD][89abAB]..\\u....|\\u....|\\.|[\xc0-\xff][\x80-\xbf]+")
+_NOT_ONE_BYTE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|[\xc0-\xff][\x80-\xbf]+")
 _ENDS_LIKE_A_SECRET_NAME = f"(?i)(?:{SECRET_NAME}|pass|pw){VARIANT}?$"
 _SHORTEST_REPEAT = 6
 _SHORTEST_INSIDE_A_WORD = 10

@@ -24,7 +24,7 @@ from callgate.processors.gate.state import Edition
 from callgate.records.artifacts import AssuranceArtifact, Finding
 from callgate.records.calls import Call
 from callgate.records.codec import encode
-from callgate.records.events import Effect, Execution, Intent, PolicyChange, RunEnd, RunStart
+from callgate.records.events import ClockStep, Effect, Execution, Intent, PolicyChange, RunEnd, RunStart
 from callgate.records.ledger import Entry, Posting
 from callgate.records.payload import dumps, read
 from callgate.records.times import HOUR
@@ -68,6 +68,8 @@ def assure(place: Place, state: Assurance, posting: Posting) -> AssuranceArtifac
             return _publish(place, state, alone, entry)
         if entry.decision == "ALLOW" and isinstance(event, PolicyChange):
             _set_policy(state, posting)
+        elif isinstance(event, ClockStep) and entry.time < event.previous:
+            _set_back(state, event.previous - entry.time)
         elif isinstance(event, RunStart) and key in state.calls.runs:
             state.runs[key] = _start(state, event, posting)
         elif isinstance(event, RunStart) and (parent := state.runs.get((event.scope, event.parent))):
@@ -119,6 +121,14 @@ def _set_policy(state: Assurance, posting: Posting) -> None:
         state.tidied = posting.entry.time
         used = {*state.policies.values(), *(dossier.edition for dossier in state.runs.values())}
         state.editions = {digest: edition for digest, edition in state.editions.items() if digest in used}
+
+
+def _set_back(state: Assurance, size: int) -> None:
+    """The time that targets have to report their effects moves with the gate's, which says when it is over."""
+    state.tidied = 0
+    for dossier in state.runs.values():
+        for trace in dossier.calls.values():
+            trace.due = trace.due and max(trace.due - size, 1)
 
 
 def _start(state: Assurance, event: RunStart, posting: Posting) -> Dossier:

@@ -29,6 +29,8 @@ def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
         )  # fmt: skip
     masked = entry.change("masked") if type(event) is Result else None
     mask = [int(position) for position in masked.value.split()] if masked else []
+    if entry.code == "masked-value":
+        mask = [0, 0]
     return Verdict(
         deployment, partition, entry.sequence, entry.time, event_id, signer, scope, run, entry.call,
         entry.decision, entry.state, entry.deadline, mask,

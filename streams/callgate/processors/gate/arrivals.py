@@ -5,9 +5,10 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from callgate.policy.checks.names import mask_names
 from callgate.processors.gate.state import Holder, event_mark
 from callgate.proof import seals
-from callgate.records.codec import Decoder, Unreadable
+from callgate.records.codec import Decoder, Unreadable, encode
 from callgate.records.events import SIGNED, Event, Submission, Unusable, payload_digest
 from callgate.records.payload import BadPayload, Document, parse
 
@@ -28,6 +29,8 @@ class Arrival(Struct, gc=False):
     document: Document | None = None
     fault: str = ""  # why the payload cannot be read
     who: Holder | None = None  # if `prepare` has identified the signer
+    had_credential: bool = False  # in its names, so `event` is a masked copy, which nobody has signed
+    raised: str = ""  # the kind of exception that this event caused in the gate, when it was last tried
 
 
 class Rejected(Struct, gc=False):
@@ -46,7 +49,7 @@ def arrivals(records: Sequence[tuple[bytes, bytes]]) -> Sequence[Arrival | Rejec
     try:
         submissions, sealed = [_read_submission(value) for value, _ in records], [seal for _, seal in records]
         events = [_read_event(each.event) for each in list(map(_verify, submissions, sealed))]
-        return list(map(_with_payload, events, submissions, sealed))
+        return list(map(_screened, events, submissions, sealed))
     except (Unreadable, seals.BadSeal) as fault:
         if len(records) > 1:
             return [arrivals([record])[0] for record in records]
@@ -60,6 +63,16 @@ def _verify(submission: Submission, seal: bytes) -> Submission:
         raise Unreadable("the event is too large")
     seals.verify("event", submission.event, seal)
     return submission
+
+
+def _screened(event: Event, submission: Submission, seal: bytes) -> Arrival:
+    """An entry keeps its event for ever and in public, so one with a credential in a name cannot be kept as signed.
+
+    Of its seal only the key stays, since the signature would confirm a guess at what was masked.
+    """
+    if not mask_names(event):
+        return _with_payload(event, submission, seal)
+    return Arrival(event, Submission(encode(event), b"", b""), seals.without_signature(seal), 0, had_credential=True)
 
 
 def _with_payload(event: Event, submission: Submission, seal: bytes) -> Arrival:

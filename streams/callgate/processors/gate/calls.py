@@ -86,6 +86,8 @@ def _find(
 def _is_joined(twin: CallMemory, tool: Tool | None, now: int) -> bool:
     if twin.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
         return any(now < need.until for need in twin.needs)
+    if twin.state == "not_started":
+        return now < twin.approved_until
     # A read whose outcome is unknown does no harm twice.
     return twin.state != "unknown" or tool is None or tool.effect != "read"
 
@@ -131,7 +133,11 @@ def _judge(
         changes.append(Change("observed", value=would))
     elif out.reasons:
         return
-    elif unmet:
+    # This holds where the policy only observes too, because the mask that would be written is callgate's own doing.
+    if chain[-1].was_shown_mask and (reasons := policy.returned_masks(tool.name, case.document)):
+        out.reasons = reasons
+        return
+    if unmet and not observed:
         approvals.hold(case, chain, ruling.needs, unmet, out)
         return
 
@@ -142,7 +148,8 @@ def _judge(
         if attempt:
             out.changes.append(attempt)
     else:
-        out.state, out.deadline = "granted", case.now + policy.grant_ttl
+        # An approval lasts as long after this notice as without it, in case whoever asked dies before claiming.
+        out.state, out.deadline = "granted", max(case.now + policy.grant_ttl, call.approved_until)
 
 
 def _reserve(case: Case, ruling: Ruling, call: CallMemory, view: rights.View, changes: list[Change]) -> list[Reason]:
@@ -151,8 +158,10 @@ def _reserve(case: Case, ruling: Ruling, call: CallMemory, view: rights.View, ch
     ready = case.governing.limits
     for charge in ruling.charges:
         limit, key = charge.limit, state.conceal(charge.key)
-        meter = case.scope.meters.get(limit.meter)
-        used = meter.used(key, case.now, without=call.reserved) if meter else ZERO
+        used = ZERO
+        if meter := case.scope.meters.get(limit.meter):
+            meter.slide(state.time, state.may_return)
+            used = meter.used(key, case.now, without=call.reserved)
         if not ready.get(limit.meter):
             refusals.append(Reason("limit-opening", limit.name, "the limit is new, and its history is being read"))
         elif EXACT.add(used, charge.amount) > limit.maximum:
@@ -161,7 +170,7 @@ def _reserve(case: Case, ruling: Ruling, call: CallMemory, view: rights.View, ch
         changes.append(Change("charge", limit.meter, key, str(charge.amount), case.now + limit.window))
     spending: set[tuple[str, str]] = set()
     for name, key in ruling.spends:
-        if (name, key) in spending or view.fact(name, key) is None:
+        if (name, key) in spending or not view.holds(name, key):
             refusals.append(Reason("fact-missing", name, f"what the call spends is not in {name}, or is spent"))
             break
         spending.add((name, key))

@@ -6,6 +6,7 @@ _MEANINGS = {
     "unsigned": "the record has no seal",
     "forged": "the record's seal is malformed or wrong",
     "unreadable": "the record is not a submission of a known event, or its event is larger than 16 KiB",
+    "credential-in-name": "a name, id or purpose held a credential, so the event was refused and is kept only masked",
     "other-deployment": "the event was signed for another deployment",
     "bad-scope": "a scope is 1 to 128 letters, digits and _.:@-, and starts with a letter or digit",
     "wrong-partition": "the event is not on its scope's partition, which is chosen by murmur2 as in the Java client",

@@ -10,16 +10,18 @@ from callgate.processors.fold import Place
 from callgate.processors.gate import approvals, calls, control, door, results, runs
 from callgate.processors.gate.arrivals import Arrival, Rejected, arrive
 from callgate.processors.gate.case import Case, Outcome, Refusal
-from callgate.processors.gate.state import Scope, State
+from callgate.processors.gate.state import Holder, Scope, State
 from callgate.records import events
 from callgate.records.codec import encode
-from callgate.records.events import Cause, Deadline, Event, Gap, Opening, Submission
+from callgate.records.events import Cause, ClockStep, Deadline, Event, Gap, Opening, Submission
 from callgate.records.ledger import Change, Entry, Posting, Private, Reason, post
 from callgate.records.payload import mask
 
 # An entry that the log would not take would stop its partition.
 MAX_ENTRY = 17 * 1024 * 1024
 MAX_REASONS = 20
+
+_THE_GATE = Holder("", frozenset(), "")
 
 _DECIDERS: dict[type[Event], Callable[[Case, Any], Outcome]] = {
     events.Intent: calls.decide_call,
@@ -59,6 +61,8 @@ def outline(
     event, submission, seal = arrival.event, arrival.submission, arrival.seal
     principal, policy, private = "", b"", None
     try:
+        if arrival.had_credential:
+            raise door.refusal("credential-in-name")
         who = arrival.who or door.identify(place, state, event, seal)
         principal = who.principal
         door.check(state, arrival, now)
@@ -68,12 +72,15 @@ def outline(
         scope = state.scopes.get(event.scope) or Scope()
         case = Case(state, scope, who, now, state.governing(scope), arrival.document, arrival.fault)
         policy = case.governing.policy_digest
-        outcome = _consider(case, event, replaying)
+        if arrival.raised:
+            outcome, case.document, case.fault = _internal_error(arrival.raised), None, "it was not read"
+        else:
+            outcome = _consider(case, event, replaying)
         if submission.payload or outcome.reasons:
             private = _private(case, submission, outcome)
             # A payload alone always fits.
             if (outcome.values or outcome.changes or outcome.reasons) and size_of(private, outcome.changes) > MAX_ENTRY:
-                outcome = _too_large(outcome)
+                outcome = _too_large(case, event, outcome)
                 private = _private(case, submission, outcome)
     entry = Entry(
         state.size,
@@ -111,10 +118,14 @@ def decide_again(place: Place, state: State, recorded: Posting, event: Event) ->
     return decide(place, state, entry.offset, arrive(sent, entry.seal, event), entry.time, replaying=True)
 
 
-def decide_own(state: State, cause: Deadline | Gap | Opening, now: int, offset: int = -1) -> Posting:
+def decide_own(state: State, cause: Deadline | Gap | Opening | ClockStep, now: int, offset: int = -1) -> Posting:
     if not isinstance(cause, Deadline):
         return _own(state, cause, Outcome("BLOCK" if isinstance(cause, Gap) else "ALLOW"), now, offset, "")
-    outcome = runs.decide_deadline(state.scopes[cause.scope], cause, now)
+    scope = state.scopes[cause.scope]
+    outcome = runs.decide_deadline(scope, cause, now)
+    if outcome.state == "succeeded":
+        case = Case(state, scope, _THE_GATE, now, state.governing(scope), None, "")
+        results.note_unread(case, scope.runs[cause.run], outcome)
     return _own(state, cause, outcome, now, offset, outcome.reasons[0].code if outcome.reasons else "")
 
 
@@ -148,13 +159,19 @@ def _consider(case: Case, event: Event, replaying: bool) -> Outcome:
         return Outcome("BLOCK", reasons=[Reason("values-lost", "", "a data key that this run needs is gone")])
     except Exception as fault:
         # A fault of ours refuses one event. Raising would stop the partition at it, after every restart too.
-        return Outcome("BLOCK", reasons=[Reason("internal-error", "", type(fault).__name__)])
+        return _internal_error(type(fault).__name__)
 
 
-def _too_large(outcome: Outcome) -> Outcome:
+def _internal_error(kind: str) -> Outcome:
+    return Outcome("BLOCK", reasons=[Reason("internal-error", "", kind)])
+
+
+def _too_large(case: Case, event: Event, outcome: Outcome) -> Outcome:
     refusal = Outcome("BLOCK", reasons=[Reason("too-large", "", "with its facts, it is more than 17 MiB")])
     if outcome.state == "succeeded":  # the tool has run, and must not be left running
         refusal.call, refusal.state = outcome.call, "withheld"
+        if isinstance(event, events.Result):
+            results.note_unread(case, case.run(event.run), refusal)
     return refusal
 
 

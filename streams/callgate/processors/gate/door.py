@@ -33,20 +33,20 @@ def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
     """Whose the seal is, for an event that belongs here. The seal itself has been verified."""
     # 1. A signature for another deployment or partition must mean nothing here.
     if code := misaddressed(place, event):
-        raise _refusal(code)
+        raise refusal(code)
 
     # 2. Kafka does not say who produced a record, so identity comes from the seal alone.
     key, scope, everywhere = seals.key_of(seal), state.scopes.get(event.scope), state.scopes[""]
     if key in everywhere.revoked:
-        raise _refusal("revoked-key")
+        raise refusal("revoked-key")
     revoked_here = scope is not None and key in scope.revoked
     if seals.certificate_of(seal):
         return _admin(place.trust, event, seal, revoked_here)
     if revoked_here:
-        raise _refusal("revoked-key")
+        raise refusal("revoked-key")
     holder = (scope.keys.get(key) if scope else None) or everywhere.keys.get(key)
     if holder is None:
-        raise _refusal("unknown-key")
+        raise refusal("unknown-key")
     return holder
 
 
@@ -55,19 +55,19 @@ def check(state: State, arrival: Arrival, now: int) -> None:
     event = arrival.event
     # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
-        raise _refusal("stale")
+        raise refusal("stale")
     if is_noted(state.seen, event.time // SECOND, arrival.mark):
-        raise _refusal("repeat")
+        raise refusal("repeat")
     # 4. The seal covers the payload only through its digest.
     if not arrival.whole:
-        raise _refusal("wrong-payload")
+        raise refusal("wrong-payload")
 
 
 # An event that is refused with one of these has not counted, and its payload is not kept.
 UNCOUNTED = frozenset({"stale", "repeat", "wrong-payload"})
 
 
-def _refusal(code: str) -> Refusal:
+def refusal(code: str) -> Refusal:
     return Refusal(code, explain_code(code).message)
 
 
@@ -75,10 +75,10 @@ def _admin(trust: Trust, event: Event, seal: bytes, revoked_here: bool) -> Holde
     try:
         certificate = trust.certificate(seal)
     except seals.BadSeal:
-        raise _refusal("unknown-key") from None
+        raise refusal("unknown-key") from None
     if certificate.role != "admin" or certificate.scope not in ("", event.scope):
-        raise _refusal("unknown-key")
+        raise refusal("unknown-key")
     # A scope's admin cannot lock out an admin of the whole deployment.
     if revoked_here and certificate.scope:
-        raise _refusal("revoked-key")
+        raise refusal("revoked-key")
     return Holder(certificate.name, _ADMIN, certificate.name)

@@ -7,29 +7,28 @@ from msgspec import json
 
 from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import Source
-from callgate.processors.gate import evolve_calls, marks, memory
+from callgate.processors.gate import clock, evolve_calls, marks, memory
 from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve_calls import reschedule
 from callgate.processors.gate.meter import Meter
-from callgate.processors.gate.runs import Start, executing
+from callgate.processors.gate.runs import executing, read_start
 from callgate.processors.gate.state import FRESHNESS, Edition, Holder, Run, Scope, Standing, State, edition, event_mark
 from callgate.processors.lifecycle import WAITING
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.ledger import Entry, Posting
-from callgate.records.payload import well_formed
 from callgate.records.times import HOUR, SECOND
 
 
 def evolve(state: State, posting: Posting) -> None:
     entry, event = posting.entry, posting.event
+    if type(event) is events.ClockStep:
+        clock.apply_step(state, entry.time)
     if entry.sequence != state.size or entry.time < state.time:
         raise LedgerDamaged(f"entry {state.size} is out of order")
-    if entry.time != state.time and entry.time // SECOND != state.time // SECOND:
-        memory.forget_stale_events(state, entry.time)
-        if entry.time // HOUR != state.time // HOUR:
-            memory.sweep(state, entry.time)
-    state.size, state.time = state.size + 1, entry.time
+    if entry.time != state.time:
+        _pass_time(state, entry.time)
+    state.size += 1
 
     if isinstance(event, events.Event):
         if not entry.principal or entry.code in UNCOUNTED:
@@ -41,6 +40,16 @@ def evolve(state: State, posting: Posting) -> None:
     elif entry.decision == "ALLOW":
         name = posting.scope
         _apply(state, state.scopes.get(name) or state.scopes.setdefault(name, Scope()), posting)
+
+
+def _pass_time(state: State, now: int) -> None:
+    before = state.time
+    clock.pass_time(state, now)
+    state.time = now
+    if now // SECOND != before // SECOND:
+        memory.forget_stale_events(state)
+        if now // HOUR != before // HOUR:
+            memory.sweep(state)
 
 
 def _apply(state: State, scope: Scope, posting: Posting) -> None:
@@ -59,12 +68,12 @@ def _apply(state: State, scope: Scope, posting: Posting) -> None:
             root = scope.chain(scope.runs[event.run])[-1] if event.run else None
             memory.learn(state, scope, root, _holder(state, scope, entry).account, posting, rearm=True)
         case events.Delegation():
-            standing = Standing(event.tools, event.resources, entry.time + event.ttl)
+            standing = Standing(event.tools, event.resources, entry.time, entry.time + event.ttl)
             scope.delegations.setdefault(entry.principal, {})[event.delegate] = standing
         case events.Revocation():
             _revoke(state, scope, event, entry.time)
         case events.Erasure():
-            memory.drop_facts_of(state, scope, event.run)
+            memory.erase_facts_of(state, scope, event.run)
             if event.run in scope.runs:
                 _wind_down(state, scope, event.scope, scope.runs[event.run], entry)
         case events.PolicyChange():
@@ -86,13 +95,15 @@ def _holder(state: State, scope: Scope, entry: Entry) -> Holder:
 def _start(state: State, scope: Scope, event: events.RunStart, posting: Posting) -> None:
     entry, private = posting.entry, posting.private
     account = _holder(state, scope, entry).account
-    run = Run(event.run, event.delegate or entry.principal, account, entry.deadline - entry.time, entry.deadline)
+    run = Run(
+        event.run, event.delegate or entry.principal, account, entry.deadline - entry.time, entry.deadline, entry.time
+    )
     run.purpose, run.on_behalf_of, run.read_only = event.purpose, event.on_behalf_of, event.read_only
     run.parent, run.tools, run.resources = event.parent, event.tools, event.resources
     run.expires = entry.time + event.ttl if event.ttl else 0
     run.blind = posting.erased
-    if private and private.payload:
-        start = json.decode(well_formed(private.payload), type=Start)
+    if private:
+        start = read_start(private.payload)
         run.request, run.target = start.request, start.target
     if contract := entry.change("contract"):
         run.contract, run.edition = int(contract.value), entry.policy

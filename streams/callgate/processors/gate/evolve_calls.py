@@ -15,8 +15,10 @@ from callgate.records.ledger import CallState, Entry, Posting
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
 _JOINED = frozenset({"held", "approved", "rejected", "unknown"})
+# So it does in these, if the call was approved: the approval is not spent until the tool starts.
+_UNSPENT = frozenset({"granted", "not_started"})
 # Only a move from or to one of these needs `_turn`.
-_TURNS_FROM, _TURNS_TO = _JOINED | {"granted"}, _JOINED | {"not_started"}
+_TURNS_FROM, _TURNS_TO = _JOINED | _UNSPENT, _JOINED | {"not_started"}
 
 
 def evolve_call(state: State, posting: Posting) -> None:
@@ -41,7 +43,7 @@ def evolve_call(state: State, posting: Posting) -> None:
         run.blind = True
     if entry.state != call.state:
         _move(state, scope, chain, call, posting)
-    armed, call.deadline = call.deadline, entry.deadline
+    armed, call.deadline, call.since = call.deadline, entry.deadline, entry.time
     if entry.deadline and (not armed or entry.deadline < armed):
         state.timers.arm(entry.deadline, name, run.id, entry.call)
     if armed and armed != entry.deadline:
@@ -93,7 +95,9 @@ def _turn(state: State, scope: Scope, chain: list[Run], call: CallMemory, before
         scope.held[root.actor] = scope.held.get(root.actor, 0) + (1 if after == "held" else -1)
     if after in _JOINED:
         run.twins[call.content] = entry.call
-    elif before in _JOINED and run.twins.get(call.content) == entry.call:
+    elif after in _UNSPENT and call.approved_until:
+        run.twins.setdefault(call.content, entry.call)
+    elif run.twins.get(call.content) == entry.call:
         del run.twins[call.content]
 
     # What a call reserved comes back only if its tool cannot have run. A claim reserves afresh.
@@ -125,6 +129,8 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
             case "spend" if fact := find_fact(scope, root, change.name, change.key, entry.time):
                 fact.spent = True
                 spent.append((change.name, change.key))
+            case "masked" if change.value and entry.decision == "ALLOW" and isinstance(posting.event, Result):
+                root.was_shown_mask = True
             case "label":
                 root.labels[change.name] = entry.sequence
             case "clear":
@@ -138,7 +144,7 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
                 call.reconcile = change.until
     if spent:
         call.spent = tuple(spent)
-    if entry.state == "succeeded":
+    if entry.state in ("succeeded", "withheld"):
         memory.learn(state, scope, root, run.account, posting, rearm=False)
 
 

@@ -1,5 +1,6 @@
 """Keeping the gate's state bounded: who pays for what it holds, and when it lets go."""
 
+from callgate.policy.rulings import UNKNOWN
 from callgate.processors.gate import marks
 from callgate.processors.gate.state import FRESHNESS, NAME_TAKEN, FactMemory, Run, Scope, State, date_of, name_mark
 from callgate.records.ledger import Posting
@@ -27,13 +28,15 @@ def learn(state: State, scope: Scope, root: Run | None, account: str, posting: P
     changes = (change for change in entry.changes if change.op == "fact")
     for index, change in enumerate(changes):
         facts = (root.facts if root and change.value == "run" else scope.facts).setdefault(change.name, {})
-        value = posting.private.values[index] if posting.private else None
-        fact = FactMemory(value, change.until, posting.run, account)
+        # An entry that the gate made for itself has no values, and records only what is unknown.
+        value = posting.private.values[index] if posting.private else None if posting.erased else UNKNOWN
+        fact = FactMemory(value, entry.time, change.until, posting.run, account)
         if old := facts.get(change.key):
             fact.spent = old.spent and old.is_current(entry.time) and not rearm
-            _count(state, old, -1)
-        facts[change.key] = fact
-        _count(state, fact, 1)
+            _count(state, facts.pop(change.key), -1)
+        if fact.is_current(entry.time):
+            facts[change.key] = fact
+            _count(state, fact, 1)
 
 
 def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
@@ -54,47 +57,50 @@ def forget_run(state: State, scope: Scope, run: Run, now: int) -> None:
         marks.note(state.recent_runs, date // SECOND, name_mark(run.id))
 
 
-def drop_facts_of(state: State, scope: Scope, run_id: str) -> None:
-    """A spent fact stays, without its value, so that it stays spent."""
+def erase_facts_of(state: State, scope: Scope, run_id: str) -> None:
+    """Each fact stays under its concealed key, without its value. It then allows nothing, and denies what it did."""
     for sets in (scope.facts, *(run.facts for run in scope.runs.values())):
         for facts in sets.values():
-            for key, fact in [item for item in facts.items() if item[1].run == run_id]:
-                _count(state, fact, -1)
-                if fact.spent:
-                    fact.value = None
+            for fact in facts.values():
+                if fact.run == run_id:
+                    _count(state, fact, -1)
+                    fact.value = UNKNOWN
                     _count(state, fact, 1)
-                else:
-                    del facts[key]
 
 
-def forget_stale_events(state: State, now: int) -> None:
+def forget_stale_events(state: State) -> None:
     """The door refuses these by their time alone from now on."""
-    for second in [second for second in state.seen if (second + 1) * SECOND <= now - FRESHNESS]:
+    for second in [second for second in state.seen if _is_over(state, (second + 1) * SECOND + FRESHNESS)]:
         del state.seen[second]
-    for second in [second for second in state.recent_runs if (second + 1) * SECOND <= now - 2 * FRESHNESS]:
+    for second in [second for second in state.recent_runs if _is_over(state, (second + 1) * SECOND + 2 * FRESHNESS)]:
         del state.recent_runs[second]
     for kept in (*state.seen.values(), *state.recent_runs.values()):
         kept.tidy()
 
 
-def sweep(state: State, now: int) -> None:
+def sweep(state: State) -> None:
     """Drop what has expired. It happens at fixed ledger times, so every replay sees the same budgets."""
     for name, scope in list(state.scopes.items()):
         for facts in scope.facts.values():
-            for key in [key for key, fact in facts.items() if not fact.is_current(now)]:
+            for key in [key for key, fact in facts.items() if fact.until and _is_over(state, fact.until)]:
                 _count(state, facts.pop(key), -1)
-        for mark in [mark for mark, (until, _) in scope.taken.items() if until <= now]:
+        for mark in [mark for mark, (until, _) in scope.taken.items() if _is_over(state, until)]:
             _free_name(state, scope, mark)
         for meter in scope.meters.values():
-            meter.slide(now)
+            meter.slide(state.time, state.may_return)
+            meter.forget_lapsed(state.may_return)
         scope.facts = {key: facts for key, facts in scope.facts.items() if facts}
-        scope.meters = {key: meter for key, meter in scope.meters.items() if meter.charges}
+        scope.meters = {key: meter for key, meter in scope.meters.items() if meter.charges or meter.lapsed}
         scope.held = {principal: count for principal, count in scope.held.items() if count}
         if name and scope == Scope():
             del state.scopes[name]
     if state.editions:
         used = {run.edition for scope in state.scopes.values() for run in scope.runs.values()}
         state.editions = {digest: kept for digest, kept in state.editions.items() if digest in used}
+
+
+def _is_over(state: State, until: int) -> bool:
+    return until <= state.time and not state.may_return(until)
 
 
 def _free_name(state: State, scope: Scope, mark: int) -> None:

@@ -1,6 +1,7 @@
 """A sliding-window sum, kept exactly and in constant time a charge."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 from msgspec import Struct
@@ -8,29 +9,54 @@ from msgspec import Struct
 ZERO = Decimal(0)
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
+# By the entry that reserved it: when it leaves the window, its key and its amount.
+Charges = dict[int, tuple[int, str, Decimal]]
+
 
 class Meter(Struct, array_like=True):
-    # By the entry that reserved it, oldest first: when it leaves the window, its key and its amount.
-    charges: dict[int, tuple[int, str, Decimal]] = {}
+    charges: Charges = {}  # in the order in which they leave the window
     totals: dict[str, Decimal] = {}
+    lapsed: Charges = {}  # those that left it in a step of the clock, and count again if that is taken back
 
     def __post_init__(self) -> None:
         # A plain dict finds its first item slowly after many deletions from the front.
         self.charges = OrderedDict(self.charges)
 
     def used(self, key: str, now: int, without: int = -1) -> Decimal:
-        self.slide(now)
+        """It passes over the charges that have left the window, so `slide` first to keep those few."""
         total = self.totals.get(key, ZERO)
+        for sequence, (until, charged, amount) in self.charges.items():
+            if until > now:
+                break
+            if charged == key and sequence != without:
+                total = EXACT.subtract(total, amount)
         own = self.charges.get(without)
         return EXACT.subtract(total, own[2]) if own and own[1] == key else total
 
-    def slide(self, now: int) -> None:
-        """Ledger time never goes back, so when this is done changes no answer."""
+    def slide(self, time: int, may_return: Callable[[int], bool]) -> None:
+        """Drop what has left the window at a time that the ledger has reached. When this is done changes no answer."""
         while self.charges:
-            sequence = next(iter(self.charges))
-            if self.charges[sequence][0] > now:
+            sequence, charge = next(iter(self.charges.items()))
+            if charge[0] > time:
                 break
             self.release(sequence)
+            if may_return(charge[0]):
+                self.lapsed[sequence] = charge
+
+    def forget_lapsed(self, may_return: Callable[[int], bool]) -> None:
+        self.lapsed = {sequence: charge for sequence, charge in self.lapsed.items() if may_return(charge[0])}
+
+    def restore(self, may_return: Callable[[int], bool]) -> None:
+        self.forget_lapsed(may_return)
+        for _, key, amount in self.lapsed.values():
+            self._add(key, amount)
+        self._arrange(self.lapsed | self.charges)
+        self.lapsed = {}
+
+    def move(self, by: int, after: int) -> None:
+        """Change when the charges leave the window, for those that would leave it after a given time."""
+        charges = self.charges.items()
+        self._arrange({at: (until + by * (until > after), key, amount) for at, (until, key, amount) in charges})
 
     def charge(self, sequence: int, until: int, key: str, amount: Decimal) -> None:
         self.charges[sequence] = until, key, amount
@@ -41,10 +67,17 @@ class Meter(Struct, array_like=True):
             until, key, estimate = charge
             self._add(key, estimate.copy_negate())
             self.charge(sequence, until, key, amount)
+        elif charge := self.lapsed.get(sequence):
+            self.lapsed[sequence] = *charge[:2], amount
 
     def release(self, sequence: int) -> None:
         if charge := self.charges.pop(sequence, None):
             self._add(charge[1], charge[2].copy_negate())
+        else:
+            self.lapsed.pop(sequence, None)
+
+    def _arrange(self, charges: Charges) -> None:
+        self.charges = OrderedDict(sorted(charges.items(), key=lambda item: (item[1][0], item[0])))
 
     def _add(self, key: str, amount: Decimal) -> None:
         total = EXACT.add(self.totals.get(key, ZERO), amount)

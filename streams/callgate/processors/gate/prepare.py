@@ -21,7 +21,7 @@ def prepare(place: Place, state: State, batch: Sequence[Arrival | Rejected]) -> 
     # A refusal, or a fault of ours, is met again where the event is decided, and there it refuses that event alone.
     with suppress(Exception):
         for each in batch:
-            if not isinstance(each, Arrival):
+            if not isinstance(each, Arrival) or each.had_credential:
                 continue
             event = each.event
             if type(event) in CONTROLS:

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from callgate.policy.outcomes import is_error
-from callgate.policy.rulings import Learned
+from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, Learned
 from callgate.policy.tools import Tool
 from callgate.processors.gate import rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, standing
@@ -37,7 +37,7 @@ def decide_result(case: Case, event: Result) -> Outcome:
         return standing(call_id, call, "already-answered", f"the call is already {call.state}")
     lost = event.status == "failed" and _is_lost_write(case, call)
     if call.effected and (lost or event.status == "unknown"):
-        return Outcome("BLOCK", call_id, "succeeded", reasons=[_RECONCILED])
+        return note_unread(case, run, Outcome("BLOCK", call_id, "succeeded", reasons=[_RECONCILED]))
     if call.effected and event.status == "not_started":  # it keeps its charges, and is never granted again
         return Outcome("BLOCK", call_id, "failed", reasons=[_RECONCILED])
     if lost:
@@ -51,7 +51,18 @@ def decide_result(case: Case, event: Result) -> Outcome:
         _review(case, event, chain, call, outcome)
     except Refusal as refusal:
         outcome.reasons = [refusal.reason]
+    if event.status == "succeeded" and (event.oversize or outcome.reasons):
+        note_unread(case, run, outcome)
     return outcome
+
+
+def note_unread(case: Case, run: Run, out: Outcome) -> Outcome:
+    """A tool has succeeded, and no facts are taken from its result. What it may have said must not read as absent."""
+    call, chain, policy = run.calls[out.call], case.scope.chain(run), case.governing.loaded
+    if policy and call.tool in policy.tools:
+        view = rights.view_of(case.state, case.scope, chain, case.now, policy)
+        _record(case, chain[-1], call, policy.unread(call.tool, call.kept, view), out)
+    return out
 
 
 def _is_lost_write(case: Case, call: CallMemory) -> bool:
@@ -96,8 +107,11 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
             return
         if review.refusals:
             out.changes.append(Change("observed", value="BLOCK"))
-        elif review.facts and verified:
-            _learn(case, chain[0], review.facts, out)
+        elif tool.records and verified:
+            if any(fact.value != ABSENT for fact in review.facts):
+                case.need_room(chain[0].account)
+            _close_gaps(case, chain[-1], call, tool, out)
+            _record(case, chain[-1], call, review.facts, out)
     out.decision, out.state = "ALLOW", "failed" if failed else "succeeded"
     if not failed and not verified:
         out.changes.append(Change("unverified"))
@@ -105,12 +119,27 @@ def _review(case: Case, event: Result, chain: list[Run], call: CallMemory, out: 
         out.changes += _declassified(tool, chain[-1], call)
 
 
-def _learn(case: Case, run: Run, facts: list[Learned], out: Outcome) -> None:
-    case.need_room(run.account)
+def _record(case: Case, root: Run, call: CallMemory, facts: list[Learned], out: Outcome) -> None:
     for fact in facts:
         reach, until = "scope" if fact.shared else "run", case.now + fact.ttl if fact.ttl else 0
-        out.changes.append(Change("fact", fact.name, case.state.conceal(fact.key), reach, until))
+        key = case.state.conceal(call.content.hex() if fact.key is None else fact.key)
+        if fact.value in (UNKNOWN, ABSENT):
+            # Neither takes away a fact that is known, or brings back one that is spent.
+            old = rights.find_fact(case.scope, root, fact.name, key, case.now)
+            if (old.value != UNKNOWN or old.spent) if old else fact.value == ABSENT:
+                continue
+            until = case.now if fact.value == ABSENT else until
+        out.changes.append(Change("fact", fact.name, key, reach, until))
         out.values.append(fact.value)
+
+
+def _close_gaps(case: Case, root: Run, call: CallMemory, tool: Tool, out: Outcome) -> None:
+    """The same call has been answered again. The gaps that it left expire now, unless this answer leaves them too."""
+    for record in tool.records:
+        gaps = (case.scope.facts if record.shared else root.facts).get(record.gaps)
+        if gaps and (key := case.state.conceal(call.content.hex())) in gaps:
+            out.changes.append(Change("fact", record.gaps, key, "scope" if record.shared else "run", case.now))
+            out.values.append(GAP)
 
 
 def _declassified(tool: Tool, root: Run, call: CallMemory) -> list[Change]:
@@ -121,10 +150,12 @@ def _declassified(tool: Tool, root: Run, call: CallMemory) -> list[Change]:
 
 def decide_resolution(case: Case, event: Resolution) -> Outcome:
     case.need_key("admin")
-    call_id, call = case.call(case.run(event.run), event.call)
+    run = case.run(event.run)
+    call_id, call = case.call(run, event.call)
     if call.state != "unknown":
         return standing(call_id, call, "already-answered", f"the call is {call.state}, not unknown")
-    return Outcome("ALLOW", call_id, event.outcome, reasons=[Reason("resolved", "", "an operator settled it")])
+    outcome = Outcome("ALLOW", call_id, event.outcome, reasons=[Reason("resolved", "", "an operator settled it")])
+    return note_unread(case, run, outcome) if event.outcome == "succeeded" else outcome
 
 
 def decide_effect(case: Case, event: Effect) -> Outcome:
@@ -143,6 +174,6 @@ def decide_effect(case: Case, event: Effect) -> Outcome:
         raise Refusal("effect-without-grant", "no call that the gate still knows was granted for this effect")
     if call.effected:
         return standing(call_id, call, "effect-twice", "the call already has an effect on record")
-    if call.state == "unknown":
-        return Outcome("ALLOW", call_id, "succeeded", reasons=[_RECONCILED])
+    if run and call.state == "unknown":
+        return note_unread(case, run, Outcome("ALLOW", call_id, "succeeded", reasons=[_RECONCILED]))
     return Outcome("ALLOW", call_id, call.state, call.deadline)

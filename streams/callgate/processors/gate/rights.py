@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
+from callgate.policy.facts import Record
 from callgate.policy.policy import Policy
 from callgate.policy.resources import covers
-from callgate.policy.rulings import Erased
+from callgate.policy.rulings import UNKNOWN, Erased, Undetermined
 from callgate.policy.tools import Tool
 from callgate.processors.gate.case import Case, Refusal
 from callgate.processors.gate.state import FactMemory, Run, Scope, Standing, State
@@ -35,29 +36,54 @@ class View(Struct, gc=False):
     labels: list[str]
     roles: frozenset[str]
     all_roles: frozenset[str]
+    records: dict[str, list[Record]]  # by fact set
     spent_by_call: tuple[tuple[str, str], ...] = ()  # a call that is decided again has already spent these itself
 
     def fact(self, name: str, key: str) -> bytes | None:
         concealed = self.state.conceal(key)
         fact = find_fact(self.scope, self.root, name, concealed, self.now)
-        if fact is None or (fact.spent and (name, concealed) not in self.spent_by_call):
+        if fact is None:
+            self._need_complete(name)
+            return None
+        if fact.spent and (name, concealed) not in self.spent_by_call:
             return None
         if fact.value is None:
             raise Erased
+        if fact.value == UNKNOWN:
+            raise Undetermined(f"its fact in {name} was erased, or came in a result that could not be recorded")
         return fact.value
+
+    def holds(self, name: str, key: str) -> bool:
+        """Whether the fact is known to be there."""
+        try:
+            return self.fact(name, key) is not None
+        except Undetermined:
+            return False
+
+    def _need_complete(self, name: str) -> None:
+        for record in self.records.get(name, ()):
+            for facts in (self.scope.facts, self.root.facts):
+                if record.gaps in facts and any(gap.is_current(self.now) for gap in facts[record.gaps].values()):
+                    raise Undetermined(
+                        f"{name} is incomplete, because a result of {record.tool} was too large, was withheld, or "
+                        "had rows that its record cannot evaluate; repeat that call, or change the record"
+                    )
 
 
 def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> FactMemory | None:
     """The scope's comes first, so that a fact spent for the scope cannot come back as a run's own."""
+    unknown = None
     for facts in (scope.facts, root.facts):
         fact = facts[name].get(concealed) if name in facts else None
         if fact and fact.is_current(now):
-            return fact
-    return None
+            if fact.value != UNKNOWN or fact.spent:
+                return fact
+            unknown = fact
+    return unknown
 
 
-def view_of(state: State, scope: Scope, chain: list[Run], now: int, held: dict[str, frozenset[str]]) -> View:
-    root = chain[-1]
+def view_of(state: State, scope: Scope, chain: list[Run], now: int, policy: Policy) -> View:
+    root, held = chain[-1], policy.principals
     all_roles = roles = held.get(root.actor, _NO_ROLES)
     if root.on_behalf_of:
         all_roles = roles = roles | held.get(root.on_behalf_of, _NO_ROLES)
@@ -66,14 +92,14 @@ def view_of(state: State, scope: Scope, chain: list[Run], now: int, held: dict[s
             all_roles |= held.get(link.actor, _NO_ROLES)
     return View(
         state, scope, root, root.id, root.actor, chain[0].actor, root.on_behalf_of, root.purpose, root.request,
-        root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles,
+        root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles, policy.records,
     )  # fmt: skip
 
 
 def view(case: Case, chain: list[Run], policy: Policy) -> View:
     if chain[0].blind or chain[-1].blind:
         raise Erased
-    return view_of(case.state, case.scope, chain, case.now, policy.principals)
+    return view_of(case.state, case.scope, chain, case.now, policy)
 
 
 def bounds(case: Case, chain: list[Run]) -> list[Bound]:

@@ -1,13 +1,19 @@
 """The start and end of runs, delegation, and what happens when a deadline falls due."""
 
-from msgspec import Struct
+from contextlib import suppress
 
+from msgspec import DecodeError, Struct, json
+
+from callgate.policy.checks import credentials, hits
+from callgate.policy.rulings import Erased
 from callgate.processors.gate import contracts, rights
 from callgate.processors.gate.case import Case, Outcome, Refusal, need_name, need_ttl
 from callgate.processors.gate.marks import is_noted
-from callgate.processors.gate.state import FRESHNESS, LATE_EVIDENCE, Run, Scope, date_of, name_mark
+from callgate.processors.gate.results import MAX_MASKS
+from callgate.processors.gate.state import FRESHNESS, LATE_EVIDENCE, CallMemory, Run, Scope, date_of, name_mark
 from callgate.records.events import Deadline, Delegation, Erasure, Revocation, RunEnd, RunStart
 from callgate.records.ledger import Change, Reason
+from callgate.records.payload import Span, mask, well_formed
 from callgate.records.times import SECOND
 
 MAX_DEPTH = 16
@@ -21,9 +27,9 @@ class Start(Struct, forbid_unknown_fields=True):
 def decide_start(case: Case, event: RunStart) -> Outcome:
     case.need_key("agent")
     need_name("a run id", event.run)
-    policy, start = case.current_policy(), case.payload(Start)
+    policy, (start, masks) = case.current_policy(), _kept_start(case)
     if run := case.scope.runs.get(event.run):
-        return _rejoin(case, event, run)
+        return _rejoin(case, event, start, run)
     if _is_used_up(case, event.run):
         raise Refusal("run-ended", "the run has ended, and a run never reopens")
     case.need_room(case.who.account)
@@ -47,7 +53,25 @@ def decide_start(case: Case, event: RunStart) -> Outcome:
             limits = [rights.delegation(case, event.on_behalf_of, case.who.principal)]
             roles |= case.roles(event.on_behalf_of)
     rights.need_narrower(case, roles, limits, event.tools, event.resources, event.ttl)
-    return Outcome(deadline=case.now + policy.idle, changes=[] if event.parent else contracts.bind(case, event))
+    changes = [] if event.parent else contracts.bind(case, event)
+    return Outcome(deadline=case.now + policy.idle, changes=changes, masks=masks)
+
+
+def read_start(payload: bytes) -> Start:
+    """From a start's payload as the ledger keeps it, with its credentials masked."""
+    return json.decode(well_formed(payload), type=Start) if payload else Start()
+
+
+def _kept_start(case: Case) -> tuple[Start, list[Span]]:
+    """The request and target as the run will have them, and the masks that make them so."""
+    start = case.payload(Start)
+    if not case.document or not (masks := hits.merge(credentials.find(case.document))):
+        return start, []
+    # A run that went on without its request would slip past every rule that looks there.
+    if len(masks) <= MAX_MASKS:
+        with suppress(DecodeError):
+            return read_start(mask(case.document.raw, masks)), masks
+    raise Refusal("credential", "the request cannot be kept with its credentials masked")
 
 
 def _is_used_up(case: Case, run_id: str) -> bool:
@@ -57,18 +81,23 @@ def _is_used_up(case: Case, run_id: str) -> bool:
     return abs(date - case.now) > 2 * FRESHNESS or is_noted(case.state.recent_runs, date // SECOND, mark)
 
 
-def _rejoin(case: Case, event: RunStart, run: Run) -> Outcome:
+def _rejoin(case: Case, event: RunStart, start: Start, run: Run) -> Outcome:
     """What a run started with stays fixed. Asking for anything else fails, rather than being ignored."""
     chain = case.scope.chain(run)
     case.need_actor(chain)
     if run.ended or run.ending:
         raise Refusal("run-ended", "the run has ended, and a run never reopens")
     root = chain[-1]
-    asked = (event.purpose, event.on_behalf_of, event.read_only, event.parent, event.delegate)
-    fixed = (root.purpose, root.on_behalf_of, run.read_only, run.parent, run.actor)
+    if start.target and root.blind:
+        raise Erased
+    asked = (start.target, event.purpose, event.on_behalf_of, event.read_only, event.parent, event.delegate)
+    fixed = (root.target, root.purpose, root.on_behalf_of, run.read_only, run.parent, run.actor)
     pairs = zip((*asked, event.tools, event.resources), (*fixed, run.tools, run.resources), strict=True)
     if any(wanted and wanted != has for wanted, has in pairs):
-        raise Refusal("run-differs", "the run is open with another purpose, user or set of rights")
+        what = "target" if start.target not in ("", root.target) else "purpose, user or set of rights"
+        raise Refusal("run-differs", f"the run is open with another {what}")
+    if event.ttl and not any(0 < link.expires <= case.now + event.ttl for link in chain):
+        raise Refusal("run-differs", "the run is open with rights that last longer than was asked for")
     return Outcome(reasons=[Reason("rejoined")])
 
 
@@ -81,11 +110,19 @@ def decide_end(case: Case, event: RunEnd) -> Outcome:
     if case.fault:
         raise Refusal("bad-payload", case.fault)
     calls = [each.calls[call_id] for each in case.scope.family(run) for call_id in each.unsettled]
-    if any(call.state in ("held", "approved") for call in calls):
+    if any(_awaits_agent(case, call) for call in calls):
         return Outcome("APPROVAL_REQUIRED", reasons=[Reason("calls-held", "", "it stays open for its held calls")])
     if any(call.state == "granted" for call in calls) or executing(run, besides=case.who.principal):
         return Outcome(changes=[Change("ending")])
     return _close(run, case.now)
+
+
+def _awaits_agent(case: Case, call: CallMemory) -> bool:
+    """Whether the call is held, or has an approval that only the run's own agent can still spend."""
+    if call.state != "granted" or not call.approved_until:
+        return call.state in ("held", "approved")
+    policy = case.governing.loaded
+    return not (policy and call.tool in policy.tools and policy.tools[call.tool].executor)
 
 
 def executing(run: Run, besides: str = "") -> set[str]:

@@ -63,10 +63,12 @@ class CallMemory(Struct, array_like=True, gc=False):
     attempt: str = ""  # under a contract: the keyed digest that it shares with its retries
     retry: bool = False
     approved_until: int = 0
+    since: int = 0  # the time of its last entry
 
 
 class FactMemory(Struct, array_like=True, gc=False):
-    value: bytes | None  # None: erased
+    value: bytes | None  # None: the ledger's copy cannot be read. UNKNOWN: the fact may or may not hold.
+    since: int
     until: int
     run: str
     account: str
@@ -82,6 +84,7 @@ class Run(Struct, array_like=True):
     account: str
     idle: int
     deadline: int
+    since: int
     purpose: str = ""
     on_behalf_of: str = ""
     read_only: bool = False
@@ -111,6 +114,7 @@ class Run(Struct, array_like=True):
     edition: bytes = b""
     retries: dict[str, int] = {}  # by attempt, for calls that have failed
     members: set[str] = set()
+    was_shown_mask: bool = False  # a result was passed on with a credential masked
     labels: dict[str, int] = {}  # the entry that last brought each
     facts: dict[str, dict[str, FactMemory]] = {}
 
@@ -120,6 +124,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
 
     tools: list[str]
     resources: list[str]
+    since: int
     expires: int
 
 
@@ -183,6 +188,9 @@ class State(Struct, dict=True):
     recent_runs: dict[int, Marks] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
+    # clock.py explains these two.
+    steps: list[tuple[int, int]] = []  # the times before and after each recent long step forward
+    left_behind: list[tuple[int, int]] = []  # for each step back: the time that it left, and its size
 
     def __post_init__(self) -> None:
         self.scopes.setdefault("", Scope())
@@ -190,6 +198,10 @@ class State(Struct, dict=True):
     @cached_property
     def timers(self) -> Timers:
         return Timers(self.scopes)
+
+    def may_return(self, until: int) -> bool:
+        """Whether something that has expired would still hold, if the step of the clock that expired it were wrong."""
+        return any(before < until <= after and self.time < after + until - before for before, after in self.steps)
 
     def governing(self, scope: Scope) -> Scope:
         return scope if scope.policies else self.scopes[""]

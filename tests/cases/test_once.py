@@ -1,0 +1,101 @@
+"""A grant has one effect, an approval is not lost before it has, and no tool starts long after its claim."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from callgate import Unavailable
+from tests.support.expect import hold, works
+
+POLICY = """
+version: 1
+name: once
+principals: {bot: [agent], dana: [finance]}
+grant_ttl: 1s
+tools:
+  pay: {effect: write, args: {amount: integer}}
+rules:
+  - allow: [pay]
+  - {approve: [pay], when: args.amount > 200, by: finance}
+"""
+PAY = """
+@gate.tool
+def pay(amount: int):
+    return did("pay", {"amount": amount})
+"""
+LARGE = {"amount": 300}
+
+
+def test_a_grant_has_one_effect_however_many_processes_hold_it(world):
+    world.connect(POLICY.replace("1s", "60s")).admin  # noqa: B018
+    program = """
+with gate.run("bot"):
+    grant = pay.request(5)
+    children = []
+    for _ in range(3):
+        if not (child := os.fork()):
+            children = None
+            break
+        children.append(child)
+    try:
+        pay.execute(grant)
+    except callgate.MayHaveRun:
+        pass
+    if children is None:
+        os._exit(0)
+    assert [os.waitpid(child, 0)[1] for child in children] == [0, 0, 0]
+"""
+    assert world.python(PAY + program).wait(60) == 0
+    assert world.effects() == [{"amount": 5}]
+
+
+@pytest.mark.parametrize("end", ["os._exit(3)", "sys.exit(3)"])
+def test_an_approval_outlives_a_holder_that_dies_before_it_executes(world, end):
+    gate = world.connect(POLICY)
+    with gate.run("bot") as run:
+        gate.approver("dana").approve(hold(world, run, "pay", LARGE))
+    program = f'with gate.run("bot", id=sys.argv[1]):\n    pay.request(300)\n    {end}'
+    assert world.python(PAY + program, run.id).wait(60) == 3
+    time.sleep(1.1)  # longer than a grant lasts without an approval
+    with world.connect().run("bot", id=run.id) as again:
+        works(world, again, "pay", LARGE)
+        hold(world, again, "pay", LARGE)  # and then it is spent
+
+
+def test_an_approval_outlives_a_claim_that_came_too_late_to_use(embedded, monkeypatch):
+    gate = embedded.connect(POLICY)
+    with gate.run("bot") as run:
+        gate.approver("dana").approve(hold(embedded, run, "pay", LARGE))
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr("callgate.processors.gate.answer.FRESHNESS", 0)
+            embedded.call(run, "pay", LARGE)
+        works(embedded, run, "pay", LARGE)
+
+
+def test_a_blocking_tool_does_not_wait_for_a_thread_after_its_claim(world):
+    gate, busy = world.connect(POLICY), threading.Event()
+
+    @gate.tool
+    def pay(amount: int):
+        return world.did("pay", amount)
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        async with gate.run("bot") as run:
+            blocker = loop.run_in_executor(None, busy.wait)
+            try:
+                calls = [run.acall("pay", {"amount": 1}), run.aguard("pay", {"amount": 1}, lambda _: pay_plainly())]
+                assert await asyncio.wait_for(asyncio.gather(*calls), 10) == ["done", "done"]
+            finally:
+                busy.set()
+            await blocker
+
+    def pay_plainly():
+        return world.did("pay", 1)
+
+    asyncio.run(main())
+    assert world.effects() == [1, 1]
