@@ -6,7 +6,7 @@ SQLite's own locks can be lost at any moment (`locks` says how), so nothing here
 - A writer holds a lasting lock until its commit, and the checkpoint that may follow it, are over. So no checkpoint
   runs beside a write, which is also what SQLite's WAL-reset bug needs (3.7.0 to 3.51.2).
 - A read outside a transaction is done again if a checkpoint may have overwritten what it was reading.
-- Before each use, and after each commit, the files must still be the ones at the path.
+- Before a read, and after each commit, the files must still be the ones at the path.
 """
 
 import atexit
@@ -98,7 +98,15 @@ class Database:
 
     def read(self, sql: str, values: Sequence[Any], take: Callable[[sqlite3.Cursor], T]) -> T:
         """What `take` makes of a query's rows. It may be called more than once."""
-        return self._read(lambda: take(self.execute(sql, values)))
+        self.acquire()
+        try:
+            if not self._depth:
+                return self._read(lambda: take(self.execute(sql, values)))
+            return take(self.execute(sql, values))
+        except sqlite3.Error as error:
+            raise self.fault(error) from error
+        finally:
+            self.release()
 
     def copy_to(self, path: Path) -> None:
         """Write the database as it is at one moment to a new file. Writers go on meanwhile."""
@@ -114,12 +122,12 @@ class Database:
             target.execute(f"PRAGMA application_id = {wal.next_stamp(0)}")
 
     def _read(self, work: Callable[[], T]) -> T:
+        """Outside a transaction, where nothing lasting keeps a checkpoint from the pages that are being read."""
         self.acquire()
         try:
             for _ in _tries():
-                if not self._depth:
-                    self._check_files()
-                before = None if self._depth else self._files.progress()
+                self._check_files()
+                before = self._files.progress()
                 try:
                     try:
                         found = work()
@@ -204,8 +212,8 @@ class Database:
             elif kind is None:
                 self.execute("COMMIT")
                 # Nobody may act on a commit to a file that others no longer see.
-                if not self._files.kept_commit():
-                    raise LogUnavailable(f"{self._path} was replaced, moved or deleted during a write")
+                if not self._files.are_current():
+                    raise self._files.replaced()
             elif self._depth > 1 and self._connection and self._connection.in_transaction:
                 self.execute("ROLLBACK TO inner")
                 self.execute("RELEASE inner")
@@ -244,15 +252,17 @@ class Database:
 
     def _begin(self) -> None:
         self._take_turn()
-        for _ in _tries():
-            self.execute("BEGIN IMMEDIATE")
-            if self._files.secure_write():
-                if self._files.starts_wal:
-                    [(stamp,)] = self.execute("PRAGMA application_id")
-                    self.execute(f"PRAGMA application_id = {wal.next_stamp(stamp)}")
-                return
+        self.execute("BEGIN IMMEDIATE")
+        waiting = None
+        while not self._files.secure_write():
             self._roll_back()
-        raise self._locked()
+            waiting = waiting or pauses(PATIENCE)
+            if next(waiting, "out of patience"):
+                raise self._locked()
+            self.execute("BEGIN IMMEDIATE")
+        if self._files.starts_wal:
+            [(stamp,)] = self.execute("PRAGMA application_id")
+            self.execute(f"PRAGMA application_id = {wal.next_stamp(stamp)}")
 
     def _take_turn(self) -> None:
         """Take the lasting write lock, on files that are still the ones at the path."""
@@ -264,7 +274,7 @@ class Database:
                 is_locked = self._files.lock() or any(self._files.lock() for _ in pauses(PATIENCE))
             finally:
                 self._files.leave_turnstile()
-            if self._check_files():
+            if self._check_files(before_write=True):
                 break
         if not is_locked:
             raise self._locked()
@@ -272,9 +282,9 @@ class Database:
     def _locked(self) -> LogUnavailable:
         return LogUnavailable(f"cannot use {self._path}: another process has kept it locked for {PATIENCE:g} s")
 
-    def _check_files(self) -> bool:
+    def _check_files(self, before_write: bool = False) -> bool:
         """False if the connection had to be opened again."""
-        if self._files.are_current():
+        if self._files.are_current(before_write):
             return True
         self.close()
         self._open()

@@ -4,6 +4,7 @@ On Windows a lock belongs to its handle and an open file cannot be replaced, so 
 leftover WAL apply there.
 """
 
+import mmap
 import os
 import sys
 import time
@@ -16,6 +17,8 @@ from callgate.errors import LedgerDamaged, LogUnavailable
 from callgate.log import locks, wal
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
+# The check after a commit is what makes it safe. The one before it is left out this soon after another, in seconds.
+_FRESH = 0.005
 
 
 def open_private(path: str | Path, flags: int = 0) -> BinaryIO:
@@ -25,9 +28,10 @@ def open_private(path: str | Path, flags: int = 0) -> BinaryIO:
 
 def _is_at(path: str, known: os.stat_result) -> bool:
     try:
-        return os.path.samestat(os.stat(path), known)
+        found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
+    return found.st_ino == known.st_ino and found.st_dev == known.st_dev
 
 
 class Files:
@@ -39,17 +43,19 @@ class Files:
         self._database: BinaryIO | None = None
         self._wal: BinaryIO | None = None
         self._shm: BinaryIO | None = None
+        self._shared: mmap.mmap | None = None  # the start of `-shm`
         self._write_lock: BinaryIO | None = None
         self._stats: dict[str, os.stat_result] = {}  # by path, as last checked
         self._header: wal.Header | None = None
         self._seen: wal.Progress | None = None
         self._lost = ""  # what became of the file; it is never used again once this is set
         self._is_locked = False
+        self._fresh_until = 0.0
 
     def open(self) -> BinaryIO:
         """Open the database itself, which must be the one that was open before, if any."""
         if self._lost or (self._path in self._stats and not self._is_same_database()):
-            raise self._replaced()
+            raise self.replaced()
         self._turnstile = open_private(f"{self._path}-lock", os.O_CREAT)
         self._database = open_private(self._path)
         if self._path not in self._stats:
@@ -63,7 +69,7 @@ class Files:
     def check_pair(self) -> None:
         """Call it before SQLite reads anything, and so applies the WAL."""
         if not self._is_same_database() or not self._has_same_history():
-            raise self._replaced()
+            raise self.replaced()
         if not self.wal_belongs():
             raise LedgerDamaged(
                 f"{self._wal_path} was written for another copy of {self._path}, and would corrupt this one. If you "
@@ -80,7 +86,10 @@ class Files:
         self._shm = self._shm or open_private(self._shm_path)
         self._stats[self._wal_path] = os.fstat(self._wal.fileno())
         self._stats[self._shm_path] = os.fstat(self._shm.fileno())
-        return locks.keep_shm(self._shm)
+        if not locks.keep_shm(self._shm) or os.fstat(self._shm.fileno()).st_size < wal.SHM_HEADER:
+            return False
+        self._shared = mmap.mmap(self._shm.fileno(), wal.SHM_HEADER, access=mmap.ACCESS_READ)
+        return True
 
     def wal_belongs(self) -> bool:
         assert self._database
@@ -117,38 +126,39 @@ class Files:
         if self._database and self._header:
             with suppress(OSError):
                 self._has_same_history()  # closing the connection may have brought the header forward
-        for file in (self._shm, self._database, self._wal, self._write_lock, self._turnstile):
-            if file:
+        for file in (self._shared, self._shm, self._database, self._wal, self._write_lock, self._turnstile):
+            if file is not None:
                 file.close()
-        self._turnstile = self._database = self._wal = self._shm = self._write_lock = self._seen = None
-        self._is_locked = False
+        self._turnstile = self._database = self._wal = self._shm = self._write_lock = None
+        self._shared = self._seen = None
+        self._is_locked, self._fresh_until = False, 0.0
 
-    def are_current(self) -> bool:
+    def are_current(self, before_write: bool = False) -> bool:
         """Whether the open files are those at the path. If not, `open` raises unless it is safe to go on."""
-        if self._shm is None:
+        if self._shm is None or self._shared is None or self._lost:
             return not self._lost
-        if not self._is_same_database():
-            return False
+        if not (before_write and time.monotonic() < self._fresh_until):
+            self._fresh_until = 0.0
+            if not self._is_same_database():
+                return False
+            if not (
+                _is_at(self._wal_path, self._stats[self._wal_path])
+                and _is_at(self._shm_path, self._stats[self._shm_path])
+            ):
+                # Another connection may have cleaned up as this one opened, which leaves everything in the database.
+                left = wal.progress_of(self._shared)
+                if left.copied < left.frames:
+                    self._lost = "parted from its -wal or -shm file"
+                return False
+            self._fresh_until = time.monotonic() + _FRESH
         if sys.platform != "linux" and not locks.keep_shm(self._shm):
             return False
-        seen, now = self._seen, wal.progress_of(self._shm)
-        if seen and now.salt == seen.salt and now.frames < seen.frames and wal.is_settled(self._shm, now):
+        seen, now = self._seen, wal.progress_of(self._shared)
+        if seen and now.frames < seen.frames and now.salt == seen.salt and wal.is_settled(self._shared, now):
             self._lost = "overwritten"
             return False
-        if _is_at(self._wal_path, self._stats[self._wal_path]) and _is_at(self._shm_path, self._stats[self._shm_path]):
-            self._seen = now
-            return True
-        # Another connection may have cleaned up just as this one opened. That leaves everything in the database.
-        if now.copied < now.frames:
-            self._lost = "parted from its -wal or -shm file"
-        return False
-
-    def kept_commit(self) -> bool:
-        """Whether what has just been committed is in the files at the path."""
-        if self._shm is None:
-            return True
-        self._seen = wal.progress_of(self._shm)
-        return self._is_same_database() and _is_at(self._wal_path, self._stats[self._wal_path])
+        self._seen = now
+        return True
 
     def _is_same_database(self) -> bool:
         known = self._stats[self._path]
@@ -157,7 +167,7 @@ class Files:
         except (FileNotFoundError, NotADirectoryError):
             self._lost = "moved or deleted"
             return False
-        if not os.path.samestat(found, known):
+        if found.st_ino != known.st_ino or found.st_dev != known.st_dev:
             self._lost = "replaced"
         elif found.st_ctime_ns != known.st_ctime_ns and self._wal:
             # Either a checkpoint wrote to it, or another file was copied over it.
@@ -173,10 +183,10 @@ class Files:
             self._lost = "overwritten"
         return not self._lost
 
-    def _replaced(self) -> LogUnavailable:
+    def replaced(self) -> LogUnavailable:
         return LogUnavailable(
-            f"{self._path} was {self._lost} while this process was using it, so the process will not use it again; "
-            "restart the process"
+            f"{self._path} was {self._lost or 'replaced'} while this process was using it, "
+            "so the process will not use it again; restart the process"
         )
 
     def progress(self) -> wal.Progress | None:
@@ -185,9 +195,9 @@ class Files:
 
     def overwritten_since(self, before: wal.Progress | None) -> bool:
         """Whether pages that a read begun after `before` needed may be gone. A read that kept its lock is safe too."""
-        if before is None or self._shm is None:
+        if before is None or self._shared is None:
             return False
-        now = wal.progress_of(self._shm)
+        now = wal.progress_of(self._shared)
         return now.salt != before.salt or now.attempted > max(before.frames, before.attempted)
 
     def enter_turnstile(self, patience: float) -> None:
@@ -199,8 +209,7 @@ class Files:
 
     def leave_turnstile(self) -> None:
         if self._turnstile:
-            with suppress(PermissionError):  # Windows objects if it was not held
-                locks.unlock(self._turnstile)
+            locks.unlock(self._turnstile)
 
     def lock(self) -> bool:
         """Try for the write lock."""
@@ -215,11 +224,11 @@ class Files:
         SQLite's lock may have been lost already, to a program that does not take our write lock. If nothing was
         committed since the files were last checked, then no harm was done, and from here on such programs are barred.
         """
-        if self._shm is None or (before := self._seen) is None:
+        if self._shm is None or self._shared is None or (before := self._seen) is None:
             return True
         # Such a program's checkpoint could meet the WAL-reset bug, if this transaction starts the WAL again.
         is_barred = locks.bar_writers(self._shm, and_checkpoints=self.starts_wal)
-        self._seen = wal.progress_of(self._shm)
+        self._seen = wal.progress_of(self._shared)
         if is_barred and self._seen == before:
             return True
         locks.admit_writers(self._shm)

@@ -9,6 +9,7 @@ holds off every program that uses SQLite, whether or not it knows of callgate.
 import struct
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import BinaryIO
 
 if sys.platform == "win32":
@@ -39,7 +40,8 @@ def try_lock(file: BinaryIO) -> bool:
 
 def unlock(file: BinaryIO) -> None:
     if sys.platform == "win32":
-        msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
+        with suppress(PermissionError):  # it was not held
+            msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
     else:
         fcntl.flock(file, fcntl.LOCK_UN)
 
@@ -107,7 +109,10 @@ def bar_connections(database: BinaryIO) -> bool:
 
 
 if sys.platform == "linux":
-    _FLOCK = struct.Struct("hhqqi4x")
+
+    @cache
+    def _request(kind: int, span: tuple[int, int]) -> bytes:
+        return struct.pack("hhqqi4x", kind, 0, *span, 0)
 
     def _set(file: BinaryIO, kind: int, span: tuple[int, int]) -> None:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, *span, 0))
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, _request(kind, span))

@@ -6,6 +6,7 @@ transaction of each WAL advances a stamp in the database's header, its `applicat
 
 import os
 import sys
+from mmap import mmap
 from struct import Struct, iter_unpack
 from typing import BinaryIO, NamedTuple
 
@@ -19,6 +20,7 @@ _HEADER = Struct(">18xB9xI8xI24xI")
 _WAL_HEADER = Struct(">I4xI4x8s8x")
 _FRAME_HEADER = Struct(">II8sII")
 _PROGRESS = Struct("=16xI12x8s56xI28xI")
+SHM_HEADER = 136  # bytes
 
 
 class Header(NamedTuple):
@@ -55,13 +57,13 @@ def header_of(database: BinaryIO) -> Header:
     return Header(*_HEADER.unpack(_start_of(database, _HEADER.size)))
 
 
-def progress_of(shm: BinaryIO) -> Progress:
-    return tuple.__new__(Progress, _PROGRESS.unpack(_start_of(shm, _PROGRESS.size)))
+def progress_of(shm: mmap) -> Progress:
+    return tuple.__new__(Progress, _PROGRESS.unpack_from(shm))
 
 
-def is_settled(shm: BinaryIO, progress: Progress) -> bool:
+def is_settled(shm: mmap, progress: Progress) -> bool:
     """False if `progress` may have been read while a writer changed it. SQLite writes the second copy first."""
-    return os.pread(shm.fileno(), 48, 0) == os.pread(shm.fileno(), 48, 48) and progress_of(shm) == progress
+    return shm[:48] == shm[48:96] and progress_of(shm) == progress
 
 
 def next_stamp(stamp: int) -> int:
