@@ -12,23 +12,25 @@ import traceback
 from pathlib import Path
 
 from callgate.client.connection import Connection, open_log
-from callgate.client.credentials import read_credentials
+from callgate.client.credentials import SQLITE, read_credentials
 from callgate.log.database import Database
 from callgate.worker import overlap
 from callgate.worker.reader import place_of
 from callgate.worker.service import GateService
+from tests.faults.outsiders import search
 from tests.faults.sabotage import SAFEGUARDS
 from tests.faults.workload import Journal, play
 
-CLOCK, DEATH = 0, 1  # the dials: seconds to add to the time of day, and where in its next commit to die
+# The dials: seconds to add to the time of day, where in its next commit to die, and whether to read the state folder.
+CLOCK, DEATH, SEARCH = DIALS = range(3)
 BEFORE, DURING, AFTER = 1, 2, 3
 
 
 def dials_in(path):
-    """Two numbers that parent and child share."""
+    """The numbers that parent and child share."""
     with open(path, "a+b") as file:
-        file.truncate(16)
-        return memoryview(mmap.mmap(file.fileno(), 16)).cast("q")
+        file.truncate(8 * len(DIALS))
+        return memoryview(mmap.mmap(file.fileno(), 8 * len(DIALS))).cast("q")
 
 
 def _bend_clock(dials):
@@ -57,6 +59,15 @@ def _arm_commits(dials):
             die()
 
     Database.execute = mortal
+
+
+def _search_when_told(dials, credentials):
+    """From a thread of its own, so that the locks also go in the middle of transactions and reads."""
+    folder = Path(read_credentials(Path(credentials)).address.removeprefix(SQLITE)).parent
+    while True:
+        if dials[SEARCH]:
+            search(folder)
+        time.sleep(0.02)
 
 
 def _tap_verdicts(journal):
@@ -109,6 +120,7 @@ def main(name, role, credentials, dials, journal, seed, without):
     else:
         _arm_commits(dials)
         _tap_verdicts(journal)
+        threading.Thread(target=_search_when_told, args=(dials, credentials[0]), daemon=True).start()
         play(role, credentials, journal, seed)
 
 

@@ -3,13 +3,17 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tests.faults.child import AFTER, BEFORE, CLOCK, DEATH, DURING
+from tests.faults import outsiders
+from tests.faults.child import AFTER, BEFORE, CLOCK, DEATH, DURING, SEARCH
 
 
 @contextmanager
@@ -99,6 +103,43 @@ def _limit_files(stage, size):
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
 
 
+@contextmanager
+def read_folder(stage, disk, rng):
+    """Every process reads the state folder's files, while another program keeps opening and closing the log."""
+    stage.gate.close()  # its locks would hide the loss of everybody else's
+    for actor in stage.clients:
+        actor.dials[SEARCH] = 1
+    with subprocess.Popen([sys.executable, outsiders.__file__, "visit", stage.home.path]) as visitor:
+        try:
+            yield
+        finally:
+            visitor.kill()
+    for actor in stage.clients:
+        actor.dials[SEARCH] = 0
+
+
+@contextmanager
+def replace_folder(stage, disk, rng):
+    """Some processes are restarted at once, and work in the new folder. The rest hold the old one until the end."""
+    running = [actor for actor in stage.clients if actor.process]
+    for actor in running:
+        actor.process.send_signal(signal.SIGCONT)  # one that is paused may hold the write lock, which the copy needs
+    stage.gate.close()
+    subprocess.run([sys.executable, outsiders.__file__, "swap", stage.home.path, disk / "old"], check=True)
+    rng.shuffle(running)
+    _restart(running[::2])
+    yield
+    _restart(running[1::2])
+    shutil.rmtree(disk / "old")
+
+
+def _restart(actors):
+    for actor in actors:
+        if actor.process and actor.process.poll() is None:
+            actor.kill()
+            actor.start()
+
+
 class Kind(NamedTuple):
     name: str
     harm: Callable
@@ -128,6 +169,8 @@ EMBEDDED = (
     Kind("process paused", pause, "clients", (0.5, 3.5)),
     Kind("clock jumped", jump, "clients", (0.5, 2)),
     Kind("disk full", fill_disk, "disk", (1.5, 3)),
+    Kind("state folder read", read_folder, "disk", (1.5, 3)),
+    Kind("state folder replaced", replace_folder, "disk", (1.5, 3)),
 )
 
 
