@@ -52,7 +52,6 @@ LAST_BEFORE = _per_topic("SELECT max(position) FROM {topic} WHERE position < ?")
 FIRST_SINCE = _per_topic(f"SELECT coalesce((SELECT min(position) FROM {{topic}} WHERE {_WITHIN} AND time >= ?3), ?2)")
 DELETE_RANGE = _per_topic(f"DELETE FROM {{topic}} WHERE {_WITHIN}")
 DELETE_ROW = _per_topic("DELETE FROM {topic} WHERE position = ?")
-LIST = _per_topic(f"SELECT position, key, length(value) FROM {{topic}} WHERE {_WITHIN} ORDER BY position LIMIT 2000")
 
 # While a topic is copied, these keep `rewritten` equal to it as far as the copy has come, whoever writes.
 TRIGGERS = {
@@ -151,19 +150,15 @@ class SqliteLog:
 
     def forget(self, topic: Topic, partition: int, *keys: bytes, before: int = SPAN) -> None:
         """Delete every record of these keys, up to an offset. Their bytes may stay on disk until `scrub`."""
-        start, wanted = partition * SPAN, frozenset(keys)
-        end = start + min(before, run_now(self.end(topic, partition)))
-        while rows := self._db.read(LIST[topic], (start, end), list):
-            start, step, size = rows[-1][0] + 1, [], 0
-            for position, key, length in rows:
-                if key in wanted:
-                    step.append(position)
-                    size += length
-                    if size >= STEP_BYTES or len(step) >= STEP_ROWS:
-                        start = position + 1
-                        break
-            if step:
+        first = partition * SPAN
+        end = first + min(before, run_now(self.end(topic, partition)))
+        for at in range(0, len(keys), STEP_ROWS):
+            some, start = keys[at : at + STEP_ROWS], first
+            # The search may read the whole topic, so it is done outside the transactions, and holds up no writer.
+            search = f"{_WITHIN} AND key IN ({', '.join('?' * len(some))})"
+            while step := self._step(topic, search, (start, end, *some)):
                 self._delete_rows(topic, partition, step)
+                start = step[-1] + 1
 
     def _delete_rows(self, topic: Topic, partition: int, positions: Collection[int]) -> None:
         with self._db:
@@ -183,15 +178,21 @@ class SqliteLog:
                     with self._db:
                         self._delete(topic, DELETE_RANGE, (first, end))
 
-    def _end_of_step(self, table: str, start: int, end: int) -> int:
-        """The position after one step's worth of the rows in a range, or 0 if it has none."""
-        sizes = f"SELECT position, length(value) FROM {table} WHERE {_WITHIN} ORDER BY position LIMIT {STEP_ROWS}"
-        after = size = 0
-        for position, length in self._db.read(sizes, (start, end), list):
-            after, size = position + 1, size + (length or 0)
+    def _step(self, table: str, condition: str, values: Sequence[object]) -> list[int]:
+        """The positions of the first rows that meet a condition, as many as one step may take."""
+        sizes = f"SELECT position, length(value) FROM {table} WHERE {condition} ORDER BY position LIMIT {STEP_ROWS}"
+        positions, size = [], 0
+        for position, length in self._db.read(sizes, values, list):
+            positions.append(position)
+            size += length or 0
             if size >= STEP_BYTES:
                 break
-        return after
+        return positions
+
+    def _end_of_step(self, table: str, start: int, end: int) -> int:
+        """The position after one step's worth of the rows in a range, or 0 if it has none."""
+        step = self._step(table, _WITHIN, (start, end))
+        return step[-1] + 1 if step else 0
 
     def check(self) -> str:
         """What SQLite finds wrong with the file's structure, if anything. It reads every page."""
