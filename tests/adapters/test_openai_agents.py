@@ -26,6 +26,7 @@ from callgate.adapters.openai_agents import guard
 from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.openai_agents import scripted
 from tests.mcp.support import RAW_SERVER
+from tests.support.threads import behind_a_full_pool
 
 SANDBOX_POLICY = """
 version: 1
@@ -193,3 +194,12 @@ def test_a_streamed_run_is_guarded_on_either_log(world):
         return [event.item.output for event in events if getattr(event, "name", "") == "tool_output"]
 
     assert (asyncio.run(main()), desk.amounts()) == ([NotPermitted.text, "refunded 20"], [20])
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_tool_that_waited_for_a_thread_is_decided_again(desk, freeze):
+    tools = [function_tool(desk.tools["lookup"])]
+    agent = guard(desk.gate, Agent("bot", model=scripted([[lookup("x")]], seen := []), tools=tools))
+    with desk.gate.run("bot"):
+        asyncio.run(behind_a_full_pool(desk.world, Runner.run(agent, "go"), freeze))
+    assert (seen, len(desk.world.effects())) == (([NotPermitted.text], 0) if freeze else (["found"], 1))

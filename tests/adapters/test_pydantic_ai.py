@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic_ai import (
@@ -25,6 +26,7 @@ from callgate.adapters.pydantic_ai import Callgate
 from tests.adapters.desk import Desk, lookup, refund
 from tests.adapters.drivers.pydantic_ai import scripted
 from tests.adapters.scene import SECRET
+from tests.support.threads import behind_a_full_pool
 
 
 class Rewrites(WrapperToolset):
@@ -140,3 +142,18 @@ def test_an_agent_that_cannot_pause_is_told_what_it_needs(desk):
     with pytest.raises(UserError, match="DeferredToolRequests"):
         play(desk, [refund(500)], tools=[desk.tools["refund"]])
     assert desk.states() == ["held"]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_tool_that_waited_for_a_thread_is_decided_again(desk, freeze):
+    agent = Agent(
+        scripted([[lookup("x")]], seen := []), capabilities=[Callgate(desk.gate)], tools=[desk.tools["lookup"]]
+    )
+
+    async def main():
+        with Agent.using_thread_executor(pool := ThreadPoolExecutor(1)):
+            await behind_a_full_pool(desk.world, agent.run("go"), freeze, pool)
+
+    with desk.gate.run("bot"):
+        asyncio.run(main())
+    assert (NotPermitted.text in seen[0], len(desk.world.effects())) == (freeze, not freeze)

@@ -1,14 +1,13 @@
 """A grant has one effect, an approval is not lost before it has, and no tool starts long after its claim."""
 
 import asyncio
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from callgate import Unavailable
 from tests.support.expect import hold, works
+from tests.support.threads import behind_a_full_pool
 
 POLICY = """
 version: 1
@@ -75,27 +74,33 @@ def test_an_approval_outlives_a_claim_that_came_too_late_to_use(embedded, monkey
         works(embedded, run, "pay", LARGE)
 
 
-def test_a_blocking_tool_does_not_wait_for_a_thread_after_its_claim(world):
-    gate, busy = world.connect(POLICY), threading.Event()
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("route", ["tool", "guard"])
+def test_a_tool_that_waited_for_a_thread_is_decided_again(world, route, freeze):
+    gate = world.connect(POLICY)
 
     @gate.tool
     def pay(amount: int):
         return world.did("pay", amount)
 
     async def main():
-        loop = asyncio.get_running_loop()
-        loop.set_default_executor(ThreadPoolExecutor(1))
         async with gate.run("bot") as run:
-            blocker = loop.run_in_executor(None, busy.wait)
-            try:
-                calls = [run.acall("pay", {"amount": 1}), run.aguard("pay", {"amount": 1}, lambda _: pay_plainly())]
-                assert await asyncio.wait_for(asyncio.gather(*calls), 10) == ["done", "done"]
-            finally:
-                busy.set()
-            await blocker
+            args = {"amount": 1}
+            call = run.acall("pay", args) if route == "tool" else run.aguard("pay", args, lambda _: world.did("pay", 1))
+            return await behind_a_full_pool(world, call, freeze), run
 
-    def pay_plainly():
-        return world.did("pay", 1)
+    outcome, run = asyncio.run(main())
+    assert (str(outcome), world.effects()) == (("action not permitted", []) if freeze else ("done", [1]))
+    assert [action.state for action in run.artifact().actions] == ["blocked" if freeze else "succeeded"]
 
-    asyncio.run(main())
-    assert world.effects() == [1, 1]
+
+def test_a_tool_that_is_slow_to_start_another_keeps_its_own_claim(embedded):
+    gate = embedded.connect(POLICY)
+
+    async def outer(_):
+        await asyncio.sleep(0.15)
+        return await run.aguard("pay", {"amount": 2}, lambda _: embedded.did("pay", 2))
+
+    with gate.run("bot") as run:
+        assert asyncio.run(run.aguard("pay", {"amount": 1}, outer)) == "done"
+    assert "not_started" not in [each.entry.state for each in embedded.postings()]

@@ -145,17 +145,18 @@ def test_any_id_can_be_named(served, name):
     assert (seen["runId"], seen["callId"]) == (name, name)
 
 
+def test_a_request_may_end_in_half_an_emoji(served):
+    half = b'{"request":"cut \\ud83d"}'
+    answer = served.as_("bot", "agent").post("/api/runs", content=half, headers={"content-type": "application/json"})
+    assert answer.json()["open"] is True
+
+
 def test_bad_input_names_its_field(served):
     bot, dana = served.as_("bot", "agent"), served.as_("dana", "approver")
     chunks = (b" " * 2**20 for _ in range(9))
     for answer, status, field in [
         (bot.post("/api/runs", json={"reqest": "x"}), 422, "reqest"),
         (bot.post("/api/runs", json={"id": "a\nb"}), 422, "id"),
-        (
-            bot.post("/api/runs", content=b'{"request":"\\ud800"}', headers={"content-type": "application/json"}),
-            422,
-            "request",
-        ),
         (bot.post("/api/runs", content=b"{", headers={"content-type": "application/json"}), 422, "body"),
         (bot.post("/api/runs", content=b" " * (2**20 + 1)), 413, "body"),
         (bot.post("/api/runs/r/calls", params=REFUND, content=chunks), 413, "body"),

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, wraps
 from typing import Any, TypeVar
@@ -13,12 +14,14 @@ from weakref import WeakKeyDictionary
 from callgate.adapters.bypasses import names_in, refuse_bypasses
 from callgate.adapters.outgoing import Check, checking
 from callgate.adapters.shared import Attachment, Call, Source, Values, find_run
+from callgate.client.guard import start_in_thread
 from callgate.client.modes import AWAITING
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, needs_extra
 
 with needs_extra("openai-agents"):
     from agents import Agent, CustomTool, FunctionTool, Model, ModelBehaviorError, RunContextWrapper, ToolSearchTool
+    from agents import tool as tool_module
     from agents.function_schema import function_schema
     from agents.run_internal import run_loop
     from agents.tool import (
@@ -34,6 +37,9 @@ AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 _ATTACHMENT = "_callgate"
 _UNGUARDED = "is a kind of tool that cannot be guarded"
 
+# The function of the call that was claimed last, which the SDK is about to start.
+_claimed: ContextVar[object] = ContextVar("callgate_claimed", default=None)
+
 
 def guard(source: Source, agent: AnyAgent, *, unsafe_allow: Collection[str] = ()) -> AnyAgent:
     """Guard, in place, the tools of an agent and of every agent that it hands off to or uses as a tool."""
@@ -48,11 +54,12 @@ def guard(source: Source, agent: AnyAgent, *, unsafe_allow: Collection[str] = ()
 
 @cache
 def _extend_sdk() -> None:
-    """The SDK has no hook for the tools of a turn or round a call to the model, so those steps are wrapped.
+    """The SDK has no hook for a turn's tools, a call to the model or a tool's thread, so those steps are wrapped.
 
     For an agent that was not guarded they do what they did before.
     """
     clone, get_all_tools, get_model = Agent.clone, Agent.get_all_tools, vars(run_loop)["get_model"]
+    run_sync_tool = vars(tool_module)["run_sync_tool"]
 
     @wraps(clone)
     def guarded_clone(agent: Agent[Any], **changes: Any) -> Agent[Any]:
@@ -78,7 +85,13 @@ def _extend_sdk() -> None:
         model, attachment = get_model(agent, run_config), _attachment_of(agent)
         return _Checked(model, attachment.unsafe_allow) if attachment else model
 
+    def start_sync_tool(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is _claimed.get():
+            return run_sync_tool(start_in_thread, function, *args, **kwargs)
+        return run_sync_tool(function, *args, **kwargs)
+
     for owner, name, replacement in (
+        (tool_module, "run_sync_tool", start_sync_tool),
         (Agent, "clone", guarded_clone),
         (Agent, "get_all_tools", guarded_tools),
         (run_loop, "get_model", checked_model),
@@ -250,7 +263,11 @@ class _Guarded:
                 bound.arguments.update(values)
                 ready = replace(parsed, args=list(bound.args[self._takes_context :]), kwargs=bound.kwargs)
                 ctx._function_tool_arguments = ready
-                return await self._invoke(ctx, text)
+                token = _claimed.set(self._function)
+                try:
+                    return await self._invoke(ctx, text)
+                finally:
+                    _claimed.reset(token)
 
         if only_ask:
             return await call.ask(values, self._optional)

@@ -2,14 +2,16 @@
 
 import inspect
 import json
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from callgate.adapters.bypasses import overrides, refuse_bypasses
 from callgate.adapters.outgoing import HOSTED, Check, checking
 from callgate.adapters.shared import Call, Source, Values, find_run, optional_in
+from callgate.client.guard import start_in_thread
 from callgate.client.modes import AWAITING
 from callgate.errors import ApprovalPending, CallError, OutcomeUnknown, needs_extra
 
@@ -149,14 +151,14 @@ class _Guarded(WrapperToolset[Any]):
 
         async def body(values: Values) -> Any:
             try:
-                return await self.wrapped.call_tool(name, values, ctx, tool)
+                return await self.wrapped.call_tool(name, values, ctx, _with_schema(tool, _started_in_thread) or tool)
             except ModelRetry as error:
                 if isinstance(error.__context__, TimeoutError):  # the tool's thread may still be at work
                     raise OutcomeUnknown from error
                 raise
 
         try:
-            if named := _with_id(call, tool):
+            if named := _with_schema(tool, partial(_with_id, call)):
                 return await self.wrapped.call_tool(name, tool_args, ctx, named)
             optional = optional_in(tool.tool_def.parameters_json_schema.get("properties", {}))
             return await call.perform(AWAITING, tool_args, optional, body, _view)
@@ -171,18 +173,28 @@ def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
     return replace(tool, tool_def=replace(tool.tool_def, metadata={**(tool.tool_def.metadata or {}), _MARK: True}))
 
 
-def _with_id(call: Call, tool: Any) -> Any:
-    """If the tool is a `@gate.tool`, a copy of it that uses this call's id."""
+def _with_schema(tool: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of a function's tool with its `FunctionSchema` changed. None if it has none, or `change` gives None."""
     if inner := getattr(tool, "source_tool", None):
-        return (named := _with_id(call, inner)) and replace(tool, source_tool=named)
+        return (changed := _with_schema(inner, change)) and replace(tool, source_tool=changed)
     schema: Any = getattr(getattr(tool, "call_func", None), "__self__", None)
-    if not (own := call.own(getattr(schema, "function", None))):
+    changed = change(schema) if hasattr(schema, "function") else None
+    return changed and replace(tool, call_func=changed.call)
+
+
+def _started_in_thread(schema: Any) -> Any:
+    return None if schema.is_async else replace(schema, function=partial(start_in_thread, schema.function))
+
+
+def _with_id(call: Call, schema: Any) -> Any:
+    """If the function is a `@gate.tool`, one that uses this call's id."""
+    if not (own := call.own(schema.function)):
         return None
 
     async def function(*args: Any, **kwargs: Any) -> Any:
         return await call.perform_own(AWAITING, own, args, kwargs)
 
-    return replace(tool, call_func=replace(schema, function=function, is_async=True).call)
+    return replace(schema, function=function, is_async=True)
 
 
 def _view(result: Any) -> Any:

@@ -86,7 +86,7 @@ class Attendant(ABC):
             self._ended.set_result(None)
 
     async def _serve(self) -> None:
-        # A thread for each call in hand, so that no vote waits for one, and one to read the inbox.
+        # A thread for each call in hand, so that none waits for one after its claim, and one to read the inbox.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._concurrency + 1))
         room, tasks = asyncio.Semaphore(self._concurrency), set[asyncio.Task[None]]()
         try:

@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost
-from callgate.client.modes import Mode
+from callgate.client.modes import BLOCKING, Mode
 from callgate.client.results import as_json, describe, drained
 from callgate.errors import (
     ApprovalPending,
@@ -26,12 +26,18 @@ from callgate.errors import (
     Unavailable,
     UsageError,
 )
+from callgate.log.protocol import run_now
 from callgate.policy.checks.names import public_name
 from callgate.processors.gate.case import is_name
 from callgate.proof.seals import Signer
 from callgate.records.events import Execution, Intent, Result, ResultStatus
 from callgate.records.payload import MAX_PAYLOAD, loads, mask
 from callgate.records.verdicts import Answer, Grant, Verdict
+
+T = TypeVar("T")
+
+# A tool that starts within this many seconds of its grant has waited no longer than a verdict may be on its way.
+_LONGEST_QUEUE = 0.1
 
 # From the bytes that were decided to the tool's start. Preparing must have no effect.
 Prepare = Callable[[bytes], Callable[[], Awaitable[Any]]]
@@ -52,6 +58,7 @@ class ActiveCall:
 
 
 _active: ContextVar[ActiveCall] = ContextVar("callgate_call")
+_starting: ContextVar["_Start | None"] = ContextVar("callgate_start", default=None)
 
 
 def current_call() -> ActiveCall:
@@ -74,6 +81,8 @@ class Claim:
 class Ticket(Claim):
     """A claim that the gate granted. It runs a tool only while the guard that made it holds its nonce."""
 
+    kind: type[Intent | Execution]
+    tool: str
     args: bytes
     start_by: float
     process: int = field(default_factory=os.getpid)  # a forked child has a copy of the ticket, and no right to it
@@ -85,6 +94,37 @@ class Masked:
 
     value: Any
     raw: bytes
+
+
+@dataclass
+class _Start:
+    """A claimed call on its way to its tool."""
+
+    guard: "Guard"
+    ticket: Ticket
+    time: float
+    refusal: CallError | None = None  # from the gate, when the call was claimed again
+
+
+def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call the function of the active call's tool, on the thread that it was given.
+
+    In a busy pool a tool may wait long for its thread, and miss a freeze or a revocation. So one that has waited gives
+    its claim back, and starts only if the gate grants it again.
+    """
+    start = _starting.get()
+    _starting.set(None)  # from here on the tool is running, and its claim must never be given back
+    if start and time.monotonic() - start.time > _LONGEST_QUEUE:
+        guard, old = start.guard, start.ticket
+        guard.give_up(old.call, old.nonce)
+        try:
+            start.ticket = run_now(guard.admit(BLOCKING, old.tool, old.args, old.call, kind=old.kind))
+            guard.start(start.ticket)
+        except CallError as refusal:
+            start.refusal = refusal
+            raise
+        start.time = time.monotonic()
+    return function(*args, **kwargs)
 
 
 class Guard:
@@ -116,13 +156,13 @@ class Guard:
         if self._unspent.pop(ticket.nonce, None) is not ticket or ticket.process != os.getpid():
             raise NotPermitted(self._run, ticket.call)
         if time.monotonic() > ticket.start_by:
-            self._give_up(ticket.call, ticket.nonce)
+            self.give_up(ticket.call, ticket.nonce)
             raise Unavailable(self._run, ticket.call)
 
     def withdraw(self, ticket: Ticket) -> None:
         """Give back a ticket that was not spent."""
         if self._unspent.pop(ticket.nonce, None) and ticket.process == os.getpid():
-            self._give_up(ticket.call, ticket.nonce)
+            self.give_up(ticket.call, ticket.nonce)
 
     async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
         """Run the tool on the bytes that were decided. Returns its own result, or a Masked one."""
@@ -132,8 +172,8 @@ class Guard:
             self.withdraw(ticket)
             raise NotPermitted(self._run, ticket.call) from error
         self.start(ticket)
-        active, began = ActiveCall(self._run, ticket.call), time.monotonic()
-        token, failure, has_returned = _active.set(active), None, False
+        active, start = ActiveCall(self._run, ticket.call), _Start(self, ticket, time.monotonic())
+        tokens, failure, has_returned = (_active.set(active), _starting.set(start)), None, False
         try:
             result = await body()
             has_returned = True
@@ -141,8 +181,11 @@ class Guard:
         except BaseException as error:
             failure = error
         finally:
-            _active.reset(token)
-        elapsed = time.monotonic() - began
+            _active.reset(tokens[0])
+            _starting.reset(tokens[1])
+        if start.refusal:
+            raise start.refusal
+        ticket, elapsed = start.ticket, time.monotonic() - start.time
 
         if failure is None:
             masked = await self.report(mode, ticket, "succeeded", as_json(result), elapsed, active.cost)
@@ -225,14 +268,14 @@ class Guard:
                 )
             except BaseException as error:
                 if claims:
-                    self._give_up(call, nonce)
+                    self.give_up(call, nonce)
                 if isinstance(error, Exception):
                     raise Unavailable(self._run, event.call) from error
                 raise
             if isinstance(answer, Grant) and claims:
                 if (answer.nonce, answer.tool, answer.digest) != (nonce, event.tool, event.digest):
                     raise NotPermitted(self._run, event.call)
-                return answer, Ticket(answer.call, nonce, args, sent + answer.duration / 1e6)
+                return answer, Ticket(answer.call, nonce, kind, tool, args, sent + answer.duration / 1e6)
             if answer.state != "held" or (left := patience - time.monotonic()) <= 0:
                 return answer, None
             call = answer.call
@@ -242,7 +285,7 @@ class Guard:
                 if time.monotonic() >= patience:
                     return answer, None
 
-    def _give_up(self, call: str, nonce: bytes) -> None:
+    def give_up(self, call: str, nonce: bytes) -> None:
         """A send that timed out can still land. This cancels its claim whichever of the two arrives first."""
         self._post(Result(run=self._run, call=call, nonce=nonce, status="not_started"))
 

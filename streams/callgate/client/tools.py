@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 from callgate.client import grant
 from callgate.client.grant import Grant
-from callgate.client.guard import Masked
+from callgate.client.guard import Masked, start_in_thread
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.signature import Signature
 from callgate.log.protocol import run_now
@@ -89,7 +89,7 @@ class Tool:
 
 async def invoke(mode: Mode, body: Callable[[], Any]) -> Any:
     """Run a tool's body to its end. A blocking one is kept off the event loop."""
-    result = body() if inspect.iscoroutinefunction(body) else await mode.start(partial(_in_thread, body))
+    result = body() if inspect.iscoroutinefunction(body) else await mode.offload(partial(_in_thread, body))
     if not inspect.isawaitable(result):
         return result
     if mode is BLOCKING:
@@ -100,6 +100,6 @@ async def invoke(mode: Mode, body: Callable[[], Any]) -> Any:
 
 def _in_thread(body: Callable[[], Any]) -> Any:
     try:
-        return body()
+        return start_in_thread(body)
     except StopIteration as error:  # a future cannot carry it, and would never finish
         raise RuntimeError("the tool raised StopIteration") from error

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from fastapi import Path
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from callgate.processors.gate.case import MAX_NAME, is_name
@@ -20,6 +20,11 @@ def _name(text: str) -> str:
     return text
 
 
+def _prose(text: object) -> object:
+    """Half an emoji becomes U+FFFD, as the gate reads it. pydantic would refuse it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(text, str) else text
+
+
 def _segment(text: str) -> str:
     return _name(unquote(text.removeprefix("="), errors="strict") or "\0")
 
@@ -29,7 +34,8 @@ Id = Annotated[
     str, Path(description="Percent-encoded. A leading = is dropped, so =.. names the id .."), AfterValidator(_segment)
 ]
 Absent = Annotated[None, Field(description="Always null: callgate does not see the agent's runtime.")]
-Note = Annotated[str, Field(max_length=2000)]
+Prose = Annotated[str, BeforeValidator(_prose)]
+Note = Annotated[Prose, Field(max_length=2000)]
 
 
 class Model(BaseModel):
@@ -50,8 +56,8 @@ class Error(Model):
 
 class StartForm(Form):
     id: Name = Field("", description="Rejoins the open run of this id, or starts it.")
-    request: str = Field("", max_length=500_000, description="The user's own words.")
-    target: str = Field("", max_length=4096)
+    request: Prose = Field("", max_length=500_000, description="The user's own words.")
+    target: Prose = Field("", max_length=4096)
     purpose: Name = ""
     on_behalf_of: Name = ""
     read_only: bool = False
