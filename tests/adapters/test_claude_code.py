@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from callgate.adapters.claude_code import attach
-from callgate.adapters.claude_code_command import Command
+from callgate.adapters.claude_code_command import Command, read_event
 from callgate.errors import UsageError
 from tests.adapters.claude_model import Model
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, REFUSED, WAITING, Lab, states
@@ -227,5 +227,7 @@ def test_half_an_emoji_passes_unchanged_and_a_deep_result_is_withheld(scene, mon
 
     assert shown("a", {"stdout": f"cut \ud83d {TOKEN}"}) == {"stdout": "cut \ud83d [masked]"}
     assert "private" not in str(shown("b", json.loads('{"a":' * 600 + '"private"' + "}" * 600)))
+    deepest = read_event(b'{"a":' + b"[" * 9999 + b'"private]"' + b"]" * 9999 + b',"b":"private"}')
+    assert list(deepest) == ["a", "b"] and "private" not in str(shown("deepest", deepest))
     assert hook("PreToolUse", "c") == hook("PostToolUseFailure", "c", error="cut \ud83d") == {}
-    assert states(scene.world) == [("Bash", state) for state in ("succeeded", "withheld", "failed")]
+    assert states(scene.world) == [("Bash", state) for state in ("succeeded", "withheld", "withheld", "failed")]

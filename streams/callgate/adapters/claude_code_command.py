@@ -1,6 +1,7 @@
 """`callgate hook`: one event of Claude Code, in a process of its own."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,24 @@ from callgate.client.credentials import write_secret
 from callgate.client.modes import BLOCKING
 from callgate.errors import CallError, CallgateError
 from callgate.log.protocol import run_now
+from callgate.records.payload import MAX_DEPTH, loads
+
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
+
+
+def read_event(raw: bytes) -> Event:
+    """An event that is too deep for Python is cut at a depth that the gate still refuses, so it gets its answer."""
+    try:
+        event: Event = loads(raw)
+    except RecursionError:
+        kept, depth, start = [], 0, 0
+        for token in _STRING_OR_BRACKET.finditer(raw):
+            if token[1] and (depth := depth + 1) == 2 * MAX_DEPTH:
+                kept.append(raw[start : token.start()])
+            elif token[2] and (depth := depth - 1) == 2 * MAX_DEPTH - 1:
+                start = token.end()
+        event = loads(b"null".join([*kept, raw[start:]]))
+    return event
 
 
 @dataclass

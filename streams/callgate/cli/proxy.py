@@ -98,12 +98,10 @@ def hook(
     """Answer one of Claude Code's hook events, read from standard input."""
     # Claude Code lets the tool run on any exit status but 2, so no failure may end in another.
     try:
-        import json
-
-        from callgate.adapters.claude_code_command import Command
+        from callgate.adapters.claude_code_command import Command, read_event
 
         answerer = Command(policy, credentials, scope, principal, run, purpose, proxied or (), _seconds(wait), defer)
-        say_json(answerer.answer(json.loads(sys.stdin.buffer.read())), one_line=True)
+        say_json(answerer.answer(read_event(sys.stdin.buffer.read())), one_line=True)
     except UsageError:
         raise
     except (Exception, KeyboardInterrupt) as error:
