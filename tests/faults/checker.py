@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 
 from callgate.audit.replay import replay
 from callgate.errors import LedgerDamaged
-from callgate.records.events import Approval, Execution, Intent, Result
+from callgate.records.events import Approval, ClockStep, Execution, Intent, Result
+from callgate.records.times import SECOND
+from callgate.worker.clock import wall_clock
 from callgate.worker.reader import LedgerReader
 from tests.faults.workload import LIMIT
 
@@ -20,7 +22,7 @@ class History:
             self.notes[note["kind"]].append(note)
         self.effects = self.notes["effect"]
         self.postings, self.lost_blocks, self.damage = {}, 0, []
-        log = connection.log
+        log, self.read_at = connection.log, wall_clock()
         for partition in connection.partitions(""):
             reader = LedgerReader(log, connection.place(partition))
             try:
@@ -31,6 +33,7 @@ class History:
             except LedgerDamaged as error:
                 self.damage.append(str(error))
             self.lost_blocks += reader.position.offset - reader.head.index - 1
+        self.ends = {partition: each.entry.time for (partition, _), each in self.postings.items()}
         self.replayed = replay(connection)
 
         # The claims that were granted and not given back, by call.
@@ -63,6 +66,9 @@ class History:
             "blocks that lost a race": self.lost_blocks,
             "claims given back": states["not_started"],
             "repeats of a claimed call": codes["already-answered"],
+            "grants shared by forks": len(self.notes["fork"]),
+            "revocations behind a full pool": len(self.notes["revoked"]),
+            "steps of the clock": sum(type(each.event) is ClockStep for each in self.postings.values()),
             "refusals at the limit": codes["limit-exceeded"],
             "longest time without an effect in a scope, s": round(max(gaps, default=0), 1),
         }
@@ -111,6 +117,18 @@ def unapproved(history):
     for effect in history.of("wire"):
         if effect["args"]["op"] not in voted or _key(effect) not in approved:
             yield f"nobody approved {effect}"
+
+
+def after_revocation(history):
+    revoked = {note["op"] for note in history.notes["revoked"]}
+    yield from (f"its run had been revoked: {each}" for each in history.effects if each["args"]["op"] in revoked)
+
+
+def time_astray(history):
+    """With every clock right again, the ledger's time is too."""
+    for partition, time in history.ends.items():
+        if abs(time - history.read_at) > 60 * SECOND:
+            yield f"partition {partition} ends {(time - history.read_at) / SECOND:+.0f} s from the true time"
 
 
 def verdict_lost(history):
@@ -164,8 +182,8 @@ def stalled(history):
 
 
 CHECKS = (
-    *(without_grant, twice, limit_passed, fact_overspent, unapproved, verdict_lost),
-    *(false_refusal, false_success, replay_differs, crashed, stalled),
+    *(without_grant, twice, limit_passed, fact_overspent, unapproved, after_revocation, time_astray),
+    *(verdict_lost, false_refusal, false_success, replay_differs, crashed, stalled),
 )
 
 

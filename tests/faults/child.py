@@ -1,6 +1,7 @@
 """Every process of a fault run starts here: the real worker or client, with a clock that its parent can move."""
 
 import asyncio
+import contextlib
 import json
 import mmap
 import os
@@ -11,18 +12,22 @@ import time
 import traceback
 from pathlib import Path
 
+import callgate
 from callgate.client.connection import Connection, open_log
 from callgate.client.credentials import SQLITE, read_credentials
+from callgate.errors import CallError, LogUnavailable
 from callgate.log.database import Database
+from callgate.log.kafka import KafkaLog
 from callgate.worker import overlap
 from callgate.worker.reader import place_of
 from callgate.worker.service import GateService
 from tests.faults.outsiders import search
 from tests.faults.sabotage import SAFEGUARDS
-from tests.faults.workload import Journal, play
+from tests.faults.workload import TIMEOUT, Journal, call_and_fork, call_behind_a_full_pool, play
 
-# The dials: seconds to add to the time of day, where in its next commit to die, and whether to read the state folder.
-CLOCK, DEATH, SEARCH = DIALS = range(3)
+# The dials: seconds to add to this process's time of day, and to every clock with the broker's; where in its next
+# commit to die; whether to read the state folder, to fork while it holds grants, and to call tools behind a full pool.
+CLOCK, EVERY_CLOCK, DEATH, SEARCH, FORK, STARVE = DIALS = range(6)
 BEFORE, DURING, AFTER = 1, 2, 3
 
 
@@ -35,8 +40,15 @@ def dials_in(path):
 
 def _bend_clock(dials):
     true = time.time_ns
-    time.time_ns = lambda: true() + dials[CLOCK] * 10**9
+    time.time_ns = lambda: true() + (dials[CLOCK] + dials[EVERY_CLOCK]) * 10**9
     time.time = lambda: time.time_ns() / 1e9
+    append = KafkaLog.append
+
+    async def stamped(*arguments):
+        ack = await append(*arguments)
+        return ack._replace(time=ack.time and ack.time + dials[EVERY_CLOCK] * 10**6)
+
+    KafkaLog.append = stamped
 
 
 def _arm_commits(dials):
@@ -68,6 +80,16 @@ def _search_when_told(dials, credentials):
         if dials[SEARCH]:
             search(folder)
         time.sleep(0.02)
+
+
+def _call_oddly_when_told(dials, credentials, journal):
+    gate = callgate.connect(credentials=credentials, timeout=TIMEOUT)
+    while True:
+        for dial, call in ((FORK, call_and_fork), (STARVE, call_behind_a_full_pool)):
+            if dials[dial]:
+                with contextlib.suppress(CallError, LogUnavailable):
+                    call(gate, journal)
+        time.sleep(0.1)
 
 
 def _tap_verdicts(journal):
@@ -121,6 +143,8 @@ def main(name, role, credentials, dials, journal, seed, without):
         _arm_commits(dials)
         _tap_verdicts(journal)
         threading.Thread(target=_search_when_told, args=(dials, credentials[0]), daemon=True).start()
+        if role.endswith("agent"):
+            threading.Thread(target=_call_oddly_when_told, args=(dials, credentials[0], journal), daemon=True).start()
         play(role, credentials, journal, seed)
 
 

@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tests.faults import outsiders
-from tests.faults.child import AFTER, BEFORE, CLOCK, DEATH, DURING, SEARCH
+from tests.faults.child import AFTER, BEFORE, CLOCK, DEATH, DURING, EVERY_CLOCK, FORK, SEARCH, STARVE
+
+_DAY = 86400
 
 
 @contextmanager
@@ -46,10 +48,35 @@ def deafen(stage, actor, rng):
 
 @contextmanager
 def jump(stage, actor, rng):
-    # Embedded, the ledger's time follows the fastest clock, and no deadline would fall due for the hour.
-    actor.dials[CLOCK] = rng.choice([-3600, -40, -8, -3, 3, 8, 40, 3600 if stage.broker else 25])
+    actor.dials[CLOCK] = rng.choice([-3600, -40, -8, -3, 3, 8, 40, 3600])
     yield
     actor.dials[CLOCK] = 0
+
+
+@contextmanager
+def _turned(actors, dial, value):
+    for actor in actors:
+        actor.dials[dial] = value
+    yield
+    for actor in actors:
+        actor.dials[dial] = 0
+
+
+def leap(stage, actor, rng):
+    """By less than the limit's window, since a gate cannot tell a longer leap from the window's passing."""
+    return _turned([actor], CLOCK, 20 * _DAY)
+
+
+def step_every_clock(stage, disk, rng):
+    return _turned(stage.actors, EVERY_CLOCK, rng.choice([2, 2, -2]) * _DAY)
+
+
+def fork(stage, actor, rng):
+    return _turned([actor], FORK, 1)
+
+
+def starve(stage, actor, rng):
+    return _turned([actor], STARVE, 1)
 
 
 @contextmanager
@@ -162,12 +189,18 @@ ON_KAFKA = (
     Kind("client's link cut", cut, "clients", (1, 6)),
     Kind("client's answers lost", deafen, "clients", (2, 6)),
     Kind("client's clock jumped", jump, "clients", (1, 5)),
+    Kind("every clock stepped", step_every_clock, "disk", (2, 5)),
+    Kind("client forked with a grant", fork, "agents", (1, 3)),
+    Kind("client's thread pool full", starve, "agents", (1, 3)),
 )
 EMBEDDED = (
     Kind("process killed", kill, "clients", (0, 1)),
     Kind("process killed in a commit", die_in_commit, "clients", (0, 0)),
     Kind("process paused", pause, "clients", (0.5, 3.5)),
     Kind("clock jumped", jump, "clients", (0.5, 2)),
+    Kind("clock 20 days ahead", leap, "clients", (0.5, 2)),
+    Kind("process forked with a grant", fork, "agents", (1, 2)),
+    Kind("thread pool full", starve, "agents", (1, 2)),
     Kind("disk full", fill_disk, "disk", (1.5, 3)),
     Kind("state folder read", read_folder, "disk", (1.5, 3)),
     Kind("state folder replaced", replace_folder, "disk", (1.5, 3)),

@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
+from callgate.client import guard
 from callgate.client.guard import Guard, Ticket
 from callgate.errors import NotPermitted, Unavailable
 from callgate.processors.gate import approvals, calls, rights
 from callgate.processors.gate.case import Refusal
 from callgate.processors.lifecycle import MOVES
+from callgate.records.events import Intent
 from callgate.worker.writer import GateWriter
 
 
@@ -49,7 +51,7 @@ def refusals():
         try:
             return await admit(self, mode, tool, args, call, *rest, **options)
         except NotPermitted:
-            ticket = self._unspent[call.encode()] = Ticket(call, call.encode(), args, float("inf"))
+            ticket = self._unspent[call.encode()] = Ticket(call, call.encode(), Intent, tool, args, float("inf"))
             return ticket
 
     _patch(Guard, "admit", heedless)
@@ -64,6 +66,11 @@ def honesty():
         raise Unavailable("", ticket.call)
 
     _patch(Guard, "report", lying)
+
+
+def second_decision():
+    """A tool that waited for a thread starts on its old grant."""
+    _patch(guard, "_LONGEST_QUEUE", float("inf"))
 
 
 def service():
@@ -82,5 +89,5 @@ def _patch(owner, name, replacement):
 
 SAFEGUARDS = {
     take_out.__name__.replace("_", "-"): take_out
-    for take_out in (block_check, first_claim, reservations, holds, refusals, honesty, service)
+    for take_out in (block_check, first_claim, reservations, holds, refusals, honesty, second_decision, service)
 }

@@ -141,6 +141,10 @@ class Stage(contextlib.ExitStack):
     def actors(self):
         return [*self.clients, *self.workers, *([self.rival] if self.rival else [])]
 
+    @property
+    def agents(self):
+        return [actor for actor in self.clients if actor.role.endswith("agent")]
+
     def note(self, kind, **fields):
         self.journal.append({"kind": kind, "at": time.monotonic(), **fields})
 

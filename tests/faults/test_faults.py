@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.faults.checker import History, check
+from tests.faults.child import STARVE
 from tests.faults.nemesis import EMBEDDED, ON_KAFKA, plan
 from tests.faults.rounds import play
 from tests.faults.stage import SMALL_CAST, Stage
@@ -58,6 +59,15 @@ def until_noticed(stage, wanted, begin=lambda: None):
 def test_the_checker_fails_without_a_safeguard(tmp_path, safeguard, wanted):
     stage = Stage(tmp_path, SEED, cast=("agent", "async-agent", "office"), without=[safeguard])
     assert until_noticed(stage, wanted) >= wanted
+
+
+def test_the_checker_fails_if_a_tool_that_waited_is_not_decided_again(tmp_path):
+    stage = Stage(tmp_path, SEED, cast=["agent"], without=["second-decision"])
+
+    def begin():
+        stage.agents[0].dials[STARVE] = 1
+
+    assert "after-revocation" in until_noticed(stage, {"after-revocation"}, begin)
 
 
 def test_the_checker_fails_if_a_writer_does_not_check_that_its_block_counts(tmp_path, broker):

@@ -6,8 +6,10 @@ import itertools
 import json
 import os
 import random
+import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import callgate
@@ -127,6 +129,53 @@ def async_agent(gate, journal, rng):
         await asyncio.gather(task(), task())
 
     asyncio.run(both())
+
+
+def call_and_fork(gate, journal):
+    """Four processes execute one grant."""
+
+    @gate.tool
+    def note(op: str) -> str:
+        return _effect(journal, gate.scope, "note", op, {"op": op})
+
+    with gate.run("bot"):
+        grant, children = note.request(os.urandom(8).hex()), []
+        journal("fork")
+        for _ in range(3):
+            if not (child := os.fork()):
+                signal.alarm(10)  # it may have been forked while another thread held a lock
+                try:
+                    note.execute(grant)
+                finally:
+                    os._exit(0)
+            children.append(child)
+        with contextlib.suppress(CallError):
+            note.execute(grant)
+        for child in children:
+            os.waitpid(child, 0)
+
+
+def call_behind_a_full_pool(gate, journal):
+    """The run is revoked while its claimed call waits for a thread."""
+    op, pool, run = os.urandom(8).hex(), ThreadPoolExecutor(1), gate.run("bot")
+    submit = pool.submit
+
+    def revoke():
+        run.revoke()
+        journal("revoked", op=op)
+
+    def submit_late(*job):
+        submit(revoke)
+        submit(time.sleep, 0.2)
+        return submit(*job)
+
+    async def call():
+        asyncio.get_running_loop().set_default_executor(pool)
+        await run.aguard("note", {"op": op}, partial(_effect, journal, gate.scope, "note", op))
+
+    with run:
+        pool.submit = submit_late
+        asyncio.run(call())
 
 
 def approver(gate, journal, rng):
