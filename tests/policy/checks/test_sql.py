@@ -1,9 +1,19 @@
 # ruff: noqa: SIM905
+import json
+import os
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callgate.policy.checks.sql import check_sql
+from callgate.policy.checks.sql_functions import COMMON_DIALECTS, functions_of
+from callgate.policy.checks.sql_nesting import MAX_NESTING
+from tests.support.programs import installed
 
 READS = r"""
 SELECT 1;
@@ -134,6 +144,8 @@ def test_a_write_tool_takes_one_statement():
         "",
         "SELECT " + "(" * 999,
         "SELECT " + "NOT " * 9000 + "1",
+        "SELECT " + "struct(" * 27 + "1 1 1",
+        "SELECT f(" + "UNION ARRAY " * 100,
         "SELECT 1" + " " * 70_000,
         "SELECT 1 -- a\r, sleep(9)",
     ],
@@ -151,3 +163,95 @@ PIECES = r"""SELECT 1 a FROM ( ) , ' " ` -- /* */ # $$ \ [ ] WITH AS EXPLAIN SHO
 def test_nothing_raises_and_no_prefix_hides_a_second_statement(text, dialect):
     assert isinstance(check_sql(text, dialect, True), str | None)
     assert check_sql(f"SELECT {text}\n; DROP TABLE t", dialect, True)
+
+
+def statements():
+    """Each statement of the file, with a dialect and whether it is a read."""
+    for line in Path(__file__).with_name("sql_statements.txt").read_text().splitlines():
+        if line.startswith("["):
+            answer, *dialects = line.strip("[]").split()
+        elif line and not line.startswith("#"):
+            yield from ((line, None if name == "none" else name, answer == "read") for name in dialects)
+
+
+def test_each_dialect_takes_its_own_reads_and_nothing_with_an_effect(caplog):
+    answers = [(sql, dialect, is_read, check_sql(sql, dialect, True)) for sql, dialect, is_read in statements()]
+    assert [answer for answer in answers if answer[2] != (answer[3] is None)] == []
+    assert caplog.records == []
+
+
+def test_no_dialect_lists_a_function_with_effects_as_pure():
+    for dialect in (*COMMON_DIALECTS, "duckdb", "clickhouse", "bigquery", "snowflake", "oracle", "redshift", "spark"):
+        functions = functions_of(dialect)
+        assert functions.pure & functions.effects == ({"glob"} if dialect == "sqlite" else set())
+
+
+NESTINGS = [
+    "({})",
+    "abs({})",
+    "(SELECT {})",
+    "(SELECT a FROM t WHERE b = 1 AND c > 2 + -{})",
+    "(SELECT 1 UNION ALL SELECT a FROM t JOIN u ON a = {})",
+    "(WITH c AS (SELECT 1) SELECT a FROM t GROUP BY a ORDER BY {})",
+    "CASE WHEN a THEN 1 ELSE {} END",
+    "CAST({} AS int)",
+    "date({})",
+    "coalesce(a, {})",
+    "sum(a) OVER (ORDER BY {})",
+    "a IN (1, {})",
+    "NOT {}",
+]
+
+
+def nested(form, levels):
+    text = "1"
+    for _ in range(levels):
+        text = form.format(text)
+    return f"SELECT {text}"
+
+
+def with_frames_left(frames, function):
+    def descend(levels):
+        return descend(levels - 1) if levels else function()
+
+    used = len(traceback.extract_stack())
+    return descend(sys.getrecursionlimit() - used - frames)
+
+
+@pytest.mark.parametrize("form", NESTINGS)
+def test_nesting_is_bounded_by_a_count_however_deep_the_callers_stack_is(form):
+    levels = next(n for n in range(MAX_NESTING, 0, -1) if "deeper" not in str(check_sql(nested(form, n), None, True)))
+    assert levels >= (9 if form.startswith("date") else 22)
+
+    def answers():
+        return [check_sql(nested(form, n), name, True) for n in (levels, MAX_NESTING + 1) for name in COMMON_DIALECTS]
+
+    expected = [None] * 4 + [f"the SQL is nested deeper than {MAX_NESTING} levels; simplify it"] * 4
+    assert [answers(), with_frames_left(300, answers), with_frames_left(40, answers)] == [expected] * 3
+
+
+def test_a_long_statement_is_not_a_deep_one():
+    parts = ["a IS NOT NULL OR " * 300 + "b", "-1 + " * 300 + "1", "CASE WHEN a THEN 1 END + " * 300 + "1"]
+    joins = " LEFT JOIN u ON a IS DISTINCT FROM b" * 200 + " CROSS JOIN v" * 40
+    assert check_sql(f"SELECT {', '.join(parts)} FROM t{joins}" + " UNION ALL SELECT 1" * 300, None, True) is None
+
+
+COMPILED = """
+import json, sys, sqlglot.parser
+from callgate.policy.checks.sql import check_sql
+assert not sqlglot.parser.__file__.endswith(".py")
+print(json.dumps([check_sql(sql, dialect, True) for sql, dialect in json.load(sys.stdin)]))
+"""
+
+
+def test_the_compiled_parser_gives_the_same_answers():
+    cases = [(sql, dialect) for sql, dialect, _ in statements()]
+    cases += [(nested(form, levels), None) for form in NESTINGS for levels in (9, 500)]
+    cases += [("SELECT " + piece * 3000 + "1", "postgres") for piece in ("- ", "NOT ", "ARRAY<", "CASE ")]
+    cases += [("SELECT a FROM t" + " JOIN t" * 200, "mysql")]
+    environment = os.environ | {"PYTHONPATH": str(installed("sqlglotc"))}
+    child = subprocess.run(
+        [sys.executable, "-c", COMPILED], input=json.dumps(cases), env=environment, capture_output=True, text=True
+    )
+    assert child.stderr == ""
+    assert json.loads(child.stdout) == [check_sql(sql, dialect, True) for sql, dialect in cases]

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import sys
+import logging
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
-from traceback import walk_stack
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from callgate.policy.checks.secrets import quoted
-from callgate.policy.checks.sql_functions import has_effects, is_pure
+from callgate.policy.checks.sql_functions import COMMON_DIALECTS, Functions, first_unknown_call, functions_of
+from callgate.policy.checks.sql_nesting import MAX_NESTING, is_too_deep
+from callgate.policy.checks.sql_respelling import respelled
 from callgate.policy.checks.text import compiled
 
 if TYPE_CHECKING:
     from sqlglot.tokenizer_core import Token
 
 LONGEST_SQL = 65_536
-_MOST_FRAMES = 600  # about 25 levels of brackets
-_STEPS_PER_TOKEN = 40
-_WITHOUT_A_DIALECT = ("postgres", "mysql", "tsql", "sqlite")
+_NODES_PER_TOKEN = 4
+_SPARE_NODES = 10_000
 
 # Text that every dialect cuts into the same strings, names and comments.
 _PORTABLE = (
@@ -37,7 +41,14 @@ _EXPLAIN = (
     r"(?i)(?:EXPLAIN|DESCRIBE|DESC)(?:\s++(?:ANALY[SZ]E|VERBOSE|EXTENDED|QUERY\s++PLAN|FORMAT\s*+=\s*+\w++)\b"
     r"|\s*+\((?!\s*+(?:SELECT|WITH)\b)[\w\s,]*+\))*+\s*+"
 )
+_SHOW_WORD = r"""(?s)(?!SELECT$)[\w.$]+|[`'"].*|[*,()@=<>-]|<>|[!<>]="""
+_PRAGMA = r"""PRAGMA (?:\w+ \. )?(\w+)( \( (?:\w+|'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*\]) \))?"""
 _UNPARSED = "the SQL cannot be parsed; check it, and the argument's dialect"
+_INTRICATE = "the SQL is too intricate to check; simplify it"
+
+# sqlglot logs statements that it does not understand, credentials and all. The application's own use of it still logs.
+_CHECKING = ContextVar("checking SQL", default=False)
+logging.getLogger("sqlglot").addFilter(lambda _: not _CHECKING.get())
 
 
 class _Refused(Exception):
@@ -50,20 +61,46 @@ def check_sql(value: object, dialect: str | None, read_only: bool) -> str | None
         return "SQL must be a string"
     if len(value) > LONGEST_SQL:
         return f"the SQL is longer than {LONGEST_SQL} characters"
-    value = value.removeprefix("\ufeff")
-    if compiled("[\0-\x08\x0e-\x1f\ud800-\udfff]").search(value):
+    with suppress(RecursionError):
+        if _refusal(value, dialect, read_only) is None:
+            return None
+    # The parser may have failed only because the caller left it too little of Python's stack, and it does not always
+    # say so. A new thread has the whole stack, so its answer is the same for every caller.
+    answer: Future[str | None] = Future()
+
+    def check_again() -> None:
+        try:
+            answer.set_result(_refusal(value, dialect, read_only))
+        except RecursionError:
+            answer.set_result(_INTRICATE)
+        except BaseException as error:
+            answer.set_exception(error)
+
+    Thread(target=check_again, name="callgate-sql").start()
+    return answer.result()
+
+
+def _refusal(sql: str, dialect: str | None, read_only: bool) -> str | None:
+    sql = sql.removeprefix("\ufeff")
+    if compiled("[\0-\x08\x0e-\x1f\ud800-\udfff]").search(sql):
         return "the SQL holds a control character"
-    if not dialect and not compiled(_PORTABLE).fullmatch(value):
+    if not dialect and not compiled(_PORTABLE).fullmatch(sql):
         return "databases would read this SQL's quotes or comments differently; declare the argument's dialect"
     if dialect and not is_dialect(dialect):
         return f"{dialect!a} is not a known SQL dialect; use one such as postgres, mysql, sqlite or tsql"
-    for name in [dialect] if dialect else _WITHOUT_A_DIALECT:
+    functions = functions_of(dialect)
+    for name in [dialect] if dialect else COMMON_DIALECTS:
+        checking = _CHECKING.set(True)
         try:
-            _check(value, name, read_only, maybe_tsql=dialect in (None, "", "tsql", "fabric"))
+            _check(sql, name, functions, read_only, maybe_tsql=dialect in (None, "", "tsql", "fabric"))
         except _Refused as refusal:
             return str(refusal)
-        except Exception:  # the parser raises more than its own errors on odd input
+        except Exception as error:  # the parser raises more than its own errors on odd input
+            if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+                raise RecursionError from None
             continue
+        finally:
+            _CHECKING.reset(checking)
         return None
     return _UNPARSED
 
@@ -74,35 +111,65 @@ def is_dialect(name: str) -> bool:
     return any(name == each.value for each in Dialects)
 
 
-def _check(sql: str, name: str, read_only: bool, maybe_tsql: bool) -> None:
-    from sqlglot import Dialect, exp
+def _check(sql: str, name: str, functions: Functions, read_only: bool, maybe_tsql: bool) -> None:
+    from sqlglot import Dialect, ParseError, exp
 
     dialect = Dialect.get_or_raise(name)
-    tokens = _tokenizer(dialect.tokenizer_class)(dialect=dialect).tokenize(sql)
+    tokenizer = _tokenizer(dialect.tokenizer_class)(dialect=dialect)
+    tokens = tokenizer.tokenize(sql)
     _check_comments(sql, tokens, dialect.tokenizer_class.COMMENTS, name)
-    while tokens and tokens[-1].token_type.name == "SEMICOLON":
-        tokens.pop()
-    if not tokens or any(token.token_type.name == "SEMICOLON" for token in tokens):
-        raise _Refused("the SQL must be exactly one statement")
+    tokens = _only_statement(tokens)
     words = [sql[token.start : token.end + 1].upper() for token in tokens]
     if read_only:
         _check_words(words, maybe_tsql)
-        if words[0] == "SHOW" and all(
-            compiled(r"""[\w.]+|`\w+`|'[\w%]*'|"\w+"|\*""").fullmatch(word) for word in words
-        ):
+        if pragma := compiled(_PRAGMA).fullmatch(" ".join(words)):
+            if not functions.is_pure(f"pragma_{pragma[1].lower()}", has_arguments=bool(pragma[2])):
+                raise _Refused("the SQL is not a read: this PRAGMA is not known to only read")
             return
+        if words[0] == "SHOW" and all(map(compiled(_SHOW_WORD).fullmatch, words)):
+            _check_calls(sql, tokens, None, dialect, functions)
+            return
+    if is_too_deep(tokens, words, dialect.parser_class):
+        raise _Refused(f"the SQL is nested deeper than {MAX_NESTING} levels; simplify it")
     if explain := compiled(_EXPLAIN).match(sql, tokens[0].start):
         tokens = [token for token in tokens if token.start >= explain.end()]
-    parser = _parser(dialect.parser_class)(dialect=dialect)
-    parser.steps = _STEPS_PER_TOKEN * len(tokens) + 2000
-    parser.frames = sum(1 for _ in walk_stack(sys._getframe())) + _MOST_FRAMES
-    (tree,) = parser.parse(tokens, sql)
-    if explain and isinstance(tree, exp.Column):  # DESCRIBE a_table
+        words = words[len(words) - len(tokens) :]
+    try:
+        tree = _parse(sql, tokens, dialect)
+    except (ParseError, TypeError):  # the compiled parser raises TypeError where a part is missing
+        tree = None
+    if tree is None or words[0] == "TABLE":  # the parser takes TABLE for a column's name
+        plainer = respelled(tokens, words, tokenizer, has_own_operators=name == "postgres")
+        tree = _parse(sql, plainer, dialect)
+    if explain and isinstance(tree.unalias(), exp.Column) and "(" not in words:  # DESCRIBE a_table [a_column]
         return
     if isinstance(tree, exp.Command | exp.Condition | exp.Alias) and not isinstance(tree, exp.Query):
         raise _Refused("the SQL is not a read" if read_only and isinstance(tree, exp.Command) else _UNPARSED)
     if read_only:
-        _check_reads(tree, sql)
+        _check_reads(tree, functions)
+        _check_calls(sql, tokens, tree, dialect, functions)
+
+
+def _only_statement(tokens: list[Token]) -> list[Token]:
+    """Semicolons before and after it are empty statements, as in SQL Server's `;WITH`."""
+    places = [index for index, token in enumerate(tokens) if token.token_type.name != "SEMICOLON"]
+    if not places or places[-1] - places[0] >= len(places):
+        raise _Refused("the SQL must be exactly one statement")
+    return tokens[places[0] : places[-1] + 1]
+
+
+def _parse(sql: str, tokens: list[Token], dialect: Any) -> Any:
+    """The parser backtracks, exponentially on some input, so the nodes that it may make are counted."""
+    from sqlglot import ParseError
+
+    parser = dialect.parser(max_nodes=_NODES_PER_TOKEN * len(tokens) + _SPARE_NODES)
+    try:
+        (tree,) = parser.parse(tokens, sql)
+    except ParseError as error:
+        if str(error).startswith("Maximum number of AST nodes"):
+            raise _Refused(_INTRICATE) from None
+        raise
+    return tree
 
 
 def _check_comments(sql: str, tokens: list[Token], comments: list[Any], name: str) -> None:
@@ -120,9 +187,11 @@ def _check_comments(sql: str, tokens: list[Token], comments: list[Any], name: st
 
 def _check_words(words: list[str], maybe_tsql: bool) -> None:
     writes = compiled(f"{_STARTS_A_WRITE}|{_ALSO_IN_TSQL}" if maybe_tsql else _STARTS_A_WRITE)
-    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
-        harmless = before in (".", "SHOW") or (after == "(" and word in ("INSERT", "TRUNCATE"))
-        if (writes.fullmatch(word) and not harmless) or word == ":=":
+    for index, (before, word, after) in enumerate(zip(["", *words], words, [*words[1:], ""], strict=False)):
+        is_name = before == "." or (before == "AS" and not maybe_tsql) or (before, index) == ("SHOW", 1)
+        harmless = is_name or (after == "(" and word in ("INSERT", "TRUNCATE"))
+        assigns = word == ":=" and (before.startswith("@") or words[index - 2] not in ("(", ","))  # not f(name := 1)
+        if (writes.fullmatch(word) and not harmless) or assigns:
             raise _Refused(f"the SQL is not a read: it has {word}; quote that if it is a name")
         if maybe_tsql and compiled(r"(?:\$[0-9.]*|0X[0-9A-F]*)[G-Z]").match(word):  # a number, and then a keyword
             raise _Refused(_UNPARSED)
@@ -130,57 +199,35 @@ def _check_words(words: list[str], maybe_tsql: bool) -> None:
             raise _Refused("the SQL is not a read: it advances a sequence")
 
 
-def _check_reads(tree: Any, sql: str) -> None:
+def _check_reads(tree: Any, functions: Functions) -> None:
     from sqlglot import exp
 
-    if not isinstance(tree, exp.Query | exp.Values):
+    if not isinstance(tree, exp.Query | exp.Values | exp.Pivot | exp.Summarize):
         raise _Refused("the SQL is not a read; this tool takes only queries")
     for node in tree.walk():
         if isinstance(node, exp.DML | exp.DDL | exp.Command | exp.Into | exp.Lock | exp.NextValueFor) or (
             isinstance(node, exp.CTE) and not isinstance(node.this, exp.Query | exp.Values)
         ):
             raise _Refused("the SQL is not a read: part of it writes or takes locks")
-        if isinstance(node, exp.Func):
-            unknown = isinstance(node, exp.Anonymous | exp.AnonymousAggFunc)
-            name = node.name if unknown else node.sql_name()
-            parent = node.parent
-            schema = parent.this.name if isinstance(parent, exp.Dot) and parent.expression is node else ""
-            schema = parent.db if isinstance(parent, exp.Table) else schema
-            if has_effects(name) or (unknown and not is_pure(name)) or schema.lower() not in ("", "pg_catalog", "safe"):
-                raise _Refused(f"the SQL calls {quoted(name, sql)}, which is not known to only read")
+        if isinstance(node, exp.QueryTransform) or (isinstance(node, exp.DynamicIdentifier) and node.expressions):
+            raise _Refused("the SQL is not a read: it runs a script or a function that is named by a string")
+        if isinstance(node, exp.Table | exp.Summarize) and _is_file(node.name, functions):
+            raise _Refused("the SQL reads a file or a URL, and not a table")
 
 
-def _is_deeper_than(frames: int) -> bool:
-    try:
-        sys._getframe(frames)
-    except ValueError:
-        return False
-    return True
+def _is_file(table: str, functions: Functions) -> bool:
+    """DuckDB and Spark take a path where a table's name would stand."""
+    if "duckdb" in functions.family:
+        return "." in table or "/" in table
+    return "spark2" in functions.family and "/" in table
+
+
+def _check_calls(sql: str, tokens: list[Token], tree: Any, dialect: Any, functions: Functions) -> None:
+    if (name := first_unknown_call(sql, tokens, tree, dialect.parser_class, functions)) is not None:
+        raise _Refused(f"the SQL calls {quoted(name, sql)}, which is not known to only read")
 
 
 @cache
 def _tokenizer(base: Any) -> Any:
     """The stock tokenizer takes all that follows words such as EXPLAIN as one string."""
     return type("Tokenizer", (base,), {"COMMANDS": set()})
-
-
-@cache
-def _parser(base: Any) -> Any:
-    class Bounded(base):  # type: ignore[misc]
-        """The parser backtracks, exponentially on some input, so its steps are counted.
-
-        So is its depth, or the answer would depend on how much of Python's stack the caller had left.
-        """
-
-        steps = frames = 0
-
-        def _advance(self, times: int = 1) -> None:
-            self.steps -= 1
-            if self.steps < 0 or _is_deeper_than(self.frames):
-                raise _Refused("the SQL is too intricate to check; simplify it")
-            super()._advance(times)
-
-        def _warn_unsupported(self) -> None:
-            """The stock parser would log the statement, credentials and all."""
-
-    return Bounded
