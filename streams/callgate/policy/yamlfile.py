@@ -7,11 +7,13 @@ and a fraction is read exactly.
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import yaml
 
 from callgate.errors import PolicyError, Problem
+from callgate.policy.lookalikes import Lookalike, character_at, lookalikes
 from callgate.policy.wording import clip, quote
 
 MAX_SIZE = 2 * 1024 * 1024
@@ -41,7 +43,8 @@ class YamlFile:
         self._size = 0
         self._deepest = 0
         self._problems: list[Problem] = []
-        self.data = self._read(text.removeprefix("\ufeff"))
+        self._text = text.removeprefix("\ufeff")
+        self.data = self._read(self._text)
         if self._problems:
             raise PolicyError(*self._problems)
 
@@ -52,17 +55,38 @@ class YamlFile:
             lines = self._lines.get(id(value), (None, {}))[1]
             if step in lines:
                 value, line = value[step], lines[step]
+        return self._problem(line, message)
+
+    @cached_property
+    def _lookalikes(self) -> list[Lookalike]:
+        return lookalikes(self._text)
+
+    def _problem(self, line: int, message: str) -> Problem:
+        """The nearest look-alike character is named too, because its effect often shows on another line."""
+        if odd := min(self._lookalikes, key=lambda each: abs(each.line - line), default=None):
+            message = f"{message}; note that {odd}"
         return Problem(self.file, line, message)
 
     def _stop(self, line: int, message: str) -> PolicyError:
-        return PolicyError(*self._problems, Problem(self.file, line, message))
+        return PolicyError(*self._problems, self._problem(line, message))
+
+    def _invalid(self, error: yaml.MarkedYAMLError) -> PolicyError:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        start = error.context_mark.line + 1 if error.context_mark else line
+        odd = next((each for each in reversed(self._lookalikes) if min(start, line - 1) <= each.line <= line), None)
+        if odd is None:
+            return self._stop(line, f"not valid YAML: {error.problem}; check the indentation, and {_QUOTE_IT}")
+        advice = "indent with spaces, not tabs" if odd.character == "\t" else "delete it, or type the plain character"
+        message = f"not valid YAML: {odd}; {advice} (on line {line}: {error.problem})"
+        return PolicyError(*self._problems, Problem(self.file, odd.line, message))
 
     def _read(self, text: str) -> Any:
         if len(text) > MAX_SIZE or len(text.encode(errors="replace")) > MAX_SIZE:
             raise self._stop(1, "the file is larger than 2 MiB")
-        if odd := _UNPRINTABLE.search(text):
-            line = text.count("\n", 0, odd.start()) + 1
-            raise self._stop(line, f"the character U+{ord(odd[0]):04X} is not allowed; save the file as UTF-8 text")
+        if found := _UNPRINTABLE.search(text):
+            odd = character_at(text, found.start())
+            message = f"{odd}, which is not allowed; delete it, and save the file as UTF-8 text"
+            raise PolicyError(Problem(self.file, odd.line, message))
         self._events = yaml.parse(text, yaml.CBaseLoader)
         documents: list[Any] = []
         try:
@@ -72,10 +96,7 @@ class YamlFile:
                         raise self._stop(_line(event), "a second YAML document starts here; a file holds one")
                     documents.append(self._node(next(self._events), 0))
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            source = "".join(text.splitlines()[line - 1 : line])
-            advice = "indent with spaces, not tabs" if "\t" in source else f"check the indentation, and {_QUOTE_IT}"
-            raise self._stop(line, f"not valid YAML: {error.problem}; {advice}") from None
+            raise self._invalid(error) from None
         except (yaml.YAMLError, UnicodeError):
             raise self._stop(1, "not valid YAML: it holds a character or escape that is not allowed") from None
         return documents[0] if documents else None
