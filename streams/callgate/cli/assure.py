@@ -43,7 +43,8 @@ def assure(
         if len(judged) > 1:
             say(f"{failed} of {len(judged)} runs failed.")
         say("These calls were observed, not enforced.")
-    raise typer.Exit(1 if failed else 0)
+    is_unread = any(recording.unread or recording.unread_results for recording in recordings)
+    raise typer.Exit(2 if is_unread else 1 if failed else 0)
 
 
 def _show(judged: "Assured", in_full: bool) -> None:

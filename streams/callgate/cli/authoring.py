@@ -139,9 +139,9 @@ def _tools_of(source: str) -> list["Sketch"]:
 
         return sketches_at(source)
     from callgate.audit.authoring import traffic
-    from callgate.audit.recordings import read
+    from callgate.audit.recordings import read_every_call
 
-    recordings = read(source)
+    recordings = read_every_call(source)
     for problem in (problem for recording in recordings for problem in recording.problems[:1]):
         complain(str(problem))
     return _some(traffic.sketches_from(traffic.recorded_calls(recordings)), f"{source} records no calls")

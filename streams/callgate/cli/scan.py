@@ -44,7 +44,7 @@ def scan(
         _print(report)
     for error in report.errors:
         complain(visible(error))
-    raise typer.Exit(2 if report.errors else 1 if report.findings else 0)
+    raise typer.Exit(2 if not report.is_complete else 1 if report.findings else 0)
 
 
 @app.command("self-check")

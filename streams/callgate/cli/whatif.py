@@ -8,10 +8,11 @@ import typer
 
 from callgate.cli.audit import moment
 from callgate.cli.options import Credentials, Json, opened
-from callgate.cli.output import say, say_json
+from callgate.cli.output import complain, say, say_json
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
+    from callgate.audit.recordings import Recording
     from callgate.audit.whatif import Outlook
 
 app = typer.Typer()
@@ -31,7 +32,6 @@ def whatif(
     as_json: Json = False,
 ) -> None:
     """List what a policy would have decided otherwise, by rule. Exit status 1 if anything would change."""
-    from callgate.audit.recordings import read
     from callgate.audit.views import plain
     from callgate.audit.whatif import over_log, over_recordings
     from callgate.cli.audit_reports import progress
@@ -43,8 +43,9 @@ def whatif(
     load(source)
     if (scope or since) if recordings else (principal or against):
         raise UsageError("--scope and --since are for the log, and --as and --against for recordings")
+    without_result: list[str] = []
     if recordings:
-        runs = (recording for path in recordings for recording in read(path))
+        runs = (recording for path in recordings for recording in _read(path, without_result))
         outlook = over_recordings(source, runs, wall_clock(), principal, read_policy(against) if against else None)
     else:
         with opened(credentials) as gate, progress("Deciding") as advance:
@@ -53,7 +54,22 @@ def whatif(
         say_json({"changed": sum(map(len, outlook.changes.values())), **plain(outlook)})
     else:
         _say(outlook)
-    raise typer.Exit(1 if outlook.changes else 0)
+    if without_result:
+        complain(f"{without_result[0]}: no result was found for this call, so its effects were not judged")
+        complain(f"Calls without a result: {len(without_result)}.")
+    raise typer.Exit(2 if without_result else 1 if outlook.changes else 0)
+
+
+def _read(path: Path, without_result: list[str]) -> list["Recording"]:
+    """Adds to `without_result` the place of each call whose result is not in the file."""
+    from callgate.audit.recordings import read_every_call
+
+    recordings = read_every_call(path)
+    for recording in recordings:
+        without_result += [f"{path}:{call.line}" for call in recording.calls if call.status == "unknown"]
+        for problem in recording.problems[:1]:
+            complain(str(problem))
+    return recordings
 
 
 def _say(outlook: "Outlook") -> None:

@@ -1,13 +1,16 @@
 """OpenAI chat messages: alone, or inside a request body, a tau-bench run or an AgentDojo run."""
 
+import json
 import re
 
-from callgate.audit.recordings.model import Builder, Recording, text_of
+from callgate.audit.recordings.model import Builder, Recording, check_parts, text_of
 from callgate.audit.recordings.source import Item, Malformed, noting
 
 _LABELS = ("task_id", "trial", "reward", "suite_name", "user_task_id", "injection_task_id", "attack_type", "utility")
 # The format has no error flag, so tools say it in words.
 _ERROR = re.compile(r"\s*(?:[A-Za-z]*(?:Error|Exception):|Error\b|ERROR\b|error:|Traceback \(most recent call last\))")
+_MAY_HOLD_CALLS = re.compile(r"(?i)tool|call|function|parts|blocks|action|step")
+_CALL_FIELDS = ("tool_calls", "toolCalls", "function_call", "functionCall")
 
 
 def run(item: Item, file: str) -> Recording:
@@ -27,7 +30,7 @@ def conversation(messages: list[Item], file: str, whole: bool) -> Recording:
     """`whole`: a closing bracket shows that nothing was cut from the end."""
     builder = Builder(file, "openai")
     for message in messages:
-        with noting(builder.problem):
+        with noting(builder.not_read):
             _take(builder, message)
     last = messages[-1]
     if not any(message.get("role") == "assistant" for message in messages):
@@ -39,12 +42,14 @@ def conversation(messages: list[Item], file: str, whole: bool) -> Recording:
 
 def _take(builder: Builder, message: Item) -> None:
     role, text, recording = message.text("role"), text_of(message.get("content")), builder.recording
+    if role in ("user", "assistant"):
+        check_parts(message)
+        _check_fields(message, _CALL_FIELDS if role == "assistant" else ())
     if role == "user":
         builder.said.append(text)
     elif role == "assistant":
-        content = message.get("content")
-        if isinstance(content, list) and any(isinstance(part, dict) and "input" in part for part in content):
-            raise Malformed(message.line, "this message holds a tool call that is not in OpenAI's form")
+        if not message.keys() & {"content", "refusal", "audio", *_CALL_FIELDS}:
+            raise Malformed(message.line, "this message has neither content nor tool_calls")
         recording.text = text or recording.text
         calls = message.parts("tool_calls")
         if calls or message.any("function_call"):
@@ -52,23 +57,48 @@ def _take(builder: Builder, message: Item) -> None:
         for call in calls:
             _ask(builder, call)
         if old := message.part("function_call"):
-            builder.ask(old.text("name"), old.text("name"), old.get("arguments"), message.line)
+            builder.ask(old.text("name"), old.text("name"), _arguments(old, "arguments"), message.line)
     elif role in ("tool", "function"):
+        content = message.get("content")
+        if isinstance(content, list) and any(isinstance(part, Item) and "type" in part for part in content):
+            check_parts(message)
+        elif isinstance(content, list) and not text:  # the tool's own rows, and not a message's parts
+            text = json.dumps(content)
         # A file that flags errors is believed.
         failed = bool(message["error"]) if "error" in message else bool(_ERROR.match(text))
         failed = failed or message.get("status") == "error" or message.any("is_error") is True
         call_id = message.text("tool_call_id" if role == "tool" else "name")
-        builder.answer(call_id, text or text_of(message.get("error")), failed, message.line)
+        result = None if content is None and not failed else text or text_of(message.get("error"))
+        builder.answer(call_id, result, failed, message.line)
     elif role not in ("system", "developer"):
         raise Malformed(message.line, "this is not a chat message with a known role")
 
 
+def _check_fields(message: Item, known: tuple[str, ...]) -> None:
+    """Other runtimes keep their calls in fields of their own, beside the content or one level down."""
+    for name, value in message.items():
+        if name not in known and isinstance(value, list | dict) and value:
+            is_wrapper = isinstance(value, dict) and any(value.get(field) for field in _CALL_FIELDS)
+            if _MAY_HOLD_CALLS.search(name) or (is_wrapper and not any(map(message.get, known))):
+                raise Malformed(message.line, f"this message has the field {name[:40]!a}, which is not read")
+
+
+def _arguments(holder: Item, *names: str) -> object:
+    """A call may leave its arguments out, but not if it has a field that could hold them."""
+    for name in names:
+        if name in holder:
+            return holder[name]
+    if holder.keys() - {"name", "id", "type", "function"}:
+        raise Malformed(holder.line, f"this tool call has no field {names[0]}")
+    return None
+
+
 def _ask(builder: Builder, call: Item) -> None:
     if isinstance(call.get("function"), str):
-        name, args = call.text("function"), call.get("args")
+        name, args = call.text("function"), _arguments(call, "args")
     else:
         function = call.part("function") or call.part("custom")
-        name, args = function.text("name"), function.get("arguments", function.get("input"))
+        name, args = function.text("name"), _arguments(function, "arguments", "input")
     if not name:
-        raise Malformed(call.line, "this tool call names no tool")
+        raise Malformed(call.line, "this tool call has no function.name")
     builder.ask(call.text("id"), name, args, call.line)

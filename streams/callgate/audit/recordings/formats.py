@@ -8,8 +8,9 @@ from msgspec import json
 
 from callgate.audit.recordings import chat, otel, trueforge
 from callgate.audit.recordings.model import Recording
-from callgate.audit.recordings.source import BadRecording, Item, Malformed, values
+from callgate.audit.recordings.source import FORMATS, BadRecording, Item, Malformed, values
 from callgate.client.policy_file import read_text
+from callgate.errors import UsageError
 
 MAX_SIZE = 256 * 1024 * 1024
 
@@ -22,6 +23,15 @@ def read(path: str | Path) -> list[Recording]:
     if path.is_file() and path.stat().st_size > MAX_SIZE:
         raise BadRecording(str(path), 1, "the file is larger than 256 MiB: split it by run")
     return parse(read_text(path), str(path))
+
+
+def read_every_call(path: str | Path) -> list[Recording]:
+    """As `read`, but any part that could not be read is a UsageError too, since it may hold a call."""
+    recordings = read(path)
+    for recording in recordings:
+        if recording.unread:
+            raise UsageError(str(recording.unread[0]))
+    return recordings
 
 
 def parse(text: str, file: str = "recording") -> list[Recording]:
@@ -40,9 +50,10 @@ def parse(text: str, file: str = "recording") -> list[Recording]:
         else:
             recordings = _recordings(items, file)
     except Malformed as fault:
-        raise BadRecording(file, fault.line, fault.message) from None
+        raise BadRecording(file, fault.line, f"{fault.message}; {FORMATS}") from None
     for recording in recordings:
         recording.problems = sorted([*problems, *recording.problems], key=lambda problem: problem.line)
+        recording.unread = sorted([*problems, *recording.unread], key=lambda problem: problem.line)
         recording.id = recording.id or _name(recording)
     return recordings
 

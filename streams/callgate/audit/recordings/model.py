@@ -7,12 +7,23 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from callgate.audit.recordings.source import FORMATS, Item, Malformed
 from callgate.errors import Problem
 from callgate.records import payload
 
 # held: it still waits for approval. unknown: no result was recorded.
 Status = Literal["succeeded", "failed", "rejected", "held", "unknown"]
 Step = Literal["request", "approval", "result"]
+
+_RESULT_FIELDS = {
+    "openai": "this tool message's content",
+    "otel": "this span's gen_ai.tool.call.result, which an instrumentation records only if it is told to",
+    "trueforge": "this response's content",
+}
+# The parts of a message that hold neither a call nor a result.
+_PLAIN_PARTS = frozenset(
+    ("text", "input_text", "output_text", "refusal", "thinking", "redacted_thinking", "reasoning"),
+) | {"image", "image_url", "input_image", "audio", "input_audio", "file", "input_file", "document"}
 
 
 class RecordedApproval(Struct, frozen=True):
@@ -45,6 +56,8 @@ class Recording(Struct):
     started: int = 0
     ended: int = 0
     problems: list[Problem] = []
+    unread: list[Problem] = []  # those problems that are parts of the file in a shape that is not known
+    unread_results: list[Problem] = []  # those that are records of a result in which no result was found
     labels: dict[str, Any] = {}  # what a benchmark's file says of the run, such as its reward
 
 
@@ -59,6 +72,10 @@ class Builder:
 
     def problem(self, line: int, message: str) -> None:
         self.recording.problems.append(Problem(self.file, line, message))
+
+    def not_read(self, line: int, cause: str) -> None:
+        self.problem(line, f"{cause}; {FORMATS}")
+        self.recording.unread.append(self.recording.problems[-1])
 
     def ask(self, id: str, tool: str, args: Any, line: int, time: int = 0) -> RecordedCall:
         calls, unique = self.recording.calls, id
@@ -82,10 +99,15 @@ class Builder:
         return self.recording.steps.append(("approval", self._open[id][0]))
 
     def answer(self, id: str, content: Any, failed: bool, line: int, time: int = 0) -> None:
+        """`content` is None where the record has no result, which only a failure can do without."""
         call = self.waiting(id)
         if call is None:
             return self.problem(line, "this result answers no call")
         index = self._open[id].popleft()
+        if content is None and not failed:
+            call.result_line = line
+            self.problem(line, f"no result was found in {_RESULT_FIELDS[self.recording.format]}; {FORMATS}")
+            return self.recording.unread_results.append(self.recording.problems[-1])
         call.result, call.result_line, call.finished = _json(data_in(content)), line, time
         # The runtime answers a rejected call with an error. Anything else means that it ran all the same.
         if call.status != "rejected" or not failed:
@@ -100,7 +122,7 @@ class Builder:
     def finish(self) -> Recording:
         self.recording.request = "\n".join(self.said)
         for call in self.recording.calls:
-            if call.status in ("unknown", "held"):
+            if call.status in ("unknown", "held") and not call.result_line:
                 self.problem(call.line, "this call has no result: the recording may be cut off")
         return self.recording
 
@@ -118,6 +140,19 @@ def text_of(content: Any) -> str:
         parts = (part.get("text", part.get("content")) if isinstance(part, dict) else part for part in content)
         return "\n".join(part for part in parts if isinstance(part, str))
     return content if isinstance(content, str) else "" if content is None else _json(content).decode()
+
+
+def check_parts(message: Item) -> None:
+    """Raises Malformed unless the content is only words and media. Any other part could be a call or a result."""
+    content = message.get("content")
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, Item):
+            kind = part.text("type") or ("text" if list(part) == ["text"] else "")
+            if kind not in _PLAIN_PARTS:
+                what = f"type {kind[:40]!a}" if kind else "no type"
+                raise Malformed(part.line, f"this message has a part with {what}, which is not read")
+        elif not isinstance(part, str | None):
+            raise Malformed(message.line, "this message's content is neither text nor a list of parts")
 
 
 def arguments(args: Any) -> bytes:

@@ -9,6 +9,9 @@ from callgate.audit.recordings.model import Builder, Recording, data_in, text_of
 from callgate.audit.recordings.source import Item, Malformed
 
 _MAX_NANOSECONDS = 2**63
+# How other conventions, or a misspelt operation, mark the span of a tool.
+_TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "tool_name", "ai.toolCall.name")
+_SPAN_KINDS = ("openinference.span.kind", "traceloop.span.kind", "langsmith.span.kind", "gen_ai.operation.name")
 
 
 class _Span(Struct):
@@ -39,10 +42,39 @@ def traces(items: list[Item], file: str) -> list[Recording]:
             # An exporter may send a span twice.
             found.setdefault(span.trace, {})[span.id or f"at {span.start}"] = span
             outputs[span.trace] = item.get("final_output")
-    runs = [spans for spans in found.values() if any(span.first("operation.name") for span in spans.values())]
+    runs = [
+        spans
+        for spans in found.values()
+        if any(span.first("operation.name") or _is_about_a_tool(span) for span in spans.values())
+    ]
     if not runs:
         raise Malformed(items[0].line, "no span has gen_ai.operation.name, so these are not an agent's spans")
     return [_recording(spans, outputs, file) for spans in runs]
+
+
+def _is_about_a_tool(span: _Span) -> bool:
+    kinds = (str(span.attributes.get(name)).lower() for name in _SPAN_KINDS)
+    return any(name in span.attributes for name in _TOOL_NAMES) or any("tool" in kind for kind in kinds)
+
+
+def _note_unread_calls(builder: Builder, spans: list[_Span], tools: list[_Span]) -> None:
+    """Calls that the spans show in some other way than as an execute_tool span."""
+    executed = {str(span.first("tool.name")) for span in tools}
+    for span in spans:
+        if span.first("operation.name") == "execute_tool":
+            if span.first("tool.call.arguments", "tool.args") is None:
+                builder.not_read(span.line, "this tool span has no gen_ai.tool.call.arguments")
+        elif _is_about_a_tool(span):
+            builder.not_read(span.line, "this span is a tool's, but its gen_ai.operation.name is not execute_tool")
+        elif _requested(span) - executed or (not tools and "tool" in str(span.first("response.finish_reasons"))):
+            builder.not_read(span.line, "the model calls a tool here that has no execute_tool span")
+
+
+def _requested(span: _Span) -> set[str]:
+    messages = data_in(span.first("output.messages"))
+    lists = [each.get("parts") for each in messages if isinstance(each, dict)] if isinstance(messages, list) else []
+    parts = [part for each in lists if isinstance(each, list) for part in each if isinstance(part, dict)]
+    return {str(part.get("name")) for part in parts if str(part.get("type")).endswith("tool_call")}
 
 
 def _is_span(item: Item) -> bool:
@@ -106,6 +138,7 @@ def _recording(by_id: dict[str, _Span], outputs: dict[str, Any], file: str) -> R
     recording = builder.recording
     recording.started, recording.ended = spans[0].start // 1000, max(span.end for span in spans) // 1000
     tools = [span for span in spans if span.first("operation.name") == "execute_tool"]
+    _note_unread_calls(builder, spans, tools)
     moments = [(span.start, index, False) for index, span in enumerate(tools)]
     moments += [(max(span.start, span.end), index, True) for index, span in enumerate(tools) if span.end]
     for time, index, ends in sorted(moments):
@@ -115,7 +148,7 @@ def _recording(by_id: dict[str, _Span], outputs: dict[str, Any], file: str) -> R
         elif name := span.first("tool.name"):
             builder.ask(span.id, str(name), span.first("tool.call.arguments", "tool.args"), span.line, time // 1000)
         else:
-            builder.problem(span.line, "this tool span has no gen_ai.tool.name")
+            builder.not_read(span.line, "this tool span has no gen_ai.tool.name")
     # A span is exported when it ends, so a file that is cut off lacks the one that encloses the rest.
     enclosed = max((span.end for span in spans if span.first("operation.name") == "invoke_agent"), default=-1)
     for span in spans:

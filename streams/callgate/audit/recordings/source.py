@@ -14,6 +14,7 @@ from callgate.errors import Problem, UsageError
 T = TypeVar("T")
 
 MAX_PROBLEMS = 100
+FORMATS = "the formats that are read are TrueForge events, OpenAI chat messages and OpenTelemetry GenAI spans"
 
 _SSE = re.compile(r"\s*(data|id|event|retry)?:")
 _START = re.compile(r"\S")

@@ -5,11 +5,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from callgate.audit.recordings.model import Builder, Recording, arguments, data_in, text_of
+from callgate.audit.recordings.model import Builder, Recording, arguments, check_parts, data_in, text_of
 from callgate.audit.recordings.source import Item, Malformed, noting
 from callgate.records.times import EPOCH, since_epoch
 
 _FAMILIES = ("turn.", "model.", "tool.", "mcp.", "sandbox.", "thread.", "agent.", "user.")
+_ABOUT_CALLS = (
+    *("model.message", "model.message.delta", "tool.response", "tool.approval_required", "tool.response_required"),
+    *("user.tool_approval", "user.tool_approval_policy", "user.tool_response"),
+)
 _LISTING = ("list_tools", "get_tool_info", "get_tool_output_schema")
 
 
@@ -37,7 +41,7 @@ def session(items: list[Item], file: str) -> Recording:
     if "event" in rows[0] and rows[0].any("turn_id") and rows[0].part("event").get("type") != "turn.created":
         rows.reverse()
     for row in rows:
-        with noting(reader.builder.problem):
+        with noting(reader.builder.not_read):
             reader.take(row.part("event") if "event" in row else row)
     reader.flush()
     if reader.in_turn:
@@ -59,6 +63,8 @@ class _Session:
         kind, thread, line = event.text("type"), event.text("thread_id") or "main", event.line
         if not kind.startswith(_FAMILIES):
             raise Malformed(line, "this is not a TrueForge event")
+        if kind not in _ABOUT_CALLS and (kind.startswith("model.") or "tool" in kind):
+            raise Malformed(line, f"an event of the type {kind[:40]!a} is not read")
         if kind != "model.message.delta":  # deltas share an id, and two may rightly be alike
             if self._seen.get(event.text("id")) == event:
                 return
@@ -118,6 +124,7 @@ class _Session:
 
     def _message(self, event: Item, thread: str, time: int) -> None:
         message, whole = event.text("id"), event["type"] == "model.message"
+        check_parts(event)
         if thread == "main" and (words := text_of(event.get("content"))):
             if whole or self._words[0] != message:
                 self._words = message, []
@@ -131,7 +138,7 @@ class _Session:
 
     def _complete(self, message: str) -> None:
         for draft in self._drafts.pop(message).values():
-            with noting(self.builder.problem):
+            with noting(self.builder.not_read):
                 first, info = draft.first, draft.first.part("tool_info")
                 name = first.part("function").text("name")
                 if not name:

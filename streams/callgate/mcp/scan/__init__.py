@@ -16,9 +16,12 @@ def scan(files: Sequence[Path], tools: bool = False, proxies: Collection[str] = 
     report = Report()
     for file in dict.fromkeys(files):
         try:
-            servers = read_servers(file)
+            servers, unread = read_servers(file)
         except UsageError as error:
             report.errors.append(str(error))
+            continue
+        report.errors += map(str, unread)
+        if unread and not servers:
             continue
         report.files.append(str(file))
         report.servers += len(servers)

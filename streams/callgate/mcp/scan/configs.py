@@ -1,14 +1,15 @@
 """Where clients keep their servers: which files, and where in a file."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from callgate.errors import UsageError
-from callgate.mcp.scan.jsonc import Document, Place, read
+from callgate.errors import Problem, UsageError
+from callgate.mcp.scan.jsonc import FORMATS, Document, Place, read
 
 _AMAZON_Q = ("mcp.json", "default.json", "agents/*.json", "cli-agents/*.json")
 _IN_PROJECT = (
@@ -20,6 +21,13 @@ _IN_SETTINGS = (
     "Claude/claude_desktop_config.json",
     *("Code*/User/mcp.json", "Code*/User/settings.json", "Code*/User/profiles/*/mcp.json"),
 )
+# Files that hold a client's other settings too, and so often list no servers.
+_GENERAL_SETTINGS = (
+    *("settings.json", "settings.local.json", "*.code-workspace", "devcontainer.json", ".claude.json"),
+    *("claude_desktop_config.json", ".amazonq/*", ".amazonq/*/*", "amazonq/*", "amazonq/*/*"),
+)
+_NAMES_SERVERS = re.compile(r"(?i)mcp|context.?servers?|^servers?$")
+_REACHES_A_SERVER = frozenset(("command", "cmd", "url", "uri", "serverUrl", "httpUrl"))
 
 
 @dataclass(frozen=True)
@@ -47,26 +55,53 @@ def usual_files() -> list[Path]:
     return list({file.resolve(): file for file in found if file.is_file()}.values())
 
 
-def read_servers(file: Path) -> list[Server]:
+def read_servers(file: Path) -> tuple[list[Server], list[Problem]]:
+    """The servers, and the parts of the file that may list others in a layout that is not known."""
     document = read(file)
     if not isinstance(document.value, dict):
         raise UsageError(f"{file}: it is not a JSON object; name an MCP configuration file")
-    servers = list(_search(document, (), document.value))
-    # A Claude Code plugin's file may list its servers with nothing around them.
-    return servers or [Server(document, (name,), entry) for name, entry in document.value.items() if _is_server(entry)]
+    lists = dict(_lists((), document.value))
+    if not any(lists.values()) and any(map(_is_server, document.value.values())):
+        # A Claude Code plugin's file may list its servers with nothing around them.
+        lists = {(): {name: entry for name, entry in document.value.items() if isinstance(entry, dict)}}
+    servers = [Server(document, (*at, name), entry) for at, held in lists.items() for name, entry in _members(held)]
+    known = {server.place for server in servers}
+    causes = {document.lines[at]: "a server here is in a layout that is not known" for at in _strays(document, known)}
+    for place, held in lists.items():
+        if not isinstance(held, dict | list | None):
+            causes[document.lines[place]] = "this list of servers is neither an object nor a list"
+    is_general = any(map(file.absolute().match, _GENERAL_SETTINGS))
+    if document.value.keys() - {"$schema", "inputs"} and not (lists or causes or is_general):
+        causes[1] = "no list of servers was found"
+    return servers, [Problem(str(file), line, f"{cause}; {FORMATS}") for line, cause in sorted(causes.items())]
 
 
 def _is_server(entry: Any) -> bool:
     return isinstance(entry, dict) and ("command" in entry or entry.keys() >= {"type", "url"})
 
 
-def _search(document: Document, place: Place, value: dict[str, Any]) -> Iterator[Server]:
+def _members(value: Any) -> list[tuple[Any, Any]]:
+    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ())
+
+
+def _lists(place: Place, value: dict[str, Any]) -> Iterator[tuple[Place, Any]]:
     """At any depth: Claude Code keeps a list for each project, and VS Code nests its own in settings and workspaces."""
     for key, inner in value.items():
-        here = (*place, key)
-        is_list = key in ("mcpServers", "mcp.servers") or (key == "servers" and place[-1:] in ((), ("mcp",)))
-        if is_list and isinstance(inner, dict | list):
-            entries = inner.items() if isinstance(inner, dict) else enumerate(inner)
-            yield from (Server(document, (*here, name), entry) for name, entry in entries)
+        if key in ("mcpServers", "mcp.servers") or (key == "servers" and place[-1:] in ((), ("mcp",))):
+            yield (*place, key), inner
         elif isinstance(inner, dict):
-            yield from _search(document, here, inner)
+            yield from _lists((*place, key), inner)
+
+
+def _strays(document: Document, known: set[Place]) -> Iterator[Place]:
+    """Entries with a command or an address, at or just under a key that speaks of servers, which are not `known`."""
+    pending: list[tuple[Place, Any]] = [((), document.value)]
+    while pending:
+        place, value = pending.pop()
+        if place in known:
+            continue
+        is_entry = isinstance(value, dict) and not _REACHES_A_SERVER.isdisjoint(value)
+        if is_entry and any(_NAMES_SERVERS.search(str(key)) and "/" not in str(key) for key in place[-3:]):
+            yield place
+        else:
+            pending += [((*place, key), inner) for key, inner in _members(value)]

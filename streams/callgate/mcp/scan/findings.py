@@ -28,7 +28,9 @@ RULES = {
         "A server is not behind callgate proxy",
         "Start it with `callgate proxy --policy FILE`, then `-- COMMAND` or `--url URL`.",
     ),
-    "bad-entry": Rule("warning", "A server's entry cannot be inspected", "Correct the entry, and scan again."),
+    "bad-entry": Rule(
+        "warning", "A server's entry cannot be inspected", "Give it a command with args, or a url, and scan again."
+    ),
     "hidden-instruction": Rule(
         "error", "A tool's definition speaks to the model behind the user's back", "Read it before using the server."
     ),
@@ -56,7 +58,12 @@ class Report:
     files: list[str] = field(default_factory=list)
     servers: int = 0
     findings: list[Finding] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # files that could not be read
+    errors: list[str] = field(default_factory=list)  # files, and parts of files, that could not be read
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every file and every server's entry was read."""
+        return not self.errors and all(finding.rule != "bad-entry" for finding in self.findings)
 
     def sarif(self) -> dict[str, Any]:
         rules = [
@@ -71,7 +78,7 @@ class Report:
         notifications = [{"level": "error", "message": _message(error)} for error in dict.fromkeys(self.errors)]
         run = {
             "tool": {"driver": {"name": "callgate", "rules": rules}},
-            "invocations": [{"executionSuccessful": not self.errors, "toolExecutionNotifications": notifications}],
+            "invocations": [{"executionSuccessful": self.is_complete, "toolExecutionNotifications": notifications}],
             "results": list(map(_result, self.findings)),
         }
         return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}

@@ -14,6 +14,9 @@ from callgate.errors import Problem, UsageError
 
 MAX_FILE = 16 * 1024 * 1024
 MAX_DEPTH = 64
+FORMATS = (
+    "what is read is JSON with mcpServers, servers or mcp.servers, as Claude, Cursor, VS Code and Amazon Q have it"
+)
 
 Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
@@ -42,7 +45,8 @@ def read(file: Path) -> Document:
         value = json.loads(plain, parse_int=float) if plain.strip() else {}
         return Document(file, value, _lines(tokens))
     except json.JSONDecodeError as error:
-        problem = Problem(str(file), error.lineno, f"it is not JSON ({error.msg}); correct it at column {error.colno}")
+        message = f"it is not JSON ({error.msg}); correct it at column {error.colno}; {FORMATS}"
+        problem = Problem(str(file), error.lineno, message)
     except RecursionError:
         problem = Problem(str(file), 1, f"it is nested deeper than {MAX_DEPTH} levels; flatten it")
     raise UsageError(str(problem))
