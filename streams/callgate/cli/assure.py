@@ -31,7 +31,9 @@ def assure(
     terms = load_contract(read_text(contract), str(contract))
     recordings = read(file)
     judged = [judge(recording, terms, target) for recording in recordings]
-    for problem in dict.fromkeys(problem for recording in recordings for problem in recording.problems):
+    # What was not read comes first, because the other problems often follow from it.
+    unread = [problem for recording in recordings for problem in (*recording.unread, *recording.unread_results)]
+    for problem in dict.fromkeys([*unread, *(problem for recording in recordings for problem in recording.problems)]):
         complain(str(problem))
     failed = sum(each.artifact.verdict == "FAIL" for each in judged)
     if as_json:
@@ -43,8 +45,7 @@ def assure(
         if len(judged) > 1:
             say(f"{failed} of {len(judged)} runs failed.")
         say("These calls were observed, not enforced.")
-    is_unread = any(recording.unread or recording.unread_results for recording in recordings)
-    raise typer.Exit(2 if is_unread else 1 if failed else 0)
+    raise typer.Exit(2 if unread else 1 if failed else 0)
 
 
 def _show(judged: "Assured", in_full: bool) -> None:
