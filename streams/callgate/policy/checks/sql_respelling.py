@@ -23,7 +23,7 @@ _FORMS = (
     (r"USING [<>] ", ""),  # ORDER BY a USING <
     (r"! [<>] ", "<"),
     (rf"INDEX = (?:{_NAME} |\( {_NAME} \) )", "NOLOCK"),
-    (r"\( NOLOCK \) ", ""),
+    (r"(?<!WITH )\( NOLOCK \) ", ""),
     (r"OPTIMIZE FOR \( (?:@ \w+ (?:UNKNOWN |= \S+ )(?:, )?)++\) ", "RECOMPILE"),
     (r"USE HINT \( (?:'\w+' (?:, )?)++\) ", "RECOMPILE"),
     (r"(?:NULL|ABSENT) ON NULL ", ""),
