@@ -88,6 +88,16 @@ def test_writers_that_keep_losing_their_locks_lose_nothing(log):
     assert (keys(log), log.check()) == ([b"%d" % n for n in range(120)], "")
 
 
+def test_the_last_to_close_leaves_everything_in_one_file_and_others_leave_the_wal(log):
+    other = SqliteLog(log.path)
+    put(log, b"a")
+    other.run(other.close())
+    assert log.path.with_name("log.db-wal").stat().st_size
+    log.run(log.close())
+    assert sorted(path.name for path in log.path.parent.iterdir()) == ["log.db", "log.db-lock"]
+    assert outsider(log.path, "SELECT count(*) FROM events") == "[(1,)]"
+
+
 def test_a_read_that_lost_its_lock_does_not_mix_two_moments(tmp_path):
     db = Database(tmp_path / "t.db", 1, ["CREATE TABLE t (version, filler)"])
     with db:

@@ -32,12 +32,13 @@ PATIENCE = 10.0
 # A process that is frozen at the turnstile holds up the others for only this long.
 TURNSTILE_PATIENCE = 1.0
 
+WAL_LIMIT = 32 * 1024 * 1024
 PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",
     "secure_delete = ON",
     "temp_store = MEMORY",
-    "journal_size_limit = 33554432",
+    f"journal_size_limit = {WAL_LIMIT}",
 )
 
 
@@ -126,6 +127,9 @@ class Database:
         self.acquire()
         try:
             for _ in _tries():
+                if self._files.needs_recovery:
+                    self._check_files()
+                    self._recover()
                 self._check_files()
                 before = self._files.progress()
                 try:
@@ -144,19 +148,39 @@ class Database:
             self.release()
 
     def empty_wal(self) -> bool:
-        """Move everything into the database, and cut the WAL to nothing. False if readers kept that from happening."""
+        """Move everything into the database, and cut it from the WAL. False if readers kept that from happening."""
         self.acquire()
         try:
             for _ in _tries():
                 try:
                     self._take_turn()
-                    if not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    if self._cut_wal():
                         return True
                 finally:
-                    self._files.unlock()
+                    self._end()
             return False
         finally:
             self.release()
+
+    def _cut_wal(self) -> bool:
+        if sys.platform == "win32":
+            return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        # That checkpoint would start the WAL again under a lock that can be lost. So a transaction does it instead,
+        # which writes only the stamp, and SQLite cuts the file behind it. Other writers stay barred after a COMMIT.
+        files = self._files
+        self._begin()
+        self.execute("COMMIT")
+        self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        files.admit_writers()
+        self.execute("PRAGMA journal_size_limit = 0").fetchall()
+        try:
+            self._begin()
+            self.execute("COMMIT")
+        finally:
+            self._roll_back()
+            self.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}").fetchall()
+        [(page_size,)] = self.execute("PRAGMA page_size")
+        return files.wal_size() < 2 * page_size
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
         """Run a statement on the acquired connection. SQLite's own wait for a lock sleeps up to 100 ms at a time."""
@@ -193,6 +217,7 @@ class Database:
             if self._depth:
                 self.execute("SAVEPOINT inner")
             else:
+                self._take_turn()
                 self._begin()
             self._depth += 1
         except BaseException:
@@ -232,8 +257,8 @@ class Database:
                 connection, self._connection = self._connection, None
                 try:
                     if connection is not None:
-                        self._files.allow_cleanup()
                         connection.close()
+                        self._files.clean_up()
                 finally:
                     self._files.close()
 
@@ -251,7 +276,6 @@ class Database:
                 self.close()
 
     def _begin(self) -> None:
-        self._take_turn()
         self.execute("BEGIN IMMEDIATE")
         waiting = None
         while not self._files.secure_write():
@@ -268,7 +292,7 @@ class Database:
         """Take the lasting write lock, on files that are still the ones at the path."""
         while True:
             # Whoever waits for the write lock holds the turnstile, so a busy writer cannot take the lock straight back.
-            # The turnstile is there for fairness only.
+            # Here the turnstile is for fairness only.
             try:
                 self._files.enter_turnstile(TURNSTILE_PATIENCE)
                 is_locked = self._files.lock() or any(self._files.lock() for _ in pauses(PATIENCE))
@@ -278,6 +302,19 @@ class Database:
                 break
         if not is_locked:
             raise self._locked()
+
+    def _recover(self) -> None:
+        """Let SQLite build the shared memory again, if it has to, while no writer can change the WAL."""
+        files = self._files
+        try:
+            if files.needs_recovery:
+                files.enter_turnstile(TURNSTILE_PATIENCE)  # version 0.1 takes no write lock of ours, but waits here
+            if not any(not files.needs_recovery or files.lock() for _ in _tries()):
+                raise self._locked()
+            self.execute("PRAGMA user_version").fetchall()
+        finally:
+            files.leave_turnstile()
+            files.unlock()
 
     def _locked(self) -> LogUnavailable:
         return LogUnavailable(f"cannot use {self._path}: another process has kept it locked for {PATIENCE:g} s")
@@ -319,15 +356,20 @@ class Database:
             f"{self._path.as_uri()}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
         )
         # SQLite needs the file to itself to give it a WAL, so this comes before the lasting locks.
-        if wal.header_of(database).mode != 2 and files.wal_belongs():
-            self._is_empty()
-            self.execute("PRAGMA journal_mode = WAL").close()
+        if wal.header_of(database).mode != 2:
+            files.enter_turnstile(PATIENCE)
+            if wal.header_of(database).mode != 2 and files.wal_belongs():
+                self._is_empty()
+                self.execute("PRAGMA journal_mode = WAL").close()
+            files.leave_turnstile()
         if not any(locks.keep_wal(database) for _ in _tries()):
             raise self._locked()
         files.check_pair()
-        empty = self._is_empty()
         if not any(files.open_wal() for _ in _tries()):
             raise self._locked()
+        self._recover()
+        files.map_shm()
+        empty = self._is_empty()
         for pragma in PRAGMAS:
             self.execute(f"PRAGMA {pragma}").close()
         if empty:
@@ -338,7 +380,7 @@ class Database:
 
     def _is_empty(self) -> bool:
         found = "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
-        [(version, tables)] = self.execute(found)
+        [(version, tables)] = self.read(found, (), list)
         if version > self._version:
             raise UsageError(f"{self._path} has format {version}, newer than {self._version}; upgrade callgate")
         if tables and not version:

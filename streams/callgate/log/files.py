@@ -6,10 +6,11 @@ leftover WAL apply there.
 
 import mmap
 import os
+import sqlite3
 import sys
 import time
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,8 @@ from callgate.log import locks, wal
 SIDE_FILES = ("-wal", "-shm", "-journal")
 # The check after a commit is what makes it safe. The one before it is left out this soon after another, in seconds.
 _FRESH = 0.005
+# In this locking mode SQLite needs no shared memory. It checkpoints and deletes the WAL when it closes.
+_CLEAN_UP = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA user_version"
 
 
 def open_private(path: str | Path, flags: int = 0) -> BinaryIO:
@@ -77,19 +80,34 @@ class Files:
             )
 
     def open_wal(self) -> bool:
-        """Call it once SQLite has made the other files. False if it has to be tried again."""
+        """Call it before SQLite opens the other files. False if it has to be tried again."""
         if sys.platform == "win32":
             self._write_lock = self._write_lock or open_private(f"{self._path}-writer", os.O_CREAT)
             return True
         # SQLite takes no locks on the WAL, which leaves that file free to bear the write lock.
-        self._write_lock = self._wal = self._wal or open_private(self._wal_path)
-        self._shm = self._shm or open_private(self._shm_path)
+        self._write_lock = self._wal = self._wal or open_private(self._wal_path, os.O_CREAT)
+        self._shm = self._shm or open_private(self._shm_path, os.O_CREAT)
         self._stats[self._wal_path] = os.fstat(self._wal.fileno())
         self._stats[self._shm_path] = os.fstat(self._shm.fileno())
-        if not locks.keep_shm(self._shm) or os.fstat(self._shm.fileno()).st_size < wal.SHM_HEADER:
+        if sys.platform != "linux":
+            return True  # SQLite itself finds out whether it is the first
+        # What is left in shared memory that nobody uses may be stale. Without a header, SQLite builds it again.
+        if locks.claim_shm(self._shm):
+            os.pwrite(self._shm.fileno(), bytes(wal.SHM_HEADER), 0)
+        if not locks.keep_shm(self._shm):
             return False
-        self._shared = mmap.mmap(self._shm.fileno(), wal.SHM_HEADER, access=mmap.ACCESS_READ)
+        self.map_shm()
         return True
+
+    def map_shm(self) -> None:
+        """It does nothing until SQLite, or `open_wal`, has given the file its header."""
+        if self._shm and self._shared is None and os.fstat(self._shm.fileno()).st_size >= wal.SHM_HEADER:
+            self._shared = mmap.mmap(self._shm.fileno(), wal.SHM_HEADER, access=mmap.ACCESS_READ)
+
+    @property
+    def needs_recovery(self) -> bool:
+        """If so, a read writes to the shared memory, and has to hold the write lock."""
+        return self._shm is not None and (self._shared is None or wal.needs_recovery(self._shared))
 
     def wal_belongs(self) -> bool:
         assert self._database
@@ -115,12 +133,19 @@ class Files:
         finally:
             self.close()
 
-    def allow_cleanup(self) -> None:
-        """Let the connection that is about to close checkpoint and delete the WAL, if it is the last and may write."""
-        if self._database and self._write_lock and not self._lost and self.lock():
-            with suppress(OSError):
-                if self.are_current():
-                    locks.release_wal(self._database)
+    def clean_up(self) -> None:
+        """Once the connection is closed: if it was the last, move the WAL into the database and delete it.
+
+        SQLite would do that under a lock that it can lose. So `keep_wal` stops it, and it is done here under a lasting
+        lock, by a connection that takes none. If it fails, the WAL is left for the next connection.
+        """
+        if self._database and self._shared is not None:
+            with suppress(OSError, sqlite3.Error):
+                if locks.bar_connections(self._database) and self.are_current():
+                    os.unlink(self._shm_path)
+                    uri = f"{Path(self._path).as_uri()}?mode=rw&vfs=unix-none"
+                    with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as last:
+                        last.executescript(_CLEAN_UP)
 
     def close(self) -> None:
         if self._database and self._header:
@@ -145,10 +170,7 @@ class Files:
                 _is_at(self._wal_path, self._stats[self._wal_path])
                 and _is_at(self._shm_path, self._stats[self._shm_path])
             ):
-                # Another connection may have cleaned up as this one opened, which leaves everything in the database.
-                left = wal.progress_of(self._shared)
-                if left.copied < left.frames:
-                    self._lost = "parted from its -wal or -shm file"
+                self._lost = "parted from its -wal or -shm file"
                 return False
             self._fresh_until = time.monotonic() + _FRESH
         if sys.platform != "linux" and not locks.keep_shm(self._shm):
@@ -231,8 +253,16 @@ class Files:
         self._seen = wal.progress_of(self._shared)
         if is_barred and self._seen == before:
             return True
-        locks.admit_writers(self._shm)
+        self.admit_writers()
         return False
+
+    def admit_writers(self) -> None:
+        if self._shm:
+            locks.admit_writers(self._shm)
+
+    def wal_size(self) -> int:
+        assert self._wal
+        return os.fstat(self._wal.fileno()).st_size
 
     @property
     def starts_wal(self) -> bool:
@@ -241,7 +271,6 @@ class Files:
 
     def unlock(self) -> None:
         if self._write_lock and self._is_locked:
-            if self._shm:
-                locks.admit_writers(self._shm)
+            self.admit_writers()
             locks.unlock(self._write_lock)
             self._is_locked = False

@@ -58,11 +58,13 @@ def keep_wal(database: BinaryIO) -> bool:
     return True
 
 
-def release_wal(database: BinaryIO) -> None:
+def claim_shm(shm: BinaryIO) -> bool:
+    """True if no connection uses the shared memory. Then none can begin to until `keep_shm`."""
     if sys.platform == "linux":
-        _set(database, fcntl.F_UNLCK, _CONNECTED)
-    elif sys.platform != "win32":
-        fcntl.flock(database, fcntl.LOCK_UN)
+        with suppress(*_BUSY):
+            _set(shm, fcntl.F_WRLCK, _MAPPED)
+            return True
+    return False
 
 
 def keep_shm(shm: BinaryIO) -> bool:

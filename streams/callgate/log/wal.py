@@ -61,9 +61,14 @@ def progress_of(shm: mmap) -> Progress:
     return tuple.__new__(Progress, _PROGRESS.unpack_from(shm))
 
 
+def needs_recovery(shm: mmap) -> bool:
+    """Whether the next read may build the shared memory again from the WAL. The header is kept twice."""
+    return not shm[12] or shm[:48] != shm[48:96]
+
+
 def is_settled(shm: mmap, progress: Progress) -> bool:
     """False if `progress` may have been read while a writer changed it. SQLite writes the second copy first."""
-    return shm[:48] == shm[48:96] and progress_of(shm) == progress
+    return not needs_recovery(shm) and progress_of(shm) == progress
 
 
 def next_stamp(stamp: int) -> int:
