@@ -143,6 +143,9 @@ class Database:
                 else:
                     if not self._files.overwritten_since(before):
                         return found
+                # What the connection remembers of that read, such as the schema, cannot be trusted either.
+                self.close()
+                self._open()
             raise LogUnavailable(f"{self._path} kept changing under a read; try again")
         finally:
             self.release()
@@ -180,7 +183,7 @@ class Database:
             self._roll_back()
             self.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}").fetchall()
         [(page_size,)] = self.execute("PRAGMA page_size")
-        return files.wal_size() < 2 * page_size
+        return files.wal_size() < 2 * int(page_size)
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
         """Run a statement on the acquired connection. SQLite's own wait for a lock sleeps up to 100 ms at a time."""
@@ -311,7 +314,8 @@ class Database:
                 files.enter_turnstile(TURNSTILE_PATIENCE)  # version 0.1 takes no write lock of ours, but waits here
             if not any(not files.needs_recovery or files.lock() for _ in _tries()):
                 raise self._locked()
-            self.execute("PRAGMA user_version").fetchall()
+            if files.needs_recovery:
+                self.execute("PRAGMA user_version").fetchall()
         finally:
             files.leave_turnstile()
             files.unlock()
