@@ -1,5 +1,6 @@
 """A wrong clock lets nothing extra through afterwards, and all works again as soon as it is right."""
 
+import random
 import time
 
 import pytest
@@ -138,6 +139,19 @@ def test_a_clock_that_keeps_stepping_never_empties_a_limit_twice_or_holds_it_for
     for _ in range(7):
         desk.advance(HOUR)
         desk.pay(0)
+    assert desk.pay(100)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_process_that_is_ahead_and_keeps_coming_back_does_not_shorten_or_stretch_a_window(seed):
+    desk, rng = Desk(), random.Random(seed)
+    began = true = desk.now
+    assert desk.pay(100)
+    while (true := true + rng.randrange(2 * HOUR)) < began + DAY:
+        is_ahead = rng.random() < 0.4
+        desk.advance(true + 30 * DAY * is_ahead - desk.now)
+        assert desk.pay(0) if is_ahead else not desk.pay(1)
+    desk.advance(true - desk.now)
     assert desk.pay(100)
 
 

@@ -87,6 +87,25 @@ def test_a_row_whose_key_is_known_leaves_only_that_key_in_doubt(embedded, result
         works(embedded, run, "call", MALLORY)
 
 
+def test_a_result_that_names_nothing_leaves_no_doubt(embedded):
+    with embedded.connect(POLICY.replace("key: args.to, when: result.risky == true", "key: result.risky")).run(
+        "bot"
+    ) as run:
+        works(embedded, run, "check", ANN, {})
+        works(embedded, run, "check", ANN, {"risky": None})
+        works(embedded, run, "call", ANN)
+
+
+def test_a_newer_answer_that_was_withheld_leaves_the_older_one_in_doubt(embedded):
+    policy = POLICY.replace("when: result.risky == true", "value: result.risky")
+    with embedded.connect(policy.replace('seen("risky", args.to)', 'fact("risky", args.to) == true')).run("bot") as run:
+        works(embedded, run, "check", MALLORY, {"risky": False})
+        works(embedded, run, "call", MALLORY)
+        with pytest.raises(ResultWithheld):
+            embedded.call(run, "check", MALLORY, "risky!")
+        refused(embedded, run, "call", MALLORY, "fact-unknown")
+
+
 def test_a_call_that_is_settled_without_its_result_leaves_its_facts_in_doubt(embedded):
     def lose(_):
         raise OutcomeUnknown

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from callgate import Unavailable
-from tests.support.expect import hold, works
+from tests.support.expect import hold, refused, works
 from tests.support.threads import behind_a_full_pool
 
 POLICY = """
@@ -16,8 +16,10 @@ principals: {bot: [agent], dana: [finance]}
 grant_ttl: 1s
 tools:
   pay: {effect: write, args: {amount: integer}}
+  fetch: {effect: read, args: {}, labels: [untrusted]}
 rules:
-  - allow: [pay]
+  - allow: [pay, fetch]
+  - {deny: [fetch], when: '"untrusted" in run.labels'}
   - {approve: [pay], when: args.amount > 200, by: finance}
 """
 PAY = """
@@ -92,6 +94,12 @@ def test_a_tool_that_waited_for_a_thread_is_decided_again(world, route, freeze):
     outcome, run = asyncio.run(main())
     assert (str(outcome), world.effects()) == (("action not permitted", []) if freeze else ("done", [1]))
     assert [action.state for action in run.artifact().actions] == ["blocked" if freeze else "succeeded"]
+
+
+def test_a_tool_that_waited_for_a_thread_is_not_stopped_by_its_own_label(embedded):
+    with embedded.connect(POLICY).run("bot") as run:
+        assert asyncio.run(behind_a_full_pool(embedded, run.aguard("fetch", {}, lambda _: "page"), False)) == "page"
+        refused(embedded, run, "fetch", {}, "denied")
 
 
 def test_a_tool_that_is_slow_to_start_another_keeps_its_own_claim(embedded):

@@ -3,10 +3,11 @@
 import base64
 import os
 import traceback
+from subprocess import CalledProcessError
 
 import pytest
 
-from callgate import NotPermitted, ResultWithheld
+from callgate import NotPermitted, OutcomeUnknown, ResultWithheld
 from callgate.audit.export import export
 from callgate.audit.replay import replay
 from callgate.client.transport import Letter
@@ -57,6 +58,10 @@ def test_a_mask_that_a_run_was_shown_never_reaches_a_tool(world):
         with pytest.raises(NotPermitted) as refusal:  # a call that would be refused anyway gets no hint
             world.call(run, "wipe", {"text": edited})
         assert str(refusal.value) == "action not permitted"
+    with gate.run("bot") as later:  # the model may remember the file in the next turn of a chat
+        for text in (edited, "DB_PASSWORD=[masked]", "postgres://app:[masked]@db/app", {"api_key": "[masked]"}):
+            refused(world, later, "write", {"text": text}, "masked-value")
+        works(world, later, "write", {"text": "a page about [masked] values"})
     assert replay(gate.connection).ok
 
 
@@ -120,6 +125,9 @@ def noted(error, note):
         (lambda: ExceptionGroup("one", [caused(OSError(), ValueError(TOKEN))]), ResultWithheld),
         (lambda: noted(KeyError("order"), TOKEN), ResultWithheld),
         (lambda: Rejected(TOKEN), ResultWithheld),
+        (lambda: CalledProcessError(1, "git", stderr=TOKEN.encode()), ResultWithheld),
+        (lambda: SystemExit(f"bad token {TOKEN}"), SystemExit),
+        (lambda: BaseExceptionGroup("one", [KeyboardInterrupt(TOKEN)]), OutcomeUnknown),
     ],
 )
 def test_no_part_of_an_error_brings_a_credential_to_the_caller(embedded, error, raised):

@@ -49,7 +49,7 @@ contracts:
   - roles: [agent]
     contract: {name: job, requirements: {requiredActions: [look]}}
 """
-POLICIES = [POLICY, POLICY.partition("contracts:")[0], POLICY.replace("quorum: 2", "quorum: 1"), "version: ["]
+POLICIES = [POLICY, POLICY.partition("contracts:")[0], POLICY.replace("quorum: 2", "quorum: 1"), "version: [", "\ud83d"]
 PEOPLE = ["ann", "bob", "kim", "lee", "max", "bank", "nobody", None]
 TOOLS = ["look", "pay", "redeem", "release"]
 NAMES = ["", "x", "\0", "é" * 300, "a/b", "run-" + "0" * 24]

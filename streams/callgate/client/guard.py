@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from callgate.client.connection import Connection
 from callgate.client.faults import is_lost
 from callgate.client.modes import BLOCKING, Mode
-from callgate.client.results import as_json, describe, drained
+from callgate.client.results import as_json, describe, drained, screened
 from callgate.errors import (
     ApprovalPending,
     CallError,
@@ -193,7 +193,7 @@ class Guard:
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
             self.interrupted(ticket)
-            raise OutcomeUnknown(self._run, ticket.call) if isinstance(failure, MayHaveRun) else failure
+            raise (not isinstance(failure, MayHaveRun) and screened(failure)) or OutcomeUnknown(self._run, ticket.call)
         # The gate takes a write whose answer was lost as unknown, not as failed. So it is with a tool that returned
         # an iterator, which then raised.
         described = describe(failure) | ({"lost": True} if has_returned or is_lost(failure) else {})

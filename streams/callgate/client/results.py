@@ -1,5 +1,6 @@
 """What a tool returned or raised, as the JSON that the gate checks."""
 
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
+from callgate.policy.checks.secrets import scan
 from callgate.records.payload import MAX_DEPTH, dumps
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -42,6 +44,19 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {"error": type(error).__name__, "message": message} | {name: each for name, each in parts.items() if each}
 
 
+def screened(interruption: BaseException) -> BaseException | None:
+    """What may be raised in place of an interruption, which cannot wait for the gate. None if nothing may."""
+    if not any(map(_holds_credential, _texts_below([interruption], set()))):
+        return interruption
+    if isinstance(interruption, SystemExit):
+        return SystemExit(1)
+    return next((kind() for kind in (KeyboardInterrupt, CancelledError) if isinstance(interruption, kind)), None)
+
+
+def _holds_credential(text: str) -> bool:
+    return bool(scan(text.encode(errors="replace").decode()))
+
+
 def _texts_below(errors: Iterable[BaseException | None], seen: set[int]) -> Iterator[str]:
     waiting = deque(errors)
     while waiting:
@@ -54,11 +69,13 @@ def _texts_below(errors: Iterable[BaseException | None], seen: set[int]) -> Iter
 
 
 def _texts(error: BaseException) -> list[str]:
-    """Its message, its `repr` where that says more, and its notes."""
+    """Its message, its `repr` where that says more, its notes, and each attribute that holds a credential."""
     try:
         message, shown = str(error), repr(error)
         plain = (f"{type(error).__name__}({message!r})", f"{type(error).__name__}()")
-        return [message, *([] if shown in plain else [shown]), *map(str, getattr(error, "__notes__", ()))]
+        notes = map(str, getattr(error, "__notes__", ()))
+        attributes = (_as_text(each) for each in vars(error).values() if isinstance(each, str | bytes))
+        return [message, *([] if shown in plain else [shown]), *notes, *filter(_holds_credential, attributes)]
     except Exception:  # an error's own __str__ may raise anything
         return [""]
 

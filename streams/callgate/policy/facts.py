@@ -11,7 +11,7 @@ from callgate.policy.cel.cost import BUDGET
 from callgate.policy.cel.expression import Expression, Frame, TooCostly
 from callgate.policy.cel.text import canonical, digest
 from callgate.policy.model import RecordSection
-from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, Learned
+from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, Learned, Undetermined
 from callgate.policy.shapes import EvaluationError
 from callgate.policy.wording import quote
 from callgate.policy.yamlfile import YamlFile
@@ -61,7 +61,7 @@ def _read(text: str, language: str) -> Any:
 class Record(Struct, frozen=True):
     """How one tool's results become facts of one set.
 
-    A row that cannot be recorded never reads as absent. If the arguments give its key, that fact is UNKNOWN. Otherwise
+    A row that cannot be recorded never reads as absent. If its key can be told, that fact is UNKNOWN. Otherwise
     the call leaves a gap, and no key is known to be missing from the set while the gap lasts.
     """
 
@@ -84,21 +84,38 @@ class Record(Struct, frozen=True):
                 frame.size += len(msgspec.json.encode(frame.result))
             if self.each:
                 return self._from_list(frame, self.each.exact(frame))
-            return self._from_row(frame, room=MAX_LEARNED) or self._keyed(seen, ABSENT) or []
+            return self._from_result(frame)
         return self.unread(seen)
 
     def unread(self, frame: Frame) -> list[Learned]:
         """What is recorded of a result that could not be read."""
-        facts = self._keyed(frame, UNKNOWN)
-        return [self._gap()] if facts is None else facts
-
-    def _keyed(self, frame: Frame, value: bytes) -> list[Learned] | None:
-        """This value under each of the record's keys, if those can be told from the arguments alone."""
         if not self.each and all(path[0] != "result" for path in self.key.paths):
             with suppress(EvaluationError):
-                if len(keys := keys_of(self.key.value(frame))) <= _MAX_UNKNOWN:
-                    return [Learned(self.name, key, value, self.shared, self.ttl) for key in keys]
-        return None
+                return self._keyed(self.key.value(frame), UNKNOWN)
+        return [self._gap()]
+
+    def _from_result(self, frame: Frame) -> list[Learned]:
+        try:
+            key = self.key.value(frame)
+        except (TooCostly, Undetermined):
+            raise
+        except EvaluationError:
+            key = None
+        if key is None:  # a result such as "declined" or "not found" names nothing, so no row is lost
+            return []
+        try:
+            if facts := self._from_row(frame, room=MAX_LEARNED):
+                return facts
+        except EvaluationError:
+            return self._keyed(key, UNKNOWN)
+        with suppress(EvaluationError):
+            return self._keyed(key, ABSENT)
+        return []
+
+    def _keyed(self, key: Any, value: bytes) -> list[Learned]:
+        if len(keys := keys_of(key)) > _MAX_UNKNOWN:
+            raise TooCostly
+        return [Learned(self.name, each, value, self.shared, self.ttl) for each in keys]
 
     def _gap(self) -> Learned:
         return Learned(self.gaps, None, GAP, self.shared, self.ttl)
@@ -135,6 +152,6 @@ class Record(Struct, frozen=True):
 
 
 def gaps_of(name: str, tool: str, section: RecordSection) -> str:
-    """The name changes with the record, so an author who mends a record is rid of the gaps that it left."""
-    parts = [tool, section.key, section.value, section.each, section.when, section.parse, section.scope, section.ttl]
+    """The name changes with how the record finds its rows, so an author who mends that is rid of the gaps."""
+    parts = [tool, section.each, section.when, section.key, section.parse]
     return f"{name} gaps {digest(parts)[:8]}"

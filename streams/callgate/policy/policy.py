@@ -121,9 +121,9 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
             ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
         return ruling
 
-    def returned_masks(self, tool: str, args: Document) -> list[Reason]:
-        """Why a run that was shown a mask cannot make this call: the tool would take the mask for the real value."""
-        hits = screening.unexcepted(masks.find(args), self.exceptions, tool, result=False)
+    def returned_masks(self, tool: str, args: Document, anywhere: bool) -> list[Reason]:
+        """Why this call cannot be made once masks have been shown: the tool would take one for the real value."""
+        hits = screening.unexcepted(masks.find(args, anywhere), self.exceptions, tool, result=False)
         return [screening.mask_reason(hit, tool) for hit in hits[: screening.MAX_REASONS]]
 
     def review(

@@ -16,6 +16,7 @@ from callgate.client.modes import AWAITING
 from callgate.client.remote_log import LONGEST_WAIT
 from callgate.client.signature import encode_arguments
 from callgate.errors import NotPermitted, OutcomeUnknown, Unavailable
+from callgate.policy.checks.names import public_name
 from callgate.processors.gate.results import COST
 from callgate.processors.gate.state import dated_run_id
 from callgate.records import events
@@ -119,7 +120,7 @@ async def wait(
     scope: InScope = "",
 ) -> Standing:
     """How a call stands. It is `none` if there is no such call."""
-    return Standing(call_id=call, state=await leaves(caller, scope, run, call, "held", wait))
+    return Standing(call_id=call, state=await leaves(caller, scope, public_name(run), public_name(call), "held", wait))
 
 
 @router.post("/runs/{run}/calls/{call}/cancel")

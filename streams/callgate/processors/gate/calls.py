@@ -111,7 +111,9 @@ def _judge(
     rights.need_unfrozen(case, chain, event.tool)
 
     view = rights.view(case, chain, policy)
-    view.spent_by_call = call.spent
+    root, view.spent_by_call = chain[-1], call.spent
+    if call.labelled:  # it gave its claim back, and must not be stopped by a label that only it has brought
+        view.labels = [label for label in view.labels if (label, root.labels[label]) not in call.labelled]
     ruling = policy.judge(event.tool, case.document, view)
     out.masks, out.rules, out.resource, out.reasons = ruling.masks, ruling.rules, ruling.resource, ruling.refusals
     observed = tool is not None and policy.observed(tool.name, case.now)
@@ -134,8 +136,9 @@ def _judge(
     elif out.reasons:
         return
     # This holds where the policy only observes too, because the mask that would be written is callgate's own doing.
-    if chain[-1].was_shown_mask and (reasons := policy.returned_masks(tool.name, case.document)):
-        out.reasons = reasons
+    # A model may remember an earlier run, so in any run a mask is refused where a credential would stand.
+    if case.scope.has_shown_mask and (found := policy.returned_masks(tool.name, case.document, root.was_shown_mask)):
+        out.reasons = found
         return
     if unmet and not observed:
         approvals.hold(case, chain, ruling.needs, unmet, out)

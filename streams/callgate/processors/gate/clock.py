@@ -13,7 +13,8 @@ reading safe:
 A hold, grant or run that a wrong clock has ended stays ended, because that is on record and lets nothing run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -50,12 +51,21 @@ def apply_step(state: State, now: int) -> None:
         for meter in scope.meters.values():
             meter.slide(state.time, state.may_return)
     if now > state.time:
-        _return(state, _regained(state, now))
+        state.last_return = now, _regained(state, now)
+        _return(state, state.last_return[1])
         return
+    # A step is known only as the distance between two entries, which is short by however long the gate was idle. So
+    # where this one takes a return back, it moves things by just what that return did, or the errors would add up.
+    size, (returned_at, moved) = state.time - now, state.last_return
+    undone = moved if now < returned_at and size // 2 < moved < 2 * size else size
+
+    def distance(since: int) -> int:
+        return 0 if since <= now else undone if since < returned_at else size
+
     for scope in state.scopes.values():
-        _set_back(state, scope, now)
-    state.left_behind.append((state.time, state.time - now))
-    state.time, state.steps = now, []
+        _set_back(state, scope, now, distance)
+    state.left_behind.append((state.time, max(size, undone)))
+    state.time, state.steps, state.last_return = now, [], (0, 0)
     vars(state).pop("timers", None)  # they are made again from the new deadlines
 
 
@@ -67,28 +77,32 @@ def _regained(state: State, now: int) -> int:
 def _return(state: State, size: int) -> None:
     for scope in state.scopes.values():
         for meter in scope.meters.values():
-            meter.move(size, after=0)
+            meter.move(lambda until: until + size)
         for fact in _facts(scope):
             if fact.until > state.time:
                 fact.since, fact.until = fact.since + size, fact.until + size
     state.last_allowed = {tool: time + size for tool, time in state.last_allowed.items()}
 
 
-def _set_back(state: State, scope: Scope, now: int) -> None:
+def _set_back(state: State, scope: Scope, now: int, distance: Callable[[int], int]) -> None:
+    """`distance` says how far back a charge or a fact moves, from the time at which it began."""
     size, policy = state.time - now, state.policy(scope)
     for name, meter in scope.meters.items():
         meter.restore(state.may_return)
         if policy and name in policy.limits:
-            meter.move(-size, after=now + policy.limits[name].window)
+            meter.move(partial(_charge_set_back, distance, policy.limits[name].window))
     for fact in _facts(scope):
-        if fact.since > now:
-            fact.since, fact.until = fact.since - size, _earlier(fact.until, size)
+        fact.since, fact.until = fact.since - distance(fact.since), _earlier(fact.until, distance(fact.since))
     for given in scope.delegations.values():
         for delegate, each in given.items():
             if each.since > now:
                 given[delegate] = replace(each, since=each.since - size, expires=_earlier(each.expires, size))
     for run in scope.runs.values():
         _set_back_run(run, now, size)
+
+
+def _charge_set_back(distance: Callable[[int], int], window: int, until: int) -> int:
+    return until - distance(until - window)
 
 
 def _set_back_run(run: Run, now: int, size: int) -> None:

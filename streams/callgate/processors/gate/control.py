@@ -13,6 +13,7 @@ from callgate.processors.gate.state import compiled
 from callgate.proof.keys import is_sound
 from callgate.records.events import Fact, Freeze, KeyChange, PolicyChange
 from callgate.records.ledger import Change
+from callgate.records.payload import well_formed
 
 
 class Given(Struct, forbid_unknown_fields=True):
@@ -24,6 +25,8 @@ def decide_policy(case: Case, event: PolicyChange) -> Outcome:
     case.need_key("admin")
     _need_version(event.replaces, len(case.scope.policies), "policy")
     source = case.payload(Source)
+    if case.document and well_formed(case.document.raw) != case.document.raw:
+        raise Refusal("bad-policy", "the policy is not valid Unicode text")
     try:
         policy = (case.document and compiled(case.document.raw)) or load(source)
     except PolicyError as error:

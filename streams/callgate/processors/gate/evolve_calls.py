@@ -130,8 +130,11 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
                 fact.spent = True
                 spent.append((change.name, change.key))
             case "masked" if change.value and entry.decision == "ALLOW" and isinstance(posting.event, Result):
-                root.was_shown_mask = True
+                root.was_shown_mask = scope.has_shown_mask = True
             case "label":
+                brought = root.labels.get(change.name)
+                if entry.state == "running" and (brought is None or (change.name, brought) in call.labelled):
+                    call.labelled += ((change.name, entry.sequence),)
                 root.labels[change.name] = entry.sequence
             case "clear":
                 root.labels.pop(change.name, None)

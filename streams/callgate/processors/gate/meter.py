@@ -53,10 +53,9 @@ class Meter(Struct, array_like=True):
         self._arrange(self.lapsed | self.charges)
         self.lapsed = {}
 
-    def move(self, by: int, after: int) -> None:
-        """Change when the charges leave the window, for those that would leave it after a given time."""
-        charges = self.charges.items()
-        self._arrange({at: (until + by * (until > after), key, amount) for at, (until, key, amount) in charges})
+    def move(self, to: Callable[[int], int]) -> None:
+        """Change when each charge leaves the window."""
+        self._arrange({at: (to(until), key, amount) for at, (until, key, amount) in self.charges.items()})
 
     def charge(self, sequence: int, until: int, key: str, amount: Decimal) -> None:
         self.charges[sequence] = until, key, amount

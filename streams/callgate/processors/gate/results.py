@@ -123,12 +123,12 @@ def _record(case: Case, root: Run, call: CallMemory, facts: list[Learned], out: 
     for fact in facts:
         reach, until = "scope" if fact.shared else "run", case.now + fact.ttl if fact.ttl else 0
         key = case.state.conceal(call.content.hex() if fact.key is None else fact.key)
-        if fact.value in (UNKNOWN, ABSENT):
-            # Neither takes away a fact that is known, or brings back one that is spent.
+        if fact.value == ABSENT:
+            # It ends a doubt. It takes away no fact that is known, and brings back none that is spent.
             old = rights.find_fact(case.scope, root, fact.name, key, case.now)
-            if (old.value != UNKNOWN or old.spent) if old else fact.value == ABSENT:
+            if old is None or old.value != UNKNOWN or old.spent:
                 continue
-            until = case.now if fact.value == ABSENT else until
+            until = case.now
         out.changes.append(Change("fact", fact.name, key, reach, until))
         out.values.append(fact.value)
 

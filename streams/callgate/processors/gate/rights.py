@@ -63,10 +63,12 @@ class View(Struct, gc=False):
     def _need_complete(self, name: str) -> None:
         for record in self.records.get(name, ()):
             for facts in (self.scope.facts, self.root.facts):
-                if record.gaps in facts and any(gap.is_current(self.now) for gap in facts[record.gaps].values()):
+                gaps = facts[record.gaps].values() if record.gaps in facts else ()
+                if gap := next((each for each in gaps if each.is_current(self.now)), None):
                     raise Undetermined(
-                        f"{name} is incomplete, because a result of {record.tool} was too large, was withheld, or "
-                        "had rows that its record cannot evaluate; repeat that call, or change the record"
+                        f"{name} is incomplete: a result of {record.tool} in run {gap.run} was too large, was "
+                        "withheld, or had rows that cannot be evaluated. Repeat that call, or change the record's "
+                        "each, when or key"
                     )
 
 

@@ -54,6 +54,7 @@ class CallMemory(Struct, array_like=True, gc=False):
     approvers: tuple[str, ...] = ()
     reserved: int = -1  # the entry under which its charges stand
     spent: tuple[tuple[str, str], ...] = ()
+    labelled: tuple[tuple[str, int], ...] = ()  # the labels that its claim was the first to bring, and in which entry
     nonce: bytes = b""
     executor: str = ""
     resource: str = ""  # keyed digest
@@ -147,6 +148,7 @@ class Scope(Struct, array_like=True, dict=True):
     facts: dict[str, dict[str, FactMemory]] = {}
     stamps: dict[str, list[str]] = {}  # the labels on stored resources
     meters: dict[str, Meter] = {}
+    has_shown_mask: bool = False  # to any of its runs
 
     @cached_property
     def loaded(self) -> Policy | None:
@@ -188,9 +190,10 @@ class State(Struct, dict=True):
     recent_runs: dict[int, Marks] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
-    # clock.py explains these two.
+    # clock.py explains these three.
     steps: list[tuple[int, int]] = []  # the times before and after each recent long step forward
     left_behind: list[tuple[int, int]] = []  # for each step back: the time that it left, and its size
+    last_return: tuple[int, int] = (0, 0)  # the time of the last step that came back, and how far it moved things
 
     def __post_init__(self) -> None:
         self.scopes.setdefault("", Scope())
