@@ -72,6 +72,23 @@ def test_no_checkpoint_runs_beside_a_write_that_starts_the_wal_again(log):
         assert outsider(log.path, "PRAGMA wal_checkpoint").startswith("[(1,")
 
 
+@on_linux
+def test_a_commit_that_slips_in_just_after_begin_is_seen(log, monkeypatch):
+    put(log, b"a")
+    execute, slips = Database.execute, ["INSERT INTO events VALUES (1, 0, x'62', x'', x'')"]
+
+    def slipping(self, sql, values=()):
+        rows = execute(self, sql, values)
+        if sql == "BEGIN IMMEDIATE" and slips:
+            search(log.path.parent)
+            outsider(log.path, slips.pop())
+        return rows
+
+    monkeypatch.setattr(Database, "execute", slipping)
+    put(log, b"c")
+    assert keys(log) == [b"a", b"b", b"c"]
+
+
 def test_writers_that_keep_losing_their_locks_lose_nothing(log):
     def count_up(_):
         own = SqliteLog(log.path)

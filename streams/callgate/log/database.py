@@ -279,14 +279,26 @@ class Database:
                 self.close()
 
     def _begin(self) -> None:
-        self.execute("BEGIN IMMEDIATE")
+        """SQLite's lock can be lost before ours backs it up. If another program got in between, this starts again."""
         waiting = None
-        while not self._files.secure_write():
+        while True:
+            self.execute("BEGIN IMMEDIATE")
+            # Even a rollback writes to the shared memory, so it too has to wait until others are barred.
+            if not (self._files.bar_writers() or any(self._files.bar_writers() for _ in pauses(PATIENCE))):
+                self.close()
+                raise self._locked()
+            has_commit, has_changed = self._files.changes()
+            if not has_changed:
+                break
             self._roll_back()
+            self._files.admit_writers()
+            if has_commit:  # after that rollback, SQLite would take the pages that it remembers for current
+                self.close()
+                self._open()
+                self._take_turn()
             waiting = waiting or pauses(PATIENCE)
             if next(waiting, "out of patience"):
                 raise self._locked()
-            self.execute("BEGIN IMMEDIATE")
         if self._files.starts_wal:
             [(stamp,)] = self.execute("PRAGMA application_id")
             self.execute(f"PRAGMA application_id = {wal.next_stamp(stamp)}")

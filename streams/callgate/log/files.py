@@ -240,21 +240,17 @@ class Files:
             self._is_locked = locks.try_lock(self._write_lock)
         return self._is_locked
 
-    def secure_write(self) -> bool:
-        """Call it after BEGIN. False if the transaction has to begin again.
-
-        SQLite's lock may have been lost already, to a program that does not take our write lock. If nothing was
-        committed since the files were last checked, then no harm was done, and from here on such programs are barred.
-        """
-        if self._shm is None or self._shared is None or (before := self._seen) is None:
-            return True
+    def bar_writers(self) -> bool:
+        """Call it after BEGIN, to keep out programs that do not take our write lock. False if one is at work."""
         # Such a program's checkpoint could meet the WAL-reset bug, if this transaction starts the WAL again.
-        is_barred = locks.bar_writers(self._shm, and_checkpoints=self.starts_wal)
-        self._seen = wal.progress_of(self._shared)
-        if is_barred and self._seen == before:
-            return True
-        self.admit_writers()
-        return False
+        return self._shm is None or locks.bar_writers(self._shm, and_checkpoints=self.starts_wal)
+
+    def changes(self) -> tuple[bool, bool]:
+        """Whether there was a commit, and whether there was a commit or a checkpoint, since the last look."""
+        if self._shared is None or (before := self._seen) is None:
+            return False, False
+        now = self._seen = wal.progress_of(self._shared)
+        return (now.frames, now.salt) != (before.frames, before.salt), now != before
 
     def admit_writers(self) -> None:
         if self._shm:
