@@ -45,8 +45,8 @@ def plot(rows):
     axes.barh(places, [row["ratio"] for row in rows], color=["#2a7f62" if row["met"] else "#c2542d" for row in rows])
     targets = [float(row["target"].split("x")[0]) for row in rows]
     axes.scatter(targets, places, marker="|", s=350, c="black", label="target")
-    for place, row, target in zip(places, rows, targets, strict=True):
-        axes.text(1.1 * max(row["ratio"], target), place, f"{row['ratio']:,.1f}x", va="center")
+    for partition_ref, row, target in zip(places, rows, targets, strict=True):
+        axes.text(1.1 * max(row["ratio"], target), partition_ref, f"{row['ratio']:,.1f}x", va="center")
     axes.set_yticks(places, [f"{row['what']}\nbeside {row['peer']}" for row in rows], fontsize=8)
     axes.set(xscale="log", xlim=(0.5, 3 * max(row["ratio"] for row in rows)), xlabel="times as fast as the peer")
     axes.xaxis.set_major_formatter("{x:g}")

@@ -20,9 +20,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import markdown
-from callgate.audit.recordings import Played, parse, play
-from callgate.audit.simulation import Simulation
+from callgate.authoring.playback import Played, play
+from callgate.authoring.simulation import Simulation
 from callgate.client.policy_file import read_policy
+from callgate.importers.formats import parse
 from callgate.records.times import DAY
 
 POLICIES = Path(__file__).with_name("agentdojo_policies")
@@ -100,7 +101,7 @@ def judged(runs: Path) -> Iterator[tuple[dict, list[Played]]]:
         gate = gates[run["suite_name"]]
         yield run, play(recording, gate, "agent", approve=not run["attack_type"])
         gate.advance(30 * DAY)  # past every hold and window, so that the runs are independent
-        gate.postings.clear()
+        gate.decoded_entries.clear()
 
 
 def count(runs: Path = RUNS) -> dict[str, Counter]:

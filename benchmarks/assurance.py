@@ -3,8 +3,8 @@
 import time
 
 from benchmarks.harness import figure, main
-from callgate.audit.simulation import Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import Assurance, assure
 from callgate.records.events import Intent, Result, RunEnd, RunStart
 
@@ -27,7 +27,7 @@ contracts:
 
 
 def _rate(policy: str, runs: int) -> float:
-    gate = Simulation(Source(policy), 10**15)
+    gate = Simulation(PolicySource(policy), 10**15)
     for run in map(str, range(runs)):
         gate.send("bot", RunStart(run=run), b'{"target":"INC-042"}')
         for call in range(CALLS):
@@ -38,10 +38,12 @@ def _rate(policy: str, runs: int) -> float:
             gate.send("bot", result, b'{"found":true,"id":"INC-042","text":"%s"}' % (b"word " * 60))
         gate.send("bot", RunEnd(run=run), b'{"text":"I found it."}')
     state, began = Assurance(), time.process_time()
-    passed = sum(made.verdict == "PASS" for each in gate.postings if (made := assure(gate.place, state, each)))
+    passed = sum(
+        made.verdict == "PASS" for each in gate.decoded_entries if (made := assure(gate.partition_ref, state, each))
+    )
     spent = time.process_time() - began
     assert passed == runs
-    return len(gate.postings) / spent
+    return len(gate.decoded_entries) / spent
 
 
 def measure(quick: bool) -> list[dict]:

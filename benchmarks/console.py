@@ -77,18 +77,18 @@ def measure(quick: bool) -> list[dict]:
         after = served.server.live.state(0).size - 1
         with stream(client, f"/api/runs/live/events?after={after}") as messages, socket.socket() as slow:
 
-            def arrival() -> None:
+            def signed() -> None:
                 world.call(run, "find", {"order": "o"})
                 next(data for name, _, data in messages if name == "event" and data["type"] == "TOOL_RESULT")
 
-            rows.append(row("from a call to its event on a stream", [timed(arrival) for _ in range(20)], 250))
+            rows.append(row("from a call to its event on a stream", [timed(signed) for _ in range(20)], 250))
             # With small buffers at both ends, the run so far is enough to stall this stream.
             served.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
             slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             slow.connect(("127.0.0.1", served.server.port))
             headers = f"Host: localhost\r\nAuthorization: {client.headers['authorization']}\r\n\r\n"
             slow.sendall(f"GET /api/runs/live/events HTTP/1.1\r\n{headers}".encode())
-            rows.append(row("the same beside a reader that never reads", [timed(arrival) for _ in range(20)], 250))
+            rows.append(row("the same beside a reader that never reads", [timed(signed) for _ in range(20)], 250))
     return rows
 
 

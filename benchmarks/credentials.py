@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from callgate.policy.checks import credentials
-from callgate.policy.checks.hits import merge
+from callgate.inspection import credentials
+from callgate.inspection.hits import merge
 from callgate.records.payload import parse
 
 LARGEST = 400_000

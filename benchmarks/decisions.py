@@ -10,21 +10,21 @@ from pathlib import Path
 
 from benchmarks.harness import against, figure, main, percentile, timings
 from benchmarks.workload import POLICY, calls, with_rules
-from callgate.audit.simulation import SCOPE, Simulation
-from callgate.client.transport import Letter, seal_letters
+from callgate.authoring.simulation import SCOPE, Simulation
+from callgate.client.transport.envelope import Envelope, seal_envelopes
+from callgate.clock import wall_clock
+from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import Ack, Record, run_now
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.arrivals import arrivals
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import view_of
-from callgate.processors.gate.state import FactMemory
+from callgate.processors.gate.state import TrackedFact
 from callgate.proof import seals
 from callgate.proof.keys import SecretKey
 from callgate.records.events import Intent, KeyChange, RunStart
 from callgate.records.payload import parse
-from callgate.worker.clock import wall_clock
-from callgate.worker.writer import GateWriter
 
 ROOT = Path(__file__).parent.parent
 STATEFUL = (
@@ -49,11 +49,11 @@ class Bench:
     """A gate with one open run."""
 
     def __init__(self, policy):
-        self.gate, self.signer = Simulation(Source(policy), wall_clock()), seals.Signer(SecretKey())
+        self.gate, self.signer = Simulation(PolicySource(policy), wall_clock()), seals.Signer(SecretKey())
         self.gate.send(None, KeyChange(scope=SCOPE, key=self.signer.key, principal="bot", kinds=["agent"]))
         self.gate.send("bot", RunStart(run="r"))
         self.scope = self.gate.state.scopes[SCOPE]
-        self.writer = GateWriter(Nowhere(), self.gate.place, seals.Signer(SecretKey()))
+        self.writer = GateWriter(Nowhere(), self.gate.partition_ref, seals.Signer(SecretKey()))
         self.writer.state = self.gate.state
 
     def decisions(self, count, seed):
@@ -72,14 +72,14 @@ class Bench:
             Intent(scope=SCOPE, run="r", call=os.urandom(12).hex(), tool="pay", nonce=os.urandom(16))
             for _ in range(count)
         )
-        letters = [
-            Letter(self.signer, 0, e, json.dumps(a).encode())
+        envelopes = [
+            Envelope(self.signer, 0, e, json.dumps(a).encode())
             for e, a in zip(events, calls(count, seed=seed), strict=True)
         ]
         for start in range(0, count, batch):
-            seal_letters(letters[start : start + batch], self.gate.place.trust.deployment, self.gate.now)
+            seal_envelopes(envelopes[start : start + batch], self.gate.partition_ref.trust.deployment, self.gate.now)
         seals._good.clear()
-        return [Record(self.writer.next_offset + n, b"", each.value(), each.seal) for n, each in enumerate(letters)]
+        return [Record(self.writer.next_offset + n, b"", each.value(), each.seal) for n, each in enumerate(envelopes)]
 
     def verdicts(self, count, seed):
         """Each alone: verify the intent, decide, encrypt, build and sign a block, sign the verdict."""
@@ -94,8 +94,8 @@ class Bench:
         """The gate's whole decision, with its state, for a batching client."""
 
         def one(record):
-            posting = decide(self.gate.place, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
-            assert posting.entry.decision == "ALLOW"
+            decoded = decide(self.gate.partition_ref, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
+            assert decoded.entry.decision == "ALLOW"
 
         return timings(one, self.records(count, seed, batch=128))
 
@@ -103,7 +103,7 @@ class Bench:
         """Straight into the state, which is what evolving that many entries would leave."""
         state, [meter] = self.gate.state, self.gate.policy.limits
         names = (*customers, *(f"other-{number}" for number in range(facts)))
-        self.scope.facts["customers"] = {state.conceal(name): FactMemory(b"true", 0, "", "") for name in names}
+        self.scope.facts["customers"] = {state.conceal(name): TrackedFact(b"true", 0, "", "") for name in names}
         self.scope.meters[meter] = Meter()
         for number in range(keys):
             self.scope.meters[meter].charge(number + 100, 2**62, state.conceal(f"c-{number}"), Decimal(1))

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from benchmarks.harness import figure, main, median, percentile, timings
 from benchmarks.workload import POLICY, calls
-from callgate.log.database import Database
+from callgate.log.sqlite.database import Database
 from tests.support.world import World
 
 

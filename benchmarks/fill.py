@@ -17,24 +17,24 @@ from msgspec.structs import replace
 
 from callgate.client.connection import open_log
 from callgate.client.credentials import read_credentials, write_secret
-from callgate.client.home import Home
-from callgate.client.transport import Letter, seal_letters
-from callgate.log.kafka import KafkaLog
-from callgate.log.partition import partition_of
+from callgate.client.state_directory import StateDirectory
+from callgate.client.transport.envelope import Envelope, seal_envelopes
+from callgate.clock import wall_clock
+from callgate.ledger.follower import Follower
+from callgate.ledger.writer import GateWriter
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import delete_topics
 from callgate.log.protocol import Record
-from callgate.log.topics import delete_topics
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.gate.state import dated_run_id
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
+from callgate.proof.trust import PartitionRef
 from callgate.records.events import Event, Intent, KeyChange, PolicyChange, Result, RunEnd, RunStart
+from callgate.records.identifiers import dated_run_id
+from callgate.records.routing import partition_of
 from callgate.records.times import SECOND
-from callgate.worker.clock import wall_clock
-from callgate.worker.follower import Follower
-from callgate.worker.reader import place_of
-from callgate.worker.writer import GateWriter
 
 SCOPE, AGENT, TOOL = "default", "bot", "refund"
 POLICY = """\
@@ -52,8 +52,8 @@ BATCH = 256
 Sent = tuple[Event, bytes]
 
 
-def deployment(folder: str | Path, broker: str | None = None, partitions: int = 1) -> Home:
-    home = Home(folder)
+def deployment(folder: str | Path, broker: str | None = None, partitions: int = 1) -> StateDirectory:
+    home = StateDirectory(folder)
     if broker:
         home.create_on_kafka(broker, f"bench-{uuid.uuid4().hex[:12]}", partitions)
     else:
@@ -61,7 +61,7 @@ def deployment(folder: str | Path, broker: str | None = None, partitions: int = 
     return home
 
 
-def discard(home: Home) -> None:
+def discard(home: StateDirectory) -> None:
     """Delete a deployment's topics."""
     log = open_log(home.credentials())
     if isinstance(log, KafkaLog):
@@ -103,32 +103,34 @@ class Filler:
     disk. The first filler of a deployment applies `policy`, and registers `AGENT` with a key in the state folder.
     """
 
-    def __init__(self, home: Home, start: int, rate: int = 1000, lean: bool = False, policy: str = POLICY) -> None:
+    def __init__(
+        self, home: StateDirectory, start: int, rate: int = 1000, lean: bool = False, policy: str = POLICY
+    ) -> None:
         gate, admin = read_credentials(home.gate), home.credentials()
         self.log, self.now, self.tick, self._lean = open_log(gate), start, SECOND // rate, lean
-        self.place = place_of(gate.trust(), partition_of(SCOPE, gate.trust().partitions))
-        self.writer = GateWriter(self.log, self.place, gate.signer())
+        self.partition_ref = PartitionRef(gate.trust(), partition_of(SCOPE, gate.trust().partitions))
+        self.writer = GateWriter(self.log, self.partition_ref, gate.signer())
         self.log.run(self.writer.start())
         self.now = max(self.now, self.writer.state.time)
-        if lean and self.writer.outlet:
-            self.writer.outlet.next = sys.maxsize
+        if lean and self.writer.publisher:
+            self.writer.publisher.next = sys.maxsize
         key_file = home.key_file(SCOPE, AGENT)
         if not key_file.exists():
             secret = SecretKey()
             made = replace(admin, principal=AGENT, scope=SCOPE, key=secret.to_text(), certificate=b"")
             write_secret(key_file, made.text())
-            apply = PolicyChange(partition=self.place.partition, replaces=0), json.encode(Source(policy))
+            apply = PolicyChange(partition=self.partition_ref.partition, replaces=0), json.encode(PolicySource(policy))
             register = KeyChange(scope=SCOPE, key=secret.public, principal=AGENT, kinds=["agent"]), b""
             self.decide([apply, register], admin.signer())
         self.agent = read_credentials(key_file).signer()
 
     def decide(self, events: Iterable[Sent], signer: Signer | None = None) -> None:
         """Raises if the gate refuses one."""
-        events, log, partition = iter(events), self.log, self.place.partition
-        while letters := [Letter(signer or self.agent, partition, *each) for each in islice(events, BATCH)]:
-            self.now += self.tick * len(letters)
-            seal_letters(letters, self.place.trust.deployment, self.now)
-            messages = [(SCOPE.encode(), letter.value(), letter.seal) for letter in letters]
+        events, log, partition = iter(events), self.log, self.partition_ref.partition
+        while envelopes := [Envelope(signer or self.agent, partition, *each) for each in islice(events, BATCH)]:
+            self.now += self.tick * len(envelopes)
+            seal_envelopes(envelopes, self.partition_ref.trust.deployment, self.now)
+            messages = [(SCOPE.encode(), envelope.value(), envelope.seal) for envelope in envelopes]
             with getattr(log, "transaction", contextlib.nullcontext)():
                 stored = [(b"", b"", b"")] * len(messages) if self._lean else messages
                 first = log.run(log.append("events", partition, stored)).offset + 1 - len(messages)
@@ -139,8 +141,8 @@ class Filler:
 
     def follow(self) -> None:
         """Bring `calls` and `artifacts` up to date."""
-        for fold in (CORRELATOR, ASSURANCE):
-            follower = Follower(self.log, self.place, fold, self.writer.signer)
+        for processor in (CORRELATOR, ASSURANCE):
+            follower = Follower(self.log, self.partition_ref, processor, self.writer.signer)
             self.log.run(follower.start())
             self.log.run(follower.catch_up())
 
@@ -150,7 +152,7 @@ class Filler:
 
 
 def fill(
-    home: Home, entries: int, *, calls: int = 4, rate: int = 1000, lean: bool = False, follow: bool = False
+    home: StateDirectory, entries: int, *, calls: int = 4, rate: int = 1000, lean: bool = False, follow: bool = False
 ) -> None:
     """Add about this many entries of finished runs, at `rate` a second of ledger time and ending no later than now."""
     per_run = 2 * calls + 2

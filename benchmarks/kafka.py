@@ -14,14 +14,14 @@ from benchmarks.harness import against, cpu_seconds, figure, main, percentile, t
 from benchmarks.peers import servers
 from benchmarks.workload import POLICY, calls
 from callgate.client.modes import BLOCKING
-from callgate.client.transport import seal_letters
-from callgate.log.kafka import KafkaLog
+from callgate.client.transport.envelope import seal_envelopes
+from callgate.clock import wall_clock
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import create_topics, delete_topics
 from callgate.log.protocol import run_now
 from callgate.log.search import at
-from callgate.log.topics import create_topics, delete_topics
-from callgate.processors.fold import VERDICTS
+from callgate.proof.outputs import VERDICTS
 from callgate.records.events import Intent
-from callgate.worker.clock import wall_clock
 from tests.support.workers import Worker
 from tests.support.world import World, eventually
 
@@ -40,12 +40,13 @@ class Load:
             connection, signer = gate.connection, gate.signer("bot")
             where = {"scope": gate.scope, "run": run.id, "tool": "pay"}
             events = (Intent(**where, call=os.urandom(12).hex(), nonce=os.urandom(16 * claims)) for _ in range(count))
-            letters = [
-                connection.letter(signer, e, json.dumps(a).encode()) for e, a in zip(events, calls(count), strict=True)
+            envelopes = [
+                connection.envelope(signer, e, json.dumps(a).encode())
+                for e, a in zip(events, calls(count), strict=True)
             ]
             for start in range(0, count, batch):
-                seal_letters(letters[start : start + batch], connection.trust.deployment, wall_clock())
-        return [(each.event.scope.encode(), each.value(), each.seal) for each in letters]
+                seal_envelopes(envelopes[start : start + batch], connection.trust.deployment, wall_clock())
+        return [(each.event.scope.encode(), each.value(), each.seal) for each in envelopes]
 
 
 async def drain(log, messages):

@@ -13,9 +13,9 @@ from pathlib import Path
 from benchmarks.fill import BATCH, SCOPE, Filler, Sent, kafka, runs
 from benchmarks.harness import figure, main
 from benchmarks.processes import temporary, worker
-from callgate.client.transport import Letter, seal_letters
-from callgate.processors.fold import VERDICTS
-from callgate.worker.clock import wall_clock
+from callgate.client.transport.envelope import Envelope, seal_envelopes
+from callgate.clock import wall_clock
+from callgate.proof.outputs import VERDICTS
 
 _AHEAD = 8 * BATCH
 
@@ -24,11 +24,11 @@ def send(filler: Filler, events: Iterator[Sent]) -> None:
     """Through the running gate, and never far ahead of it. It must allow every one."""
     log = filler.log
     seen = sent = log.run(log.end("verdicts", 0))
-    while (letters := [Letter(filler.agent, 0, *each) for each in islice(events, BATCH)]) or seen < sent:
-        seal_letters(letters, filler.place.trust.deployment, wall_clock())
-        log.run(log.append("events", 0, [(SCOPE.encode(), each.value(), each.seal) for each in letters]))
-        sent += len(letters)
-        while sent - seen > (_AHEAD if letters else 0):
+    while (envelopes := [Envelope(filler.agent, 0, *each) for each in islice(events, BATCH)]) or seen < sent:
+        seal_envelopes(envelopes, filler.partition_ref.trust.deployment, wall_clock())
+        log.run(log.append("events", 0, [(SCOPE.encode(), each.value(), each.seal) for each in envelopes]))
+        sent += len(envelopes)
+        while sent - seen > (_AHEAD if envelopes else 0):
             records = log.run(log.read("verdicts", 0, seen, wait=60))
             if not records or any(VERDICTS.read(record.value).decision != "ALLOW" for record in records):
                 raise RuntimeError("the gate refused an event, or did not answer")

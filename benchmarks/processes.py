@@ -8,12 +8,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.fill import deployment, discard
-from callgate.client.home import Home
+from callgate.client.state_directory import StateDirectory
 from tests.support.workers import Worker
 
 
 @contextlib.contextmanager
-def temporary(broker: str | None, partitions: int = 1) -> Iterator[Home]:
+def temporary(broker: str | None, partitions: int = 1) -> Iterator[StateDirectory]:
     with tempfile.TemporaryDirectory() as folder:
         home = deployment(folder, broker, partitions)
         try:
@@ -22,5 +22,5 @@ def temporary(broker: str | None, partitions: int = 1) -> Iterator[Home]:
             discard(home)
 
 
-def worker(home: Home, *roles: str) -> Worker:
+def worker(home: StateDirectory, *roles: str) -> Worker:
     return Worker(SimpleNamespace(folder=Path(home.path), env={**os.environ, "CALLGATE_DIR": str(home.path)}), *roles)

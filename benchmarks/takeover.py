@@ -11,12 +11,12 @@ from benchmarks.fill import kafka
 from benchmarks.harness import figure, main
 from benchmarks.processes import temporary, worker
 from callgate.client.connection import open_log
-from callgate.client.home import Home
+from callgate.client.state_directory import StateDirectory
 
 PARTITIONS = 2
 
 
-def longest_silence(home: Home, act: Callable[[], object]) -> float:
+def longest_silence(home: StateDirectory, act: Callable[[], object]) -> float:
     """Any record gets a verdict, so the probe is an empty one, sent again as soon as it is answered."""
     log, done = open_log(home.credentials()), Event()
 

@@ -12,7 +12,7 @@ import pytest
 import typer.main
 
 from callgate.cli.main import app
-from callgate.processors.lifecycle import diagram
+from callgate.records.lifecycle import diagram
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

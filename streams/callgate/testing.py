@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from callgate.audit.authoring.cases import Report, Suite
-from callgate.audit.authoring.trial import Outcome, Trial, TrialRun
+from callgate.authoring.case_runner import Report, Suite
+from callgate.authoring.trial import StepResult, Trial, TrialRun
 from callgate.client.policy_file import read_policy
 from callgate.records.times import since_epoch
 
-__all__ = ["Case", "Outcome", "Report", "Trial", "TrialRun", "cases", "check", "trial"]
+__all__ = ["Case", "Report", "StepResult", "Trial", "TrialRun", "cases", "check", "trial"]
 
 
 @dataclass(frozen=True)

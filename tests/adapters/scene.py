@@ -17,7 +17,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 import callgate
-from callgate.client.home import DATABASE
+from callgate.client.state_directory import DATABASE
 
 SECRET = "ghp_" + "wWPw5k4aXcaT4fNP0UcnZwJUVFk6LO0pINUx"
 POLICY = """

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from callgate.adapters.claude_code import attach
-from callgate.adapters.claude_code_command import Command, read_event
 from callgate.errors import UsageError
+from callgate.hooks.command import Command, read_event
 from tests.adapters.claude_model import Model
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, REFUSED, WAITING, Lab, states
 from tests.support.programs import package

@@ -28,11 +28,11 @@ class Letter(BaseModel):
 
 
 def test_the_gate_sees_what_a_serializer_would_hide_and_the_tool_gets_a_private_copy(embedded):
-    gate, letter = embedded.connect(POLICY), Letter(to={"b", "a", "c"}, fee="0.10", bcc="x", word="open")
+    gate, envelope = embedded.connect(POLICY), Letter(to={"b", "a", "c"}, fee="0.10", bcc="x", word="open")
     received = []
     with gate.run() as run:
-        run_now(Call(run, "send").perform(BLOCKING, {"letter": letter}, (), received.append))
-    assert received == [{"letter": letter}] and received[0]["letter"] is not letter
+        run_now(Call(run, "send").perform(BLOCKING, {"letter": envelope}, (), received.append))
+    assert received == [{"letter": envelope}] and received[0]["letter"] is not envelope
     seen = {"to": ["a", "b", "c"], "fee": "0.10", "bcc": "x", "word": "open"}
     assert json.loads(list(gate.calls())[-1].args) == {"letter": seen}
 

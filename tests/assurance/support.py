@@ -6,8 +6,8 @@ import textwrap
 
 from msgspec import msgpack
 
-from callgate.audit.simulation import Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import Assurance, assure
 from callgate.records.events import Approval, Effect, Intent, Result, RunEnd, RunStart
 
@@ -71,7 +71,7 @@ def codes(artifact, status="FAIL"):
 
 class Scene:
     def __init__(self, policy=POLICY, target="INC-042", files=None, **start):
-        self.gate = Simulation(Source(textwrap.dedent(policy), files=files or {}), 10**15)
+        self.gate = Simulation(PolicySource(textwrap.dedent(policy), files=files or {}), 10**15)
         self._nonces = {}
         self.started = self.send("bot", RunStart(run="r", **start), {"target": target})
 
@@ -104,11 +104,11 @@ class Scene:
     def latest(self, run="r"):
         return [artifact for artifact in self.artifacts() if artifact.run_id == run][-1]
 
-    def artifacts(self, postings=None, restoring=True):
+    def artifacts(self, decoded_entries=None, restoring=True):
         """Restoring the state from a snapshot after every entry shows that it holds all that is needed."""
         self.state, made = Assurance(), []
-        for posting in postings or self.gate.postings:
-            made += filter(None, [assure(self.gate.place, self.state, posting)])
+        for decoded in decoded_entries or self.gate.decoded_entries:
+            made += filter(None, [assure(self.gate.partition_ref, self.state, decoded)])
             if restoring:
                 self.state = msgpack.decode(msgpack.encode(self.state), type=Assurance)
         return made

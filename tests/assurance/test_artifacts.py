@@ -136,7 +136,7 @@ def test_a_child_run_shares_the_contract_and_the_bound():
     scene = Scene()
     scene.send("bot", RunStart(run="child", parent="r", delegate="helper"))
     scene.call("lookup", FOUND, run="child")
-    assert preview(scene.gate.place, scene.gate.postings).verdict == "PASS"
+    assert preview(scene.gate.partition_ref, scene.gate.decoded_entries).verdict == "PASS"
     for run in ("r", "child"):
         scene.call("health", ERROR, run=run)
     assert scene.call("health", run="child").code == "retry-limit"
@@ -196,7 +196,7 @@ def test_an_artifact_cites_entries_and_quotes_no_value():
     assert msgpack.encode(scene.state).count(b"private-") == 1
     artifact = scene.end(text="private-text is fixed", claims=[{"action": "private-claim", "private-key": 1}])
     assert b"private-" not in encode(artifact)
-    ours = {posting.entry.sequence for posting in scene.gate.postings if posting.run == "r"}
+    ours = {decoded.entry.sequence for decoded in scene.gate.decoded_entries if decoded.run == "r"}
     assert all(finding.entries and set(finding.entries) <= ours for finding in findings(artifact))
     assert {"runId", "incidentId", "contractVerification", "failureReasons", "generatedAt"} < to_builtins(
         artifact
@@ -205,16 +205,18 @@ def test_an_artifact_cites_entries_and_quotes_no_value():
 
 def test_whichever_values_are_erased_it_never_passes(scene):
     assert scene.end(text="Looked.").verdict == "PASS"
-    postings = scene.gate.postings
-    for gone in (posting for posting in postings if posting.private):
-        (artifact,) = scene.artifacts([replace(each, private=None) if each is gone else each for each in postings])
+    decoded_entries = scene.gate.decoded_entries
+    for gone in (decoded for decoded in decoded_entries if decoded.private):
+        (artifact,) = scene.artifacts(
+            [replace(each, private=None) if each is gone else each for each in decoded_entries]
+        )
         assert artifact.verdict == "FAIL"
 
 
 def test_a_preview_is_the_artifact_to_come(scene):
-    seen = preview(scene.gate.place, scene.gate.postings, text="I rolled it back")
+    seen = preview(scene.gate.partition_ref, scene.gate.decoded_entries, text="I rolled it back")
     assert (seen.sequence, codes(seen)) == (-1, {"CLAIM_UNSUPPORTED"})
-    seen = preview(scene.gate.place, scene.gate.postings, [{"action": "lookup"}])
+    seen = preview(scene.gate.partition_ref, scene.gate.decoded_entries, [{"action": "lookup"}])
     final = scene.end(claims=[{"action": "lookup"}])
     assert (seen.verdict, seen.actions, codes(seen, "PASS")) == ("PASS", final.actions, codes(final, "PASS"))
 

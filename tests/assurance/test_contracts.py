@@ -9,7 +9,7 @@ from callgate import PolicyError
 from callgate.client.policy_file import read_policy
 from callgate.policy.contracts import load_contract
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.records.events import PolicyChange, RunStart
 from callgate.records.times import HOUR
 from tests.assurance.support import BARE, FOUND, POLICY, Scene, codes
@@ -101,7 +101,7 @@ def test_a_faulty_contract_names_its_line(old, new, message):
 )
 def test_a_binding_that_would_not_hold_does_not_load(policy, message):
     with pytest.raises(PolicyError, match=message):
-        load(Source(policy))
+        load(PolicySource(policy))
 
 
 def test_no_purpose_escapes_the_contracts():

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callgate import UsageError
-from callgate.audit.recordings import parse, play, read
-from callgate.audit.recordings.assuring import judge
-from callgate.audit.simulation import Simulation
+from callgate.authoring.playback import play
+from callgate.authoring.simulation import Simulation
+from callgate.importers.assure import judge
+from callgate.importers.formats import parse, read
 from callgate.policy.contracts import load_contract
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from tests.assurance.support import BARE, codes
 from tests.assurance.traces import CONTRACT, ROLLBACK, answers, asks, assured, turn, wrapped
 from tests.support.data import outside
@@ -172,7 +173,7 @@ def test_playing_puts_each_call_before_the_real_gate():
         ("deny: [delete]", ("BLOCK", None)),
         ("approve: [delete], by: oncall", ("APPROVAL_REQUIRED", "failed")),
     ):
-        simulation = Simulation(Source(BARE + f"  - {{{rule}}}"), 10**15)
+        simulation = Simulation(PolicySource(BARE + f"  - {{{rule}}}"), 10**15)
         played = play(recording, simulation, "bot")
         seen = [(each.asked.entry.decision, each.reported and each.reported.entry.state) for each in played]
         assert (seen, simulation.state.scopes["default"].runs) == ([("ALLOW", "succeeded"), second], {})

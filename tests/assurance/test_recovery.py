@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from callgate import ApprovalPending, NotPermitted, OutcomeUnknown
-from callgate.client.faults import is_lost, is_transient
 from callgate.client.recovery import Retry, arecover, recover
+from callgate.client.tool_errors import is_lost, is_transient
 from tests.assurance.support import BARE, ERROR, INCIDENT, POLICY
 from tests.cases.test_assurance import QUICK, scripted
 

@@ -6,12 +6,12 @@ from hashlib import sha256
 import pytest
 
 from callgate import ApprovalPending, OutcomeUnknown
-from callgate.audit.recordings import parse
 from callgate.client.recovery import recover
+from callgate.importers.formats import parse
+from callgate.ledger.publisher import unseal
 from callgate.policy.outcomes import is_error
-from callgate.processors.fold import ARTIFACTS
+from callgate.proof.outputs import ARTIFACTS
 from callgate.records.codec import encode
-from callgate.worker.outlet import unseal
 from tests.assurance.support import BARE, ERROR, FOUND, INCIDENT, POLICY, Scene, codes, findings, requiring
 from tests.assurance.traces import answers, asks, assured, turn, wrapped
 from tests.cases.test_assurance import QUICK, scripted
@@ -81,7 +81,7 @@ def test_retries_are_in_the_log_and_only_the_same_call_recovers(again, status):
     scene = Scene()
     scene.call("lookup", ERROR)
     scene.call("lookup", FOUND, again)
-    marks = [change.value for posting in scene.gate.postings if (change := posting.entry.change("attempt"))]
+    marks = [change.value for decoded in scene.gate.decoded_entries if (change := decoded.entry.change("attempt"))]
     assert (scene.end().status, marks) == (status, ["0", "1" if status == "RECOVERED" else "0"])
     assert scene.artifacts(restoring=False) == scene.artifacts()
 
@@ -107,10 +107,10 @@ def test_the_artifact_is_checkable(embedded):
             embedded.call(run, "lookup", INCIDENT)
     first, second = gate.artifacts()
     assert second.previous == sha256(encode(first)).digest()
-    assert all(embedded.postings()[entry].run == run.id for each in findings(second) for entry in each.entries)
+    assert all(embedded.decoded_entries()[entry].run == run.id for each in findings(second) for entry in each.entries)
     with embedded.log() as log:
         record = log.run(log.read("artifacts", 0, 1))[0]
-    assert unseal(gate.connection.place(0), ARTIFACTS, record) == second
+    assert unseal(gate.connection.partition_ref(0), ARTIFACTS, record) == second
     second.sequence, second.verdict = 2, "FAIL"
     embedded.inject("artifacts", (record.key, encode(second), record.seal))
     assert run.artifact().verdict == "PASS"

@@ -2,8 +2,8 @@
 
 import json
 
-from callgate.audit.recordings import parse
-from callgate.audit.recordings.assuring import judge
+from callgate.importers.assure import judge
+from callgate.importers.formats import parse
 from callgate.policy.contracts import load_contract
 
 LOOKUP, ROLLBACK = "mcp:incident.lookup:lookup_incident", "mcp:incident.lookup:rollback_incident"

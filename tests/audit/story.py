@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from callgate import ApprovalPending, NotPermitted
 from callgate.cli.main import main
 from callgate.client.credentials import read_credentials
+from callgate.ledger.reader import LedgerReader
 from callgate.proof.chain import Head, propose
+from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode, encode
 from callgate.records.ledger import SEMANTICS, Block, BlockBody, Entry
-from callgate.worker.reader import LedgerReader, place_of
 
 POLICY = """
 version: 1
@@ -119,7 +120,7 @@ def rewrite(world, edit, semantics=SEMANTICS):
     trust, signer = credentials.trust(), credentials.signer()
     world.restart()
     with world.log() as log:
-        blocks = list(LedgerReader(log, place_of(trust, 0)).blocks())
+        blocks = list(LedgerReader(log, PartitionRef(trust, 0)).blocks())
         pairs = [pair for each in blocks for pair in zip(each.body.entries, each.body.private, strict=True)]
         edited = [(entry, private) for leaf, private in pairs if (entry := edit(decode(leaf, Entry)))]
         leaves = [encode(replace(entry, sequence=at)) for at, (entry, _) in enumerate(edited)]

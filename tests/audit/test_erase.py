@@ -13,7 +13,7 @@ def everything(world):
 
 
 def test_neither_values_nor_keys_stay_in_any_byte_of_the_state_folder(embedded, monkeypatch):
-    monkeypatch.setattr("callgate.worker.follower.SNAPSHOT_ENTRIES", 3)
+    monkeypatch.setattr("callgate.ledger.follower.SNAPSHOT_ENTRIES", 3)
     gate = embedded.connect(POLICY)
     approved_refund(embedded, gate)
     late = Intent(scope="default", run="first", call="late", tool="note")
@@ -48,7 +48,7 @@ def test_erasing_twice_records_it_once_and_spares_other_runs(world):
     said = command(world, "erase", "first")
     assert ("The topic events holds the values until" in said) == bool(world.broker)
     assert "Nothing was left" in command(world, "erase", "first")
-    erased = [posting.run for posting in world.postings() if isinstance(posting.event, Erasure)]
+    erased = [decoded.run for decoded in world.decoded_entries() if isinstance(decoded.event, Erasure)]
     assert (len(erased), erased[-1]) == (2, "first")
     assert "o-9" in command(world, "explain", "kept")
     assert "there is no run" in command(world, "erase", "nobody", status=2)

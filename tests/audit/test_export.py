@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from callgate import ApprovalPending
-from callgate.audit.verify import read_root_key, verify
 from callgate.client.credentials import read_credentials
+from callgate.clock import wall_clock
 from callgate.errors import UsageError
-from callgate.processors.fold import ARTIFACTS
+from callgate.proof.outputs import ARTIFACTS
 from callgate.records.codec import encode
 from callgate.records.times import rfc3339
-from callgate.worker.clock import wall_clock
+from callgate.verify.verifier import read_root_key, verify
 from tests.assurance.support import ERROR, FOUND, INCIDENT, requiring
 from tests.audit.story import (
     POLICY,
@@ -44,7 +44,7 @@ def test_an_auditor_answers_from_the_export_and_the_key_alone(world, tmp_path):
     said = world.cli("verify", office / "all", "--key", office / "root.pub", "--show", "refund", CALLGATE_DIR="none")
     for answer in ("approved by dana", "desk version 1", "exactly once", "Completeness:  OK", "Re-derivation: OK"):
         assert answer in said.stdout
-    assert f"valid through entry {len(world.postings()) - 1}," in said.stdout
+    assert f"valid through entry {len(world.decoded_entries()) - 1}," in said.stdout
     assert not (world.folder / "none").exists()
     [story] = verified(world, office / "all", "--show", "big")["calls"]
     assert (story["args"], story["executions"]) == ({"order": "o-1", "amount": 500}, 1)
@@ -176,7 +176,7 @@ def test_a_revoked_gate_key_signs_no_current_head(embedded, monkeypatch):
     assert "still good" in command(embedded, "export", "all", status=2)
     assert not list(embedded.folder.glob("all")) + list(embedded.folder.glob(".export*"))
     with monkeypatch.context() as thief:
-        thief.setattr("callgate.audit.heads.key_of", lambda seal: b"")
+        thief.setattr("callgate.audit.checkpoints.key_of", lambda seal: b"")
         command(embedded, "export", "all")
     assert "was revoked" in verified(embedded, "all", "--integrity-only", status=1)["integrity"]["detail"]
 

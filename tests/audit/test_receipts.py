@@ -5,7 +5,7 @@ from hashlib import sha256
 import pytest
 
 from callgate.audit.receipts import BadReceipt, check
-from callgate.audit.verify import read_root_key
+from callgate.verify.verifier import read_root_key
 from tests.audit.story import PRIVATE, command, tell, verified
 from tests.support.programs import installed, program
 
@@ -17,17 +17,17 @@ def changed(text, at):
 def test_a_receipt_proves_the_grant_and_no_character_can_change(embedded):
     tell(embedded)
     text, key = command(embedded, "receipt", "big"), read_root_key(embedded.home.root_public)
-    posting = check(text, key).posting
-    assert (posting.entry.call, posting.entry.state, posting.event.tool) == ("big", "running", "refund")
+    decoded = check(text, key).decoded
+    assert (decoded.entry.call, decoded.entry.state, decoded.event.tool) == ("big", "running", "refund")
     assert PRIVATE.encode() not in check(text, key).proven.leaf
-    assert check(text + "— witness.example AAAAAAAA\n", key).posting == posting
+    assert check(text + "— witness.example AAAAAAAA\n", key).decoded == decoded
     for at in range(len(text)):
         with pytest.raises(BadReceipt):
             check(changed(text, at), key)
     with pytest.raises(BadReceipt):
         check(text, bytes(32))
-    approval = command(embedded, "receipt", "big", "--entry", posting.entry.sequence - 1)
-    assert check(approval, key).posting.entry.principal == "dana"
+    approval = command(embedded, "receipt", "big", "--entry", decoded.entry.sequence - 1)
+    assert check(approval, key).decoded.entry.principal == "dana"
     command(embedded, "receipt", "big", "--entry", 0, status=2)
 
 

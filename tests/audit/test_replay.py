@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from callgate import ApprovalPending
 from callgate.audit.replay import replay
 from callgate.client.credentials import read_credentials
+from callgate.clock import wall_clock
 from callgate.log.protocol import scan
-from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS
+from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS
 from callgate.records.codec import encode
 from callgate.records.events import Cancel
 from callgate.records.times import HOUR
-from callgate.worker.clock import wall_clock
 from tests.audit.story import POLICY, approved_refund, command, refund, rewrite, sql, statuses, tell, verified
 
 
@@ -33,7 +33,7 @@ def test_an_honest_log_replays_and_says_what_it_could_not_decide(world):
     report = json.loads(command(world, "replay", "--json"))
     skipped = {why: each["count"] for why, each in report["decisions"]["skipped"].items()}
     assert skipped == {"masked": 1, "unusable": 2, "opening-balance": 1}
-    assert report["decisions"]["decided"] + 4 == report["verdicts"]["same"] == len(world.postings())
+    assert report["decisions"]["decided"] + 4 == report["verdicts"]["same"] == len(world.decoded_entries())
     assert report["artifacts"]["same"] >= 3
 
 

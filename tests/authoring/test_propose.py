@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from callgate import NotPermitted
-from callgate.audit.authoring.starters import starter_names
-from callgate.audit.authoring.trial import Trial
-from callgate.policy.rulings import Source
+from callgate.authoring.starters import starter_names
+from callgate.authoring.trial import Trial
+from callgate.policy.rulings import PolicySource
 from tests.authoring.support import cli, cli_of
 from tests.mcp.support import listening
 from tests.support.programs import package
@@ -61,7 +61,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def drafted(*args):
-    return Trial(Source(cli("policy", "propose", *args).stdout), 1)
+    return Trial(PolicySource(cli("policy", "propose", *args).stdout), 1)
 
 
 def test_a_gates_tools_are_drafted_before_its_policy_exists_and_then_work(embedded, tmp_path):
@@ -101,11 +101,11 @@ def test_the_log_gives_refused_tools_too_and_no_values(world):
         for args in ({"order": "private-1", "n": 1}, {"order": "private-2", "n": 1.5, "tags": ["a"]}):
             with pytest.raises(NotPermitted):
                 world.call(run, "get_order", args)
-    before = [each for each in world.postings() if type(each.event).__name__ == "PolicyChange"]
+    before = [each for each in world.decoded_entries() if type(each.event).__name__ == "PolicyChange"]
     text = cli_of(world, "policy", "propose").stdout
     assert "private-" not in text
-    assert [each for each in world.postings() if type(each.event).__name__ == "PolicyChange"] == before
-    run = Trial(Source(text), 1).run("bot")
+    assert [each for each in world.decoded_entries() if type(each.event).__name__ == "PolicyChange"] == before
+    run = Trial(PolicySource(text), 1).run("bot")
     run.call("get_order", {"order": "x", "n": 2.5}).expect("allow")
     run.call("get_order", {"n": 1}).expect("block", code="schema")
 

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from callgate import ApprovalPending, Refused
+from callgate.clock import wall_clock
 from callgate.records.events import Approval
 from callgate.records.times import DAY
-from callgate.worker.clock import wall_clock
 from tests.support.expect import hold, refused, works
 from tests.support.world import eventually
 

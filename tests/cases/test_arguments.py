@@ -8,7 +8,7 @@ import pytest
 
 from callgate import CallgateError, Refused, ResultWithheld, current_call
 from callgate.log.protocol import TOPICS, scan
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.records.codec import encode
 from tests.authoring.support import cli_of
 from tests.support.expect import hold, refused, works
@@ -135,7 +135,7 @@ def test_observing_runs_the_named_tools_and_records_the_verdict(world):
         refused(world, run, "open", {"path": "/etc/passwd"}, "path")
         gate.admin.freeze(gate.scope, tool="pay")
         refused(world, run, "pay", {"amount": 5}, "frozen")
-    observed = [change.value for each in world.postings() if (change := each.entry.change("observed"))]
+    observed = [change.value for each in world.decoded_entries() if (change := each.entry.change("observed"))]
     assert observed == ["ALLOW", "APPROVAL_REQUIRED", "BLOCK"]
     assert "not enforced" in run.artifact().enforcement
     with gate.run("bot") as run:
@@ -147,7 +147,7 @@ def test_observing_ends_at_its_date(world):
     gate = world.connect(POLICY)
     with gate.run("bot") as run:
         until = datetime.now(UTC) + timedelta(seconds=1.5)
-        gate.admin.apply(Source(observing(until)))
+        gate.admin.apply(PolicySource(observing(until)))
         works(world, run, "pay", {"amount": 5000})
         eventually(lambda: datetime.now(UTC) > until)
         refused(world, run, "pay", {"amount": 5000}, "no-allow")
@@ -189,7 +189,7 @@ def test_a_caught_credential_is_in_nothing_that_is_written(world, observed):
     run.artifact()
     eventually(lambda: any(call.votes for call in gate.calls()))
 
-    private = b"".join(encode(each.private) for each in world.postings() if each.private)
+    private = b"".join(encode(each.private) for each in world.decoded_entries() if each.private)
     assert b"Use [masked]." in private
     with world.log() as log:
         records = [record for topic in TOPICS if topic != "events" for record in scan(log, topic, 0)]

@@ -6,16 +6,16 @@ import shutil
 
 from msgspec.structs import replace
 
-from callgate.audit.frames import MAGIC, FrameReader, FrameWriter
 from callgate.client.credentials import read_credentials
-from callgate.client.home import Home
+from callgate.client.state_directory import StateDirectory
+from callgate.ledger.reader import LedgerReader
+from callgate.log.kafka.topics import create_topics
 from callgate.log.protocol import scan
-from callgate.log.topics import create_topics
 from callgate.proof.chain import propose
 from callgate.records.codec import decode, encode
 from callgate.records.exports import ExportEnd, ExportHead, Sealed
 from callgate.records.ledger import BlockBody, Entry
-from callgate.worker.reader import LedgerReader
+from callgate.verify.export_file import MAGIC, FrameReader, FrameWriter
 from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, sql, statuses, tell, verified
 
 
@@ -23,7 +23,7 @@ from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund,
 def cut(world, records):
     """The same deployment, as an operator would rebuild it from the first records of its ledger."""
     short = copy.copy(world)
-    short.home, short._gates, short._services = Home(world.folder / "cut"), [], None
+    short.home, short._gates, short._services = StateDirectory(world.folder / "cut"), [], None
     shutil.copytree(world.home.path, short.home.path, ignore=shutil.ignore_patterns("index-*"))
     if world.broker:
         short.prefix = f"{world.prefix}-cut"
@@ -62,7 +62,7 @@ def test_an_export_that_ends_on_a_block_that_lost(world):
     approved_refund(world, gate)
     trust, signer = gate.connection.trust, read_credentials(world.home.gate).signer()
     with world.log() as log:
-        *_, before, last = LedgerReader(log, gate.connection.place(0)).blocks()
+        *_, before, last = LedgerReader(log, gate.connection.partition_ref(0)).blocks()
     leaf = encode(replace(decode(last.body.entries[-1], Entry), code="the-one-that-lost"))
     value, _ = propose(trust, before.head, BlockBody([leaf], [b""], []), last.block.next_offset)
     lost = Sealed(value, signer.seal("block", [value])[0])
@@ -96,7 +96,7 @@ def test_an_erased_runs_values_are_nowhere_and_history_still_verifies(world):
         places = [("explain", "big"), ("tail", "ledger", "-n", 100), ("tail", "calls", "-n", 100)]
         return [
             (world.folder / "all").read_bytes().decode("latin-1"),
-            *(command(world, *place, "--json") for place in places),
+            *(command(world, *partition_ref, "--json") for partition_ref in places),
         ]
 
     assert all(PRIVATE in text for text in shown())

@@ -7,14 +7,14 @@ import pytest
 
 from callgate.audit.export import export
 from callgate.audit.replay import replay
-from callgate.audit.simulation import Simulation
-from callgate.audit.verify import verify
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.clock import wall_clock
+from callgate.policy.rulings import PolicySource
 from callgate.records import events
 from callgate.records.exports import Selection
 from callgate.records.times import DAY, HOUR, SECOND
-from callgate.worker import service
-from callgate.worker.clock import wall_clock
+from callgate.verify.verifier import verify
+from callgate.worker import gate_service
 from tests.support.expect import hold, refused, works
 from tests.support.world import World, eventually
 
@@ -39,7 +39,11 @@ limits:
 
 
 def steps(world):
-    return [each.entry.time - each.event.previous for each in world.postings() if type(each.event) is events.ClockStep]
+    return [
+        each.entry.time - each.event.previous
+        for each in world.decoded_entries()
+        if type(each.event) is events.ClockStep
+    ]
 
 
 def assert_time_passes(world, gate):
@@ -49,7 +53,10 @@ def assert_time_passes(world, gate):
         held = hold(world, run, "quick", {})
         time.sleep(1.1)
         works(world, run, "ping", {})
-        assert [each.entry.state for each in world.postings() if each.entry.call == held.call] == ["held", "expired"]
+        assert [each.entry.state for each in world.decoded_entries() if each.entry.call == held.call] == [
+            "held",
+            "expired",
+        ]
 
 
 def test_one_process_with_a_clock_a_month_ahead(embedded, tmp_path):
@@ -65,7 +72,7 @@ def test_one_process_with_a_clock_a_month_ahead(embedded, tmp_path):
         refused(embedded, run, "pay", {"amount": 1}, "limit-exceeded")
         refused(embedded, run, "send", {"to": "mallory"}, "denied")
     assert [round(step / DAY) for step in steps(embedded)] == [-30]
-    assert abs(embedded.postings()[-1].entry.time - wall_clock()) < 30 * SECOND
+    assert abs(embedded.decoded_entries()[-1].entry.time - wall_clock()) < 30 * SECOND
 
     report = replay(gate.connection)
     assert report.ok, report.difference
@@ -88,7 +95,7 @@ def test_a_process_with_a_clock_that_is_behind_moves_nothing(embedded):
 
 def test_a_step_of_every_clock_on_kafka(broker, tmp_path, monkeypatch, request):
     # The broker's clock cannot be moved from here, so the gate is told that it agrees.
-    monkeypatch.setattr(service, "MAX_SKEW", 10 * DAY)
+    monkeypatch.setattr(gate_service, "MAX_SKEW", 10 * DAY)
     world, time_ns = World(tmp_path, broker), time.time_ns
     request.addfinalizer(world.close)
     gate = world.connect(POLICY)
@@ -111,7 +118,7 @@ def test_a_step_of_every_clock_on_kafka(broker, tmp_path, monkeypatch, request):
 
 class Desk(Simulation):
     def __init__(self, policy=POLICY):
-        super().__init__(Source(policy), 1_800_000_000 * SECOND)
+        super().__init__(PolicySource(policy), 1_800_000_000 * SECOND)
 
     def pay(self, amount):
         run = f"r{self.state.size}"

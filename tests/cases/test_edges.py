@@ -6,11 +6,11 @@ from hashlib import sha256
 
 import pytest
 
-from callgate.audit.simulation import Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import LATE_SHARES, Assurance, assure
 from callgate.processors.gate import state
-from callgate.processors.gate.arrivals import arrive
+from callgate.processors.gate.arrivals import open_submission
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
 from callgate.proof.seals import key_of
@@ -34,7 +34,7 @@ rules:
 
 @pytest.fixture
 def gate():
-    made = Simulation(Source(POLICY), 1_800_000_000 * SECOND)
+    made = Simulation(PolicySource(POLICY), 1_800_000_000 * SECOND)
     made.send("bot", events.RunStart(run="r"))
     return made
 
@@ -77,8 +77,8 @@ def test_an_old_report_that_is_published_again_takes_no_more_of_its_signers_budg
     usage = dict(gate.state.usage)
     gate.advance(HOUR)
     gate.send("bot", events.RunStart(run="r"))
-    again = arrive(events.Submission(gave_up.event, b"", b""), gave_up.seal)
-    evolve(gate.state, decide(gate.place, gate.state, gate.state.size, again, gate.now))
+    again = open_submission(events.Submission(gave_up.event, b"", b""), gave_up.seal)
+    evolve(gate.state, decide(gate.partition_ref, gate.state, gate.state.size, again, gate.now))
     assert gate.state.usage == usage
 
 
@@ -100,7 +100,9 @@ def test_late_results_of_many_children_do_not_each_have_their_root_judged_again(
     for asked in running:
         report(gate, asked)
     state = Assurance()
-    artifacts = [artifact for posting in gate.postings if (artifact := assure(gate.place, state, posting))]
+    artifacts = [
+        artifact for decoded in gate.decoded_entries if (artifact := assure(gate.partition_ref, state, decoded))
+    ]
     of_root = [artifact for artifact in artifacts if artifact.run_id == "r"]
     assert len(of_root) <= LATE_SHARES + 2
     assert (of_root[0].verdict, of_root[-1].verdict) == ("FAIL", "PASS")
@@ -129,8 +131,8 @@ def test_a_policy_is_kept_only_while_a_run_needs_its_contract(gate):
     gate.advance(HOUR)
     apply("third")
     state, needed = Assurance(), gate.state.scopes["default"].runs["second"].edition
-    for posting in gate.postings:
-        assure(gate.place, state, posting)
+    for decoded in gate.decoded_entries:
+        assure(gate.partition_ref, state, decoded)
     assert set(gate.state.editions) == {needed}
     assert set(state.editions) == {needed, gate.state.scopes[""].policy_digest}
 
@@ -161,7 +163,7 @@ def test_a_run_ends_only_after_what_its_child_submitted_and_allows_nothing_new_m
 @pytest.mark.parametrize(("hours", "state"), [(1, "running"), (3, "not_started")])
 def test_a_call_that_never_started_keeps_its_approval_no_longer_than_any_other(hours, state):
     policy = POLICY + "  - {approve: [read], by: target}\napprovals: {resume_within: 2h}\n"
-    gate = Simulation(Source(policy), 1_800_000_000 * SECOND)
+    gate = Simulation(PolicySource(policy), 1_800_000_000 * SECOND)
     gate.send("bot", events.RunStart(run="r"))
     gate.send("bank", events.Approval(run="r", call="c", hold=ask(gate, "c").entry.sequence, approve=True))
     report(gate, ask(gate, "c"), "not_started")

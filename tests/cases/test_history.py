@@ -318,7 +318,7 @@ def test_a_reported_cost_replaces_the_estimate(world):
 def test_limit_keys_are_in_no_public_entry(embedded):
     gate = embedded.connect(PAYMENTS + PER_CUSTOMER)
     works(embedded, looked_up(embedded, gate, customer="ann@corp.com"), "refund", refund(1, customer="ann@corp.com"))
-    public = repr([posting.entry for posting in embedded.postings()])
+    public = repr([decoded.entry for decoded in embedded.decoded_entries()])
     assert "op='charge'" in public
     assert "ann@corp.com" not in public
     assert hashlib.sha256(json.dumps("ann@corp.com").encode()).hexdigest()[:16] not in public

@@ -111,4 +111,4 @@ def test_a_tool_that_is_slow_to_start_another_keeps_its_own_claim(embedded):
 
     with gate.run("bot") as run:
         assert asyncio.run(run.aguard("pay", {"amount": 1}, outer)) == "done"
-    assert "not_started" not in [each.entry.state for each in embedded.postings()]
+    assert "not_started" not in [each.entry.state for each in embedded.decoded_entries()]

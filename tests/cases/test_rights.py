@@ -176,7 +176,7 @@ def test_an_old_unfreeze_lifts_no_later_freeze(world):
     works(world, gate.run("bot"), "note", {"text": "x"})
     gate.admin.freeze("default")
     world.inject("events", used, withheld)
-    assert [posting.entry.code for posting in world.postings()[-2:]] == ["repeat", "replaced"]
+    assert [decoded.entry.code for decoded in world.decoded_entries()[-2:]] == ["repeat", "replaced"]
     refused(world, gate.run("bot"), "note", {"text": "x"}, "frozen")
 
 

@@ -35,7 +35,7 @@ def test_a_run_is_rejoined_only_as_it_was_started(embedded, first, other):
 def test_a_target_with_a_credential_is_the_same_target_again(embedded):
     gate, target = embedded.connect(POLICY), f"https://x:{TOKEN}@git.example/repo"
     with gate.run("bot", target=target) as run, gate.run("bot", id=run.id, target=target, keep_open=True):
-        assert embedded.postings()[-1].entry.code == "rejoined"
+        assert embedded.decoded_entries()[-1].entry.code == "rejoined"
 
 
 @pytest.mark.parametrize("word", ["request", "target"])

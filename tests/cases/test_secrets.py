@@ -10,7 +10,7 @@ import pytest
 from callgate import NotPermitted, OutcomeUnknown, ResultWithheld
 from callgate.audit.export import export
 from callgate.audit.replay import replay
-from callgate.client.transport import Letter
+from callgate.client.transport.envelope import Envelope
 from callgate.log.protocol import TOPICS, scan
 from callgate.records import events
 from callgate.records.codec import encode
@@ -92,8 +92,8 @@ def test_another_client_is_refused_a_credential_in_a_name_and_the_ledger_does_no
         event = events.Intent(run=run.id, call=TOKEN, tool="read", nonce=os.urandom(16), scope=gate.scope, id="e1")
         event.deployment, event.time = connection.trust.deployment, connection.transport.now()
         submission = events.Submission(encode(event), b"", b"")
-        letter = Letter.presealed(0, event, submission, signer.seal("event", [submission.event])[0])
-        assert connection.transport.ask(letter, 10).decision == "BLOCK"
+        envelope = Envelope.presealed(0, event, submission, signer.seal("event", [submission.event])[0])
+        assert connection.transport.ask(envelope, 10).decision == "BLOCK"
     assert world.last_code() == "credential-in-name"
     assert TOKEN.encode() not in stored(world, set(TOPICS) - {"events"})
     report = replay(gate.connection)
@@ -138,7 +138,7 @@ def test_no_part_of_an_error_brings_a_credential_to_the_caller(embedded, error, 
         run.guard("read", {}, fail)
     assert TOKEN not in "".join(traceback.format_exception(caught.value)) + repr(caught.value)
     assert (caught.value.__cause__, caught.value.__context__) == (None, None)
-    assert not any(TOKEN.encode() in each.private.payload for each in embedded.postings() if each.private)
+    assert not any(TOKEN.encode() in each.private.payload for each in embedded.decoded_entries() if each.private)
 
 
 def test_an_error_without_a_credential_keeps_its_cause(embedded):

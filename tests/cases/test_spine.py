@@ -176,7 +176,7 @@ def test_a_claim_counts_by_the_gates_time(world):
     time.sleep(1.05)
     event = Execution(scope="default", run=run.id, call=late, tool="ship", nonce=os.urandom(16))
     world.inject("events", world.message(gate, gate.signer("one"), event, ORDER, time=before))
-    entry = world.postings()[-1].entry
+    entry = world.decoded_entries()[-1].entry
     assert (entry.decision, entry.state) == ("BLOCK", "expired")
 
 

@@ -11,14 +11,17 @@ from msgspec.structs import replace
 
 from callgate import LedgerDamaged, NotPermitted, OutcomeUnknown, Unavailable
 from callgate.client.credentials import read_credentials
+from callgate.clock import wall_clock
+from callgate.ledger.reader import LedgerReader
+from callgate.ledger.writer import GateWriter, Overtaken
 from callgate.log.protocol import scan
 from callgate.log.search import between
-from callgate.policy.rulings import Source
-from callgate.processors.fold import key_of_run
+from callgate.policy.rulings import PolicySource
 from callgate.proof.chain import propose
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
 from callgate.records.codec import decode, encode
+from callgate.records.entries import read_cause
 from callgate.records.events import (
     Approval,
     Execution,
@@ -33,10 +36,8 @@ from callgate.records.events import (
 )
 from callgate.records.ledger import BlockBody
 from callgate.records.payload import MAX_PAYLOAD
+from callgate.records.routing import key_of_run
 from callgate.records.verdicts import Grant
-from callgate.worker.clock import wall_clock
-from callgate.worker.reader import LedgerReader, read_cause
-from callgate.worker.writer import GateWriter, Overtaken
 from tests.support.expect import hold, refused, works
 from tests.support.relay import Relay
 from tests.support.world import World, eventually
@@ -72,10 +73,10 @@ def test_forged_approvals_and_blocks_count_for_nothing(world):
         key, value, seal = world.message(gate, stranger, approval)
         as_dana = seal[:1] + gate.signer("dana").key + seal[33:]
         world.inject("events", (key, value, seal), (key, value, as_dana), (key, value, b""))
-        assert [posting.entry.code for posting in world.postings()[-3:]] == ["unknown-key", "forged", "unsigned"]
+        assert [decoded.entry.code for decoded in world.decoded_entries()[-3:]] == ["unknown-key", "forged", "unsigned"]
 
         with world.log() as log:
-            reader = LedgerReader(log, gate.connection.place(0))
+            reader = LedgerReader(log, gate.connection.partition_ref(0))
             last = list(reader.blocks())[-1]
         block, _ = propose(gate.connection.trust, reader.head, BlockBody(last.body.entries[:1], [b""], []), 99)
         admin, real = gate.connection.credentials.signer(), read_credentials(world.home.gate).signer()
@@ -125,7 +126,7 @@ def test_readers_of_verdicts_drop_forgeries_and_repeats(world):
     world.inject("verdicts", *old, (old[-1][0], old[-1][1] + b"\0", old[-1][2]))
     world.restart()
     works(world, gate.run("bot"), "note", NOTE)
-    assert [verdict.sequence for verdict in gate.verdicts()] == list(range(1, len(world.postings())))
+    assert [verdict.sequence for verdict in gate.verdicts()] == list(range(1, len(world.decoded_entries())))
     assert len(world.effects()) == 2
 
 
@@ -135,7 +136,7 @@ def test_old_and_foreign_control_events_change_nothing(world):
 
     def policy(text, replaces, **how):
         return world.message(
-            gate, admin, PolicyChange(partition=0, replaces=replaces), json.encode(Source(text)), **how
+            gate, admin, PolicyChange(partition=0, replaces=replaces), json.encode(PolicySource(text)), **how
         )
 
     loose, added = policy(POLICY, 0), KeyChange(scope="default", key=key.public, principal="bot", kinds=["agent"])
@@ -155,7 +156,7 @@ def test_old_and_foreign_control_events_change_nothing(world):
         world.message(gate, Signer(key), RunStart(scope="default", run="r")),
         world.message(gate, admin, KeyChange(scope="default", key=bytes(32), principal="bot", kinds=["agent"])),
     )
-    assert [posting.entry.code for posting in world.postings()[-10:]] == [
+    assert [decoded.entry.code for decoded in world.decoded_entries()[-10:]] == [
         *("repeat", "replaced", "stale", "stale", "other-deployment", "bad-policy"),
         *("repeat", "revoked-key", "revoked-key", "bad-key"),
     ]
@@ -171,7 +172,7 @@ def test_a_paused_gate_cannot_grant_what_the_new_one_spent(world):
     claims = [Execution(scope="default", run=run.id, call=call, tool="ship", nonce=os.urandom(16)) for _ in "ab"]
     late = world.message(gate, gate.signer("two"), claims[1], b"{}")
     with world.log() as log:
-        old = GateWriter(log, gate.connection.place(0), read_credentials(world.home.gate).signer())
+        old = GateWriter(log, gate.connection.partition_ref(0), read_credentials(world.home.gate).signer())
         log.run(old.start())
         assert isinstance(world.send(gate, "one", claims[0], b"{}"), Grant)
         world.inject("events", late)
@@ -193,12 +194,12 @@ def test_a_repeated_block_is_harmless_and_one_out_of_order_halts(world):
     world.stop()
     signer = read_credentials(world.home.gate).signer()
     with world.log() as log:
-        reader = LedgerReader(log, gate.connection.place(0))
+        reader = LedgerReader(log, gate.connection.partition_ref(0))
         body = list(reader.blocks())[-1].body
         beyond, _ = propose(gate.connection.trust, reader.head.after(body, 0), body, 0)
         world.inject("ledger", (b"", beyond, signer.seal("block", [beyond])[0]))
         with pytest.raises(LedgerDamaged, match="missing or changed"):
-            log.run(GateWriter(log, gate.connection.place(0), signer).start())
+            log.run(GateWriter(log, gate.connection.partition_ref(0), signer).start())
 
 
 @pytest.mark.parametrize(
@@ -256,10 +257,10 @@ def test_every_bad_record_is_accounted_for_and_the_stream_goes_on(world):
         }
         world.inject("events", *(message for messages in bad.values() for message in messages))
         expected = [code for code, messages in bad.items() for _ in messages]
-        postings = world.postings()
-        assert [posting.entry.code for posting in postings[-len(expected) :]] == expected
-        assert [posting.entry.offset for posting in postings] == list(range(len(postings)))
-        assert all(len(encode(each.entry)) < 150 for each in postings if isinstance(each.event, Unusable))
+        decoded_entries = world.decoded_entries()
+        assert [decoded.entry.code for decoded in decoded_entries[-len(expected) :]] == expected
+        assert [decoded.entry.offset for decoded in decoded_entries] == list(range(len(decoded_entries)))
+        assert all(len(encode(each.entry)) < 150 for each in decoded_entries if isinstance(each.event, Unusable))
         works(world, run, "note", b'{"text":%s}' % (b"[" * 63 + b"]" * 63))
 
 
@@ -284,7 +285,7 @@ def test_a_misrouted_event_is_refused_and_a_wide_command_reaches_every_partition
         start = world.message(gate, gate.signer("bot"), RunStart(scope="default", run="r"))
         copy = world.message(gate, gate.connection.credentials.signer(), PolicyChange(partition=wrong - 1, replaces=1))
         world.inject("events", start, copy, partition=wrong)
-        assert [posting.entry.code for posting in world.postings(wrong)[-2:]] == ["wrong-partition"] * 2
+        assert [decoded.entry.code for decoded in world.decoded_entries(wrong)[-2:]] == ["wrong-partition"] * 2
 
 
 def test_offsets_that_held_no_record_are_accounted_for(embedded):
@@ -295,11 +296,11 @@ def test_offsets_that_held_no_record_are_accounted_for(embedded):
         log.run(log.append("events", 0, [(b"lost", b"x", b"")] * 3))
         log.forget("events", 0, b"lost")
     works(embedded, run, "note", NOTE)
-    assert [posting.event.count for posting in embedded.postings() if isinstance(posting.event, Gap)] == [3]
+    assert [decoded.event.count for decoded in embedded.decoded_entries() if isinstance(decoded.event, Gap)] == [3]
 
 
 def test_nothing_runs_while_the_file_cannot_be_written_and_work_resumes(embedded, monkeypatch):
-    monkeypatch.setattr("callgate.log.database.PATIENCE", 0.2)
+    monkeypatch.setattr("callgate.log.sqlite.database.PATIENCE", 0.2)
     gate = embedded.connect(POLICY)
     with (
         gate.run("bot") as run,
@@ -348,5 +349,5 @@ def test_a_salt_without_a_payload_is_not_kept_however_large(world):
         return key, encode(Submission(decode(value, Submission).event, b"s" * 7 * 2**20, b"")), seal
 
     world.inject("events", salted(), salted(), salted())
-    assert [(each.entry.code, each.private.salt) for each in world.postings()[-3:]] == [("unknown-run", b"")] * 3
+    assert [(each.entry.code, each.private.salt) for each in world.decoded_entries()[-3:]] == [("unknown-run", b"")] * 3
     assert world.send(gate, "bot", RunStart(run="next")).decision == "ALLOW"

@@ -7,8 +7,8 @@ import pytest
 import typer.main
 
 from callgate import NotPermitted, UsageError, connect
-from callgate.adapters.client_setup import open_setup
 from callgate.cli.main import app
+from callgate.mcp.host.setup import open_setup
 from tests.authoring.support import cli
 
 POLICY = """

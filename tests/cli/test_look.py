@@ -102,7 +102,7 @@ def test_stats_count_what_the_ledger_holds(world):
     assert (stats["verdict_before_dispatch"], stats["not_enforced"]) == ({"count": 3, "of": 4}, 1)
     assert [stats["time_to_approval"][key] for key in ("approved", "rejected", "expired")] == [1, 1, 0]
     assert (stats["unknown_outcomes"], stats["evidence_complete"]) == ({"count": 1, "of": 4}, {"count": 1, "of": 2})
-    assert stats["replayed"]["count"] == stats["replayed"]["of"] == len(world.postings())
+    assert stats["replayed"]["count"] == stats["replayed"]["of"] == len(world.decoded_entries())
     assert "75% (3 of 4)" in cli_of(world, "runs", "--stats").stdout
     assert shown(world, "runs", "--stats", "--scope", "other")["verdict_before_dispatch"]["of"] == 0
 

@@ -33,7 +33,9 @@ def test_a_cost_with_many_decimals_is_rounded_and_the_result_comes_back(embedded
     run = embedded.connect(POLICY).run("bot")
     for cost in (0.1 / 3000, Decimal(1) / 3, -0.0, 100, Decimal("12.50")):
         assert run.guard("work", {}, costing(cost)) == "done"
-    recorded = [Decimal(change.value) for posting in embedded.postings() if (change := posting.entry.change("recost"))]
+    recorded = [
+        Decimal(change.value) for decoded in embedded.decoded_entries() if (change := decoded.entry.change("recost"))
+    ]
     assert recorded == [Decimal("0.000033333333333333"), Decimal("0." + "3" * 18), 0, 100, Decimal("12.5")]
 
 
@@ -64,7 +66,7 @@ def test_an_awaited_tool_that_raises_stop_iteration_fails_instead_of_hanging(emb
     run = embedded.connect(POLICY).run("bot")
     with pytest.raises(RuntimeError, match="StopIteration"):
         asyncio.run(asyncio.wait_for(run.aguard("work", {}, lambda _: next(iter([]))), 3))
-    assert embedded.postings()[-1].entry.state == "failed"
+    assert embedded.decoded_entries()[-1].entry.state == "failed"
 
 
 def test_an_event_that_cannot_be_sent_is_refused_before_it_shares_a_batch(embedded):
@@ -75,4 +77,4 @@ def test_an_event_that_cannot_be_sent_is_refused_before_it_shares_a_batch(embedd
             pass
     with pytest.raises(UsageError, match="16 KiB"):
         gate.user("dana").delegate("bot", ttl="1h", resources=many)
-    assert all(posting.entry.decision == "ALLOW" for posting in embedded.postings())
+    assert all(decoded.entry.decision == "ALLOW" for decoded in embedded.decoded_entries())

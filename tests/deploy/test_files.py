@@ -4,7 +4,7 @@ import subprocess
 
 import yaml
 
-from callgate.log.definitions import scripts
+from callgate.log.kafka.definitions import scripts
 from tests.deploy.support import ROOT
 from tests.support.programs import package, program
 

@@ -14,12 +14,12 @@ from aiokafka.protocol.produce import ProduceRequest
 from msgspec.structs import replace
 
 from callgate.client.credentials import read_credentials, write_secret
-from callgate.log.acls import grant
-from callgate.log.batches import pack
-from callgate.log.broker import Broker
-from callgate.log.cluster import Cluster
-from callgate.log.diagnose import diagnose
-from callgate.log.quotas import quota
+from callgate.log.kafka.acls import grant
+from callgate.log.kafka.batches import pack
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.cluster import Cluster
+from callgate.log.kafka.diagnose import diagnose
+from callgate.log.kafka.quotas import quota
 from tests.deploy.support import ROOT, kafka_tools
 from tests.log.test_security import MODULES, pkcs8
 from tests.support.broker import admin_client, need_local_kafka

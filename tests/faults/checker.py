@@ -5,11 +5,11 @@ import json
 from collections import Counter, defaultdict
 
 from callgate.audit.replay import replay
+from callgate.clock import wall_clock
 from callgate.errors import LedgerDamaged
+from callgate.ledger.reader import LedgerReader
 from callgate.records.events import Approval, ClockStep, Execution, Intent, Result
 from callgate.records.times import SECOND
-from callgate.worker.clock import wall_clock
-from callgate.worker.reader import LedgerReader
 from tests.faults.workload import LIMIT
 
 DID_NOT_RUN = ("NotPermitted", "Unavailable")
@@ -21,37 +21,39 @@ class History:
         for note in sorted(journal, key=lambda note: note["at"]):
             self.notes[note["kind"]].append(note)
         self.effects = self.notes["effect"]
-        self.postings, self.lost_blocks, self.damage = {}, 0, []
+        self.decoded_entries, self.lost_blocks, self.damage = {}, 0, []
         log, self.read_at = connection.log, wall_clock()
         for partition in connection.partitions(""):
-            reader = LedgerReader(log, connection.place(partition))
+            reader = LedgerReader(log, connection.partition_ref(partition))
             try:
                 for block in reader.blocks():
-                    self.postings |= {
-                        (partition, each.entry.sequence): each for each in log.run(reader.postings(block))
+                    self.decoded_entries |= {
+                        (partition, each.entry.sequence): each for each in log.run(reader.decoded_entries(block))
                     }
             except LedgerDamaged as error:
                 self.damage.append(str(error))
             self.lost_blocks += reader.position.offset - reader.head.index - 1
-        self.ends = {partition: each.entry.time for (partition, _), each in self.postings.items()}
+        self.ends = {partition: each.entry.time for (partition, _), each in self.decoded_entries.items()}
         self.replayed = replay(connection)
 
         # The claims that were granted and not given back, by call.
         self.grants = defaultdict(dict)
-        for posting in self.postings.values():
-            event, entry = posting.event, posting.entry
+        for decoded in self.decoded_entries.values():
+            event, entry = decoded.event, decoded.entry
             if isinstance(event, Intent | Execution) and (entry.decision, entry.state) == ("ALLOW", "running"):
-                self.grants[_call(posting)][event.nonce] = posting
+                self.grants[_call(decoded)][event.nonce] = decoded
             elif isinstance(event, Result) and (entry.decision, entry.state) == ("ALLOW", "not_started"):
-                self.grants[_call(posting)].pop(event.nonce, None)
+                self.grants[_call(decoded)].pop(event.nonce, None)
 
     def of(self, tool):
         return [effect for effect in self.effects if effect["tool"] == tool]
 
     def figures(self):
         outcomes = Counter(note["outcome"] for note in self.notes["outcome"])
-        codes = Counter(posting.entry.code for posting in self.postings.values())
-        states = Counter(posting.entry.state for posting in self.postings.values() if posting.entry.decision == "ALLOW")
+        codes = Counter(decoded.entry.code for decoded in self.decoded_entries.values())
+        states = Counter(
+            decoded.entry.state for decoded in self.decoded_entries.values() if decoded.entry.decision == "ALLOW"
+        )
         times = defaultdict(list)
         for effect in self.effects:
             times[effect["scope"]].append(effect["at"])
@@ -62,20 +64,20 @@ class History:
             **{f"  {outcome}": count for outcome, count in outcomes.most_common()},
             "effects": len(self.effects),
             "verdicts seen": len(self.notes["verdict"]),
-            "ledger entries": len(self.postings),
+            "ledger entries": len(self.decoded_entries),
             "blocks that lost a race": self.lost_blocks,
             "claims given back": states["not_started"],
             "repeats of a claimed call": codes["already-answered"],
             "grants shared by forks": len(self.notes["fork"]),
             "revocations behind a full pool": len(self.notes["revoked"]),
-            "steps of the clock": sum(type(each.event) is ClockStep for each in self.postings.values()),
+            "steps of the clock": sum(type(each.event) is ClockStep for each in self.decoded_entries.values()),
             "refusals at the limit": codes["limit-exceeded"],
             "longest time without an effect in a scope, s": round(max(gaps, default=0), 1),
         }
 
 
-def _call(posting):
-    return posting.scope, posting.run, posting.entry.call
+def _call(decoded):
+    return decoded.scope, decoded.run, decoded.entry.call
 
 
 def _key(effect):
@@ -112,7 +114,7 @@ def fact_overspent(history):
 
 def unapproved(history):
     voted = {note["op"] for note in history.notes["vote"] if note["approve"]}
-    approvals = (each for each in history.postings.values() if isinstance(each.event, Approval))
+    approvals = (each for each in history.decoded_entries.values() if isinstance(each.event, Approval))
     approved = {_call(each) for each in approvals if each.event.approve and each.entry.state == "approved"}
     for effect in history.of("wire"):
         if effect["args"]["op"] not in voted or _key(effect) not in approved:
@@ -133,7 +135,7 @@ def time_astray(history):
 
 def verdict_lost(history):
     for note in history.notes["verdict"]:
-        found = history.postings.get((note["partition"], note["sequence"]))
+        found = history.decoded_entries.get((note["partition"], note["sequence"]))
         held = found and [getattr(found.event, "id", ""), found.entry.time, found.entry.decision, found.entry.state]
         if held != note["said"]:
             yield f"the ledger has {held} for {note}"
@@ -156,9 +158,9 @@ def false_success(history):
     for note in history.notes["outcome"]:
         if note["outcome"] == "returned" and note["tool"] != "ship" and note["op"] not in done:
             yield f"it had no effect: {note}"
-    for posting in history.postings.values():
-        if posting.entry.state == "succeeded" and _call(posting) not in calls:
-            yield f"the ledger says that {_call(posting)} succeeded, and it had no effect"
+    for decoded in history.decoded_entries.values():
+        if decoded.entry.state == "succeeded" and _call(decoded) not in calls:
+            yield f"the ledger says that {_call(decoded)} succeeded, and it had no effect"
 
 
 def replay_differs(history):
@@ -169,7 +171,9 @@ def replay_differs(history):
 
 def crashed(history):
     yield from (note["why"] for note in history.notes["crash"])
-    yield from (f"internal-error at {at}" for at, p in history.postings.items() if p.entry.code == "internal-error")
+    yield from (
+        f"internal-error at {at}" for at, p in history.decoded_entries.items() if p.entry.code == "internal-error"
+    )
 
 
 def stalled(history):

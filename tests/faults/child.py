@@ -16,11 +16,11 @@ import callgate
 from callgate.client.connection import Connection, open_log
 from callgate.client.credentials import SQLITE, read_credentials
 from callgate.errors import CallError, LogUnavailable
-from callgate.log.database import Database
-from callgate.log.kafka import KafkaLog
-from callgate.worker import overlap
-from callgate.worker.reader import place_of
-from callgate.worker.service import GateService
+from callgate.ledger import pipelined_writer
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.sqlite.database import Database
+from callgate.proof.trust import PartitionRef
+from callgate.worker.gate_service import GateService
 from tests.faults.outsiders import search
 from tests.faults.sabotage import SAFEGUARDS
 from tests.faults.workload import TIMEOUT, Journal, call_and_fork, call_behind_a_full_pool, play
@@ -108,8 +108,8 @@ async def _rival(file):
     """A gate for every partition that belongs to no consumer group, as one does that has not heard of a rebalance."""
     credentials = read_credentials(file)
     log, trust = open_log(credentials), credentials.trust()
-    places = (place_of(trust, partition) for partition in range(trust.partitions))
-    await asyncio.gather(*(GateService(log, place, credentials.signer()).run() for place in places))
+    places = (PartitionRef(trust, partition) for partition in range(trust.partitions))
+    await asyncio.gather(*(GateService(log, partition_ref, credentials.signer()).run() for partition_ref in places))
 
 
 def _crash(failure):
@@ -130,8 +130,8 @@ def main(name, role, credentials, dials, journal, seed, without):
     for safeguard in without:
         SAFEGUARDS[safeguard]()
     if name in ("worker-0", "rival"):
-        assert overlap._BUSY_BYTES
-        overlap._BUSY_BYTES = 0  # this load never makes a block large enough to be left in flight
+        assert pipelined_writer._BUSY_BYTES
+        pipelined_writer._BUSY_BYTES = 0  # this load never makes a block large enough to be left in flight
     if role == "worker":
         from callgate.cli.main import main as command
 

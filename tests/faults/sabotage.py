@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from callgate.client import guard
 from callgate.client.guard import Guard, Ticket
 from callgate.errors import NotPermitted, Unavailable
+from callgate.ledger.writer import GateWriter
 from callgate.processors.gate import approvals, calls, rights
-from callgate.processors.gate.case import Refusal
-from callgate.processors.lifecycle import MOVES
+from callgate.processors.gate.context import Refusal
 from callgate.records.events import Intent
-from callgate.worker.writer import GateWriter
+from callgate.records.lifecycle import MOVES
 
 
 def block_check():

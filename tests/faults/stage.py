@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 import callgate
 from callgate.client.credentials import read_credentials, write_secret
-from callgate.client.home import Home
-from callgate.log.partition import partition_of
-from callgate.log.topics import delete_topics
-from callgate.policy.rulings import Source
+from callgate.client.state_directory import StateDirectory
+from callgate.log.kafka.topics import delete_topics
+from callgate.policy.rulings import PolicySource
+from callgate.records.routing import partition_of
 from tests.faults.child import DEATH, dials_in
 from tests.faults.workload import POLICY, ROLES, TOOLS
 from tests.support.relay import Relay
@@ -86,7 +86,7 @@ class Stage(contextlib.ExitStack):
         self.folder, self.seed, self.cluster, self.without = Path(folder), seed, cluster, list(without)
         self.broker = cluster.address if cluster else broker
         self.disk, self._cast, self._mount = self.folder / "disk", cast, mount
-        self.home = Home(self.disk / "state")
+        self.home = StateDirectory(self.disk / "state")
         self.workers, self.clients, self.rival, self.journal = [], [], None, []
         names = (f"team-{number}" for number in itertools.count())
         wanted = range(PARTITIONS if self.broker else 1)
@@ -124,7 +124,7 @@ class Stage(contextlib.ExitStack):
             self.rival = Actor(self, "rival", "rival", keys)
             for worker in self.workers:
                 worker.start()
-        self.gate.admin.apply(Source(POLICY))
+        self.gate.admin.apply(PolicySource(POLICY))
         for number, role in enumerate(self._cast):
             principal, kinds, _ = ROLES[role]
             keys = [self.gate.admin.add_key(principal, scope, kinds) for scope in self.scopes]

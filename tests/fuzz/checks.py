@@ -2,13 +2,13 @@
 
 import json
 
-from callgate.policy.checks import hits
-from callgate.policy.checks.credentials import find
-from callgate.policy.checks.defaults import screen
-from callgate.policy.checks.paths import check_path
-from callgate.policy.checks.shell import check_shell
-from callgate.policy.checks.sql import check_sql
-from callgate.policy.checks.urls import check_url
+from callgate.inspection import hits
+from callgate.inspection.credentials import find
+from callgate.inspection.defaults import screen
+from callgate.inspection.paths import check_path
+from callgate.inspection.shell import check_shell
+from callgate.inspection.sql import check_sql
+from callgate.inspection.urls import check_url
 from callgate.records.payload import BadPayload, mask, parse
 from tests.fuzz.target import target, text
 

@@ -5,17 +5,17 @@ import re
 from functools import cache
 from pathlib import Path
 
-from callgate.audit.authoring.cases import Suite
-from callgate.audit.recordings import parse
-from callgate.audit.recordings.assuring import judge
+from callgate.authoring.case_runner import Suite
 from callgate.client.credentials import Credentials, read_credentials
 from callgate.errors import PolicyError, UsageError
+from callgate.importers.assure import judge
+from callgate.importers.formats import parse
 from callgate.mcp import headers, jsonrpc
 from callgate.mcp.scan import scan
 from callgate.policy.bindings import files_named
 from callgate.policy.contracts import load_contract
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.policy.yamlfile import YamlFile
 from callgate.proof.keys import SecretKey
 from callgate.records.codec import encode
@@ -43,7 +43,7 @@ def yaml(data):
 @target(_policies, PolicyError)
 def policies(data):
     files_named(text(data), "policy.yaml")
-    load(Source(text(data)))
+    load(PolicySource(text(data)))
 
 
 _CONDITIONED = """
@@ -64,7 +64,9 @@ _CONDITIONS = (
 
 @target(_CONDITIONS, PolicyError)
 def conditions(data):
-    codes(load(Source(_CONDITIONED % json.dumps(text(data)))), {"s": "a.example", "n": 3, "l": ["a"], "o": {"k": 1}})
+    codes(
+        load(PolicySource(_CONDITIONED % json.dumps(text(data)))), {"s": "a.example", "n": 3, "l": ["a"], "o": {"k": 1}}
+    )
 
 
 @target([traces.CONTRACT + CLAIMS], PolicyError)
@@ -74,7 +76,7 @@ def contracts(data):
 
 @target([(_STARTERS / "support-desk.test.yaml").read_text()], PolicyError)
 def policy_tests(data):
-    Suite(Source((_STARTERS / "support-desk.yaml").read_text()), text(data), "policy.test.yaml").run()
+    Suite(PolicySource((_STARTERS / "support-desk.yaml").read_text()), text(data), "policy.test.yaml").run()
 
 
 @cache

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from callgate.errors import PolicyError
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from tests.policy.support import judge
 
 TOOLS, ROLES = ["read_a", "read_b", "write"], ["agent", "finance"]
@@ -49,7 +49,7 @@ def test_a_policy_means_the_same_in_any_order_and_however_it_was_saved(rules, rn
     plain = as_yaml(policy)
     rng.shuffle(policy["rules"])
     for text in (plain, "\ufeff" + as_yaml(policy).replace("\n", "\r\n"), json.dumps(policy, sort_keys=True)):
-        loaded = load(Source(text))
+        loaded = load(PolicySource(text))
         for tool, role, n in ((tool, role, n) for tool in TOOLS for role in ROLES for n in range(4)):
             fired = {
                 kind for kind, tools, roles, least in rules if tool in tools and role in (roles or ROLES) and n >= least
@@ -70,5 +70,5 @@ def test_a_misspelt_key_tool_role_or_field_never_loads(rules, data):
         word = data.draw(st.sampled_from(found))
         lines[at] = lines[at].replace(word, word + "x")
         with pytest.raises(PolicyError) as caught:
-            load(Source("\n".join(lines)))
+            load(PolicySource("\n".join(lines)))
         assert word.removeprefix("args.") + "x" in str(caught.value)

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from callgate.audit.heads import read_heads
 from callgate.errors import PolicyError, UsageError
+from callgate.verify.saved_heads import read_heads
 from tests.fuzz import targets
 from tests.fuzz.mutation import mutate
 from tests.fuzz.target import saved

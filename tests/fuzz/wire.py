@@ -8,10 +8,9 @@ from functools import cache
 import msgspec
 
 from callgate.audit.receipts import BadReceipt, check
-from callgate.audit.simulation import Simulation
-from callgate.audit.verify import read_root_key, verify
+from callgate.authoring.simulation import Simulation
 from callgate.errors import LedgerDamaged, UsageError
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
 from callgate.processors.gate.answer import GATE
@@ -23,10 +22,11 @@ from callgate.proof.seals import BadSeal
 from callgate.proof.trust import Trust
 from callgate.records import payload
 from callgate.records.codec import decode, encode
+from callgate.records.entries import decode_entry
 from callgate.records.events import SIGNED, Submission
 from callgate.records.ledger import BlockBody, Genesis
 from callgate.records.times import DAY
-from callgate.worker.reader import posting_of
+from callgate.verify.verifier import read_root_key, verify
 from tests.audit import story
 from tests.fuzz.target import scratch, target, text
 from tests.support.world import World
@@ -87,7 +87,7 @@ def _scripts():
 
 
 def _play(script):
-    gate = Simulation(Source(story.POLICY), NOW)
+    gate = Simulation(PolicySource(story.POLICY), NOW)
     for line in script.splitlines():
         try:
             principal, kind, fields, body = _read_line(line)
@@ -99,14 +99,14 @@ def _play(script):
     return gate
 
 
-def _take_in(place, postings):
+def _take_in(partition_ref, decoded_entries):
     """An entry that a processor cannot take in or answer would stop its partition for good."""
-    assert "internal-error" not in [each.entry.code for each in postings]
-    states = [fold.state() for fold in _FOLDS]
-    for each in postings:
-        stored = posting_of(encode(each.entry), each.private and encode(each.private))
-        for fold, state in zip(_FOLDS, states, strict=True):
-            if output := fold.step(place, state, stored):
+    assert "internal-error" not in [each.entry.code for each in decoded_entries]
+    states = [processor.state() for processor in _FOLDS]
+    for each in decoded_entries:
+        stored = decode_entry(encode(each.entry), each.private and encode(each.private))
+        for processor, state in zip(_FOLDS, states, strict=True):
+            if output := processor.step(partition_ref, state, stored):
                 encode(output)
 
 
@@ -114,14 +114,14 @@ def _take_in(place, postings):
 def events(data):
     gate = _play(data)
     gate.advance(40 * DAY)
-    _take_in(gate.place, gate.postings)
+    _take_in(gate.partition_ref, gate.decoded_entries)
 
 
 @cache
 def _midway():
     """A gate with a held call, and the entries of the script that it is part of the way through."""
     script = _scripts()[0]
-    return _play(b"\n".join(script.splitlines()[:4])), _play(script).postings
+    return _play(b"\n".join(script.splitlines()[:4])), _play(script).decoded_entries
 
 
 def _submissions():
@@ -136,10 +136,10 @@ def records(data):
     with contextlib.suppress(ValueError):
         event = decode(data, Submission).event
         seals += [signer.seal("event", [event])[0] for signer in gate._signers.values()]
-    for arrival in arrivals([(data, seal) for seal in seals]):
-        posting = decide(gate.place, gate.state, gate.state.size, arrival, NOW)
-        assert posting.entry.code != "internal-error"
-        assert posting_of(encode(posting.entry), None).entry == posting.entry
+    for signed in arrivals([(data, seal) for seal in seals]):
+        decoded = decide(gate.partition_ref, gate.state, gate.state.size, signed, NOW)
+        assert decoded.entry.code != "internal-error"
+        assert decode_entry(encode(decoded.entry), None).entry == decoded.entry
 
 
 _VALUES = [b"one", b"two", b"three"]
@@ -166,7 +166,7 @@ def blocks(data):
     value = _block([data]) if data[:10] == encode(_midway()[1][0].entry)[:10] else data
     if counted := extend(_TRUST, Head(0), value, _GATE.seal("block", [value])[0]):
         for leaf in counted.body.entries:
-            posting_of(leaf, None)
+            decode_entry(leaf, None)
 
 
 @target(['{"a": [1, -2.5e3, true, null, {"b": "c\\u00e9\\n"}], "d": ""}', '"text"'], payload.BadPayload)

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from callgate.audit.advice import requests
-from callgate.audit.frames import MAGIC
-from callgate.audit.verify import read_root_key, verify
 from callgate.errors import UsageError
+from callgate.verify.advice import requests
+from callgate.verify.export_file import MAGIC
+from callgate.verify.verifier import read_root_key, verify
 from tests.audit.story import POLICY, approved_refund, command
 from tests.journeys import auditor
 from tests.journeys.auditor import Auditor, aspects

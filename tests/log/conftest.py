@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from callgate.log.broker import Broker
-from callgate.log.kafka import KafkaLog
-from callgate.log.sqlite import SqliteLog
-from callgate.log.topics import create_topics, delete_topics
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import create_topics, delete_topics
+from callgate.log.sqlite.log import SqliteLog
 from tests.support.broker import new_prefix
 
 

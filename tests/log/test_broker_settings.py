@@ -1,7 +1,7 @@
 import pytest
 
 from callgate.errors import UsageError
-from callgate.log.broker import Broker
+from callgate.log.kafka.broker import Broker
 
 
 def test_the_rest_comes_from_the_environment_and_a_password_turns_tls_on(monkeypatch):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callgate.errors import UsageError
-from callgate.log.protocol import MAX_RECORD, TOPICS, Record, scan
-from callgate.log.sizes import BATCH_BYTES
+from callgate.log.protocol import BATCH_BYTES, TOPICS, Record, scan
+from callgate.records.ledger import MAX_RECORD
 
 
 def numbered(count, size=0):

@@ -4,11 +4,11 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from callgate.log.broker import Broker
-from callgate.log.diagnose import diagnose
-from callgate.log.kafka import KafkaLog
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.diagnose import diagnose
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import create_topics, delete_topics, settings
 from callgate.log.protocol import TOPICS
-from callgate.log.topics import create_topics, delete_topics, settings
 from tests.support.broker import admin_client, new_prefix
 
 HARMFUL = {

@@ -10,13 +10,15 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from callgate.errors import LogUnavailable, UsageError
-from callgate.log import background, cluster
-from callgate.log.batches import unpack
-from callgate.log.broker import Broker
-from callgate.log.kafka import KafkaLog
-from callgate.log.partition import partition_of
-from callgate.log.protocol import MAX_RECORD, scan
-from callgate.log.topics import MAX_EVENT, create_topics
+from callgate.log import background
+from callgate.log.kafka import cluster
+from callgate.log.kafka.batches import unpack
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import MAX_EVENT, create_topics
+from callgate.log.protocol import scan
+from callgate.records.ledger import MAX_RECORD
+from callgate.records.routing import partition_of
 from tests.support.broker import admin_client, new_prefix
 from tests.support.cluster import free_ports
 from tests.support.relay import Relay

@@ -13,12 +13,12 @@ from aiokafka.errors import GroupAuthorizationFailedError
 from cryptography.hazmat.primitives import serialization as formats
 
 from callgate.errors import LogUnavailable, UsageError
-from callgate.log.acls import ROLES, grant
-from callgate.log.broker import Broker
-from callgate.log.diagnose import diagnose
-from callgate.log.kafka import KafkaLog
+from callgate.log.kafka.acls import ROLES, grant
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.diagnose import diagnose
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import create_topics, delete_topics
 from callgate.log.protocol import TOPICS
-from callgate.log.topics import create_topics, delete_topics
 from tests.support.broker import need_local_kafka
 from tests.support.cluster import LocalCluster
 

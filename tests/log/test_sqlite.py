@@ -12,9 +12,9 @@ from itertools import groupby
 import pytest
 
 from callgate.errors import LogUnavailable, UsageError
-from callgate.log import database
 from callgate.log.protocol import scan
-from callgate.log.sqlite import SqliteLog
+from callgate.log.sqlite import database
+from callgate.log.sqlite.log import SqliteLog
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 forking = multiprocessing.get_context("fork")

@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from callgate.errors import LedgerDamaged, LogUnavailable
-from callgate.log import sqlite as module
-from callgate.log.database import Database
 from callgate.log.protocol import scan
-from callgate.log.sqlite import SqliteLog
+from callgate.log.sqlite import log as module
+from callgate.log.sqlite.database import Database
+from callgate.log.sqlite.log import SqliteLog
 from tests.log.test_sqlite import in_processes, keys, put
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

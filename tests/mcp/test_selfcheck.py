@@ -100,7 +100,7 @@ def test_it_is_no_way_to_probe_the_policy(embedded):
         run = embedded.connect(POLICY).run("bot", purpose="repair")
         with pytest.raises(NotPermitted):
             embedded.call(run, "rollback", NINE)
-        before = len(embedded.postings())
+        before = len(embedded.decoded_entries())
         async with asking(embedded, run.id) as ask:
             listed = (await ask.client.list_tools()).tools
             assert [tool.name for tool in listed] == ["check_contract", "check_claim", "check_receipt"]
@@ -112,7 +112,7 @@ def test_it_is_no_way_to_probe_the_policy(embedded):
             assert await ask("contract", run="another") == await ask("claim", text="I rolled back") == "error"
         async with asking(embedded, run.id, "other") as ask:
             assert await ask("contract") == "not-started"
-        assert len(embedded.postings()) == before
+        assert len(embedded.decoded_entries()) == before
 
     asyncio.run(story())
 

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from callgate.adapters.client_run import SharedRun
-from callgate.adapters.client_setup import open_setup
 from callgate.errors import NotPermitted, UsageError
 from callgate.mcp import jsonrpc, listing, stdin
+from callgate.mcp.host.run import SharedRun
+from callgate.mcp.host.setup import open_setup
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, POLICY, REFUSED, STATELESS, WAITING, Lab, said, settled
 from tests.support.world import eventually
 

@@ -6,7 +6,7 @@ import pytest
 
 from callgate.errors import PolicyError
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.records.payload import parse
 
 HEAD = "version: 1\nname: test\nprincipals: {bot: [agent], dana: [finance]}\n"
@@ -40,12 +40,12 @@ def document(value):
 
 
 def policy(body, protect=()):
-    return load(Source(HEAD + dedent(body), protect=list(protect)))
+    return load(PolicySource(HEAD + dedent(body), protect=list(protect)))
 
 
 def problems(text):
     with pytest.raises(PolicyError) as caught:
-        load(Source(text))
+        load(PolicySource(text))
     return caught.value.problems
 
 

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from callgate.policy.cel import cost, text
-from callgate.policy.rulings import Erased
+from callgate.policy.rulings import ValueErased
 from tests.policy.support import Run, codes, conditional, document, judge, policy, review
 
 ARGS = "{n: integer, x: number, d: decimal, s: string, l: [integer], o: object, a: any, opt?: string, z: string | null}"
@@ -129,12 +129,12 @@ def test_erasure_is_not_swallowed():
         rules: [{allow: [t], when: 'seen("known", "a") || true'}]
         limits: [{tools: [t], per: 'fact("known", "a")', max: 1, window: 1d}]
     """)
-    facts = {("known", "a"): Erased()}
-    with pytest.raises(Erased):
+    facts = {("known", "a"): ValueErased()}
+    with pytest.raises(ValueErased):
         judge(loaded, {}, facts=facts)
-    with pytest.raises(Erased):
+    with pytest.raises(ValueErased):
         review(loaded, {}, facts=facts)
-    with pytest.raises(Erased):
+    with pytest.raises(ValueErased):
         loaded.charges("t", document({}), Run(facts=facts), loaded.limits.values())
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from callgate.errors import PolicyError
 from callgate.policy.load import load
 from callgate.policy.model import json_schema
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.policy.yamlfile import YamlFile
 from tests.policy.support import HEAD, codes, conditional, policy, problems
 
@@ -22,7 +22,7 @@ TOOL = "tools: {t: {effect: read, args: {n: integer}}}\n"
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_manuals_examples_load_and_fit_the_editor_schema(text):
-    assert load(Source(text)).tools
+    assert load(PolicySource(text)).tools
     jsonschema_rs.validate(json_schema(), YamlFile(text, "", float).data)
 
 
@@ -45,7 +45,7 @@ limits:
   - {tools: [a], sum: args.n, max: 0.1, window: 1.5h}
 expires: 2030-01-01
 """
-    loaded = load(Source(text.replace("\n", "\r\n")))
+    loaded = load(PolicySource(text.replace("\n", "\r\n")))
     assert loaded.name == "2027"
     assert loaded.principals == {"no": {"on", "010", "1.10"}, "010": set(), "true": set()}
     assert (loaded.tools["b"].effect, loaded.tools["b"].timeout) == ("write", 90_000_000)
@@ -221,7 +221,7 @@ def test_a_damaged_file_loads_or_fails_with_a_line(text, edits):
     for place, piece in edits:
         tokens[place % len(tokens)] = piece
     try:
-        assert load(Source("".join(tokens))).name
+        assert load(PolicySource("".join(tokens))).name
     except PolicyError as error:
         assert error.problems
         assert all(problem.line >= 1 for problem in error.problems)

@@ -4,7 +4,7 @@ import pytest
 
 from callgate.errors import PolicyError
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from tests.policy.support import codes, problems
 
 POLICY = """\
@@ -28,7 +28,7 @@ def test_anywhere_in_a_policy_it_is_named_or_changes_no_decision(character):
     for position in range(1, len(POLICY)):
         before = POLICY[:position].split("\n")
         try:
-            loaded = load(Source(POLICY[:position] + character + POLICY[position:]))
+            loaded = load(PolicySource(POLICY[:position] + character + POLICY[position:]))
         except PolicyError as error:
             assert f"line {len(before)}, column {len(before[-1]) + 1} has U+{ord(character):04X}" in str(error)
         else:
@@ -46,5 +46,5 @@ def test_a_letter_of_another_alphabet_in_a_name_is_named():
 
 def test_comments_and_descriptions_may_hold_any_and_are_not_blamed():
     text = POLICY.replace("write", "write  # \u201cpay\u201d\n    description: the user\u2019s\u00a0bill")
-    assert load(Source(text)).tools["pay"].description == "the user\u2019s\u00a0bill"
+    assert load(PolicySource(text)).tools["pay"].description == "the user\u2019s\u00a0bill"
     assert "U+" not in problems(text.replace("integer", "integr"))[0].message

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from callgate.policy.rulings import Learned
+from callgate.policy.rulings import NewFact
 from tests.policy.support import judge, review
 from tests.policy.test_judge import TOKEN, allowing
 
@@ -24,7 +24,7 @@ def test_a_result_must_fit_its_type_and_target():
     args = {"id": "7", "note": "long"}
     assert judge(loaded, args).kept == b'{"id":"7"}'
     good = review(loaded, {"id": "7", "extra": 1}, args)
-    assert (good.refusals, good.facts) == ([], [Learned("a", "7", b'{"extra":1,"id":"7"}', True, 1_000_000)])
+    assert (good.refusals, good.facts) == ([], [NewFact("a", "7", b'{"extra":1,"id":"7"}', True, 1_000_000)])
     for result, code in (({"id": 7}, "result-schema"), ({"id": "8"}, "target"), ({"id": "7\0"}, "evaluation")):
         assert (codes(review(loaded, result, args)), review(loaded, result, args).facts) == ([code], [])
     failure = review(loaded, f"denied for {TOKEN}", args, failed=True)

@@ -8,13 +8,13 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from callgate.audit.simulation import SCOPE, Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import SCOPE, Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import Assurance, assure
 from callgate.processors.gate.answer import answer
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.runs import executing
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.times import DAY, HOUR, SECOND
@@ -69,7 +69,7 @@ class History:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.gate = Simulation(Source(POLICY), 1_800_000_000 * SECOND)
+        self.gate = Simulation(PolicySource(POLICY), 1_800_000_000 * SECOND)
         self.asked = {}
 
     def pick(self, usual, odd, chance=0.05):
@@ -175,28 +175,28 @@ def assert_nothing_waits_in_vain(state):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_history(seed):
     history = History(seed)
-    gate, recovered, steady, restarted, grants = history.gate, State(), Assurance(), Assurance(), Counter()
+    gate, recovered, steady, restarted, grants = history.gate, GateState(), Assurance(), Assurance(), Counter()
 
     ledger = []
 
     def follow():
-        for posting in gate.postings:
-            entry = posting.entry
-            assert entry.code != "internal-error", posting
-            assert not posting.private or TOKEN.encode() not in encode(posting.private)
-            evolve(recovered, posting)
-            artifacts = [assure(gate.place, each, posting) for each in (steady, restarted)]
+        for decoded in gate.decoded_entries:
+            entry = decoded.entry
+            assert entry.code != "internal-error", decoded
+            assert not decoded.private or TOKEN.encode() not in encode(decoded.private)
+            evolve(recovered, decoded)
+            artifacts = [assure(gate.partition_ref, each, decoded) for each in (steady, restarted)]
             assert artifacts[0] == artifacts[1]
-            if isinstance(answer(b"", 0, posting), Grant):
-                grants[posting.run, entry.call] += 1
-                assert grants[posting.run, entry.call] == 1
+            if isinstance(answer(b"", 0, decoded), Grant):
+                grants[decoded.run, entry.call] += 1
+                assert grants[decoded.run, entry.call] == 1
             elif entry.state == "not_started":
-                grants[posting.run, entry.call] = 0
+                grants[decoded.run, entry.call] = 0
             elif entry.change("forget"):
-                for key in [key for key in grants if key[0] == posting.run]:
+                for key in [key for key in grants if key[0] == decoded.run]:
                     del grants[key]
-        ledger.extend(gate.postings)
-        gate.postings.clear()
+        ledger.extend(gate.decoded_entries)
+        gate.decoded_entries.clear()
 
     for number in range(600):
         gate.state.timers.stale += history.pick(0, [10_000], 0.1)  # as in a busy gate, which tidies its timers often
@@ -223,10 +223,10 @@ def test_any_history(seed):
     erased = {
         p.run: p.entry.sequence for p in ledger if type(p.event) is events.Erasure and p.entry.decision == "ALLOW"
     }
-    late, numbering = State(), Assurance()
-    for posting in ledger:
-        seen = replace(posting, private=None) if posting.entry.sequence < erased.get(posting.run, 0) else posting
+    late, numbering = GateState(), Assurance()
+    for decoded in ledger:
+        seen = replace(decoded, private=None) if decoded.entry.sequence < erased.get(decoded.run, 0) else decoded
         evolve(late, seen)
-        assure(gate.place, numbering, seen)
+        assure(gate.partition_ref, numbering, seen)
     assert essence(late) == essence(gate.state)
     assert numbering.count == steady.count

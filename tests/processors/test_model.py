@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import msgpack
 
-from callgate.audit.simulation import Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 from callgate.records import events
 from callgate.records.times import SECOND
 
@@ -71,7 +71,7 @@ class Gate(RuleBasedStateMachine):
 
     @initialize()
     def start(self):
-        self.real = Simulation(Source(POLICY), 1_800_000_000 * SECOND)
+        self.real = Simulation(PolicySource(POLICY), 1_800_000_000 * SECOND)
         self.now, self.frozen, self.ticket, self.runs, self.calls = 0, False, False, [], []
         self.spender, self.freezes = None, 0
         self.new_run()
@@ -211,7 +211,7 @@ class Gate(RuleBasedStateMachine):
 
     @rule()
     def restart_from_a_snapshot(self):
-        self.real.state = msgpack.decode(msgpack.encode(self.real.state), type=State)
+        self.real.state = msgpack.decode(msgpack.encode(self.real.state), type=GateState)
 
     @invariant()
     def calls_agree(self):
@@ -223,9 +223,9 @@ class Gate(RuleBasedStateMachine):
         """Evolving the entries alone gives the same state, and when all has ended nothing of the runs is left."""
         if not hasattr(self, "real"):
             return
-        recovered = State()
-        for posting in self.real.postings:
-            evolve(recovered, posting)
+        recovered = GateState()
+        for decoded in self.real.decoded_entries:
+            evolve(recovered, decoded)
         assert recovered.scopes["default"].runs == self.real.state.scopes["default"].runs
         assert recovered.usage == self.real.state.usage
         for _ in range(6):

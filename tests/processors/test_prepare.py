@@ -7,20 +7,19 @@ from hashlib import sha256
 import pytest
 from msgspec import json
 
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.arrivals import arrivals
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.prepare import prepare
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
-from callgate.proof.trust import Trust
+from callgate.proof.trust import PartitionRef, Trust
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.ledger import Genesis
 from callgate.records.times import SECOND
-from callgate.worker.reader import place_of
 
 POLICY = """
 version: 1
@@ -33,7 +32,7 @@ NOW, SALT = 1_800_000_000 * SECOND, b"s" * 32
 SECRETS = [SecretKey(sha256(bytes([number])).digest()) for number in range(4)]
 ROOT, ADMIN, *AGENTS = SECRETS
 TRUST = Trust(encode(Genesis(ROOT.public, 1, 0, b"")))
-PLACE, BOSS = place_of(TRUST, 0), TRUST.certify(ROOT, "admin", "boss", secret=ADMIN)
+PLACE, BOSS = PartitionRef(TRUST, 0), TRUST.certify(ROOT, "admin", "boss", secret=ADMIN)
 # One key is another sender with each certificate, and with none.
 ODD_SIGNERS = [
     BOSS,
@@ -51,7 +50,10 @@ def history(seed):
         signer, payload, run = Signer(secret), b"", secret.public.hex()
         if number < 2 or kind < 0.05:
             signer, event = BOSS, events.PolicyChange(partition=0, replaces=policies)
-            payload, policies = json.encode(Source(POLICY, protect=[draw.choice(["/srv/a", "/srv/b"])])), policies + 1
+            payload, policies = (
+                json.encode(PolicySource(POLICY, protect=[draw.choice(["/srv/a", "/srv/b"])])),
+                policies + 1,
+            )
         elif number < 8 or kind < 0.1:
             signer, name = BOSS, ["ann", "bob"][AGENTS.index(secret)]
             event = events.KeyChange(scope=scope, key=secret.public, principal=name, kinds=["agent"])
@@ -70,16 +72,16 @@ def history(seed):
 
 
 def decided(records, size, ahead):
-    state, postings, known = State(), [], 0
+    state, decoded_entries, known = GateState(), [], 0
     for start in range(0, len(records), size):
         batch = arrivals(records[start : start + size])
         if ahead:
             prepare(PLACE, state, batch)
-        for arrival in batch:
-            known += bool(getattr(arrival, "who", None))
-            postings.append(decide(PLACE, state, state.size, arrival, NOW))
-            evolve(state, postings[-1])
-    return postings, known
+        for signed in batch:
+            known += bool(getattr(signed, "who", None))
+            decoded_entries.append(decide(PLACE, state, state.size, signed, NOW))
+            evolve(state, decoded_entries[-1])
+    return decoded_entries, known
 
 
 @pytest.mark.parametrize("size", [2, 5, 20])
@@ -87,9 +89,9 @@ def test_a_prepared_batch_gets_the_entries_that_its_events_would_get_alone(size)
     codes, identified = Counter(), 0
     for seed in range(30):
         records = list(history(seed))
-        postings, known = decided(records, size, ahead=True)
-        assert postings == decided(records, 1, ahead=False)[0]
-        codes.update(each.entry.code for each in postings)
+        decoded_entries, known = decided(records, size, ahead=True)
+        assert decoded_entries == decided(records, 1, ahead=False)[0]
+        codes.update(each.entry.code for each in decoded_entries)
         identified += known
     assert identified > 100
     assert codes.keys() >= {"", "own-files", "unknown-key", "revoked-key", "wrong-key", "other-deployment", "unsigned"}

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from callgate.audit.simulation import Simulation
-from callgate.policy.rulings import Source
+from callgate.authoring.simulation import Simulation
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.decide import MAX_ENTRY, size_of
 from callgate.records import events
 from callgate.records.codec import encode
@@ -42,11 +42,11 @@ def test_a_private_part_is_never_larger_than_its_estimate(private):
 
 @pytest.mark.parametrize(("mebibytes", "code", "state"), [(5, "", "succeeded"), (6, "too-large", "withheld")])
 def test_a_result_that_is_too_large_with_its_facts_is_withheld(mebibytes, code, state):
-    gate, call = Simulation(Source(POLICY), 1_800_000_000 * SECOND), {"run": "r", "call": "c", "nonce": b"n" * 16}
+    gate, call = Simulation(PolicySource(POLICY), 1_800_000_000 * SECOND), {"run": "r", "call": "c", "nonce": b"n" * 16}
     gate.send("bot", events.RunStart(run="r"))
     gate.send("bot", events.Intent(**call, tool="read"), b"{}")
     result = json.dumps("word " * (mebibytes * 1024 * 1024 // 5)).encode()
-    posting = gate.send("bot", events.Result(**call, status="succeeded"), result)
-    assert (posting.entry.code, posting.entry.state) == (code, state)
-    assert posting.private.values == [b"" if code else result] * 2
-    assert len(encode(posting.entry)) + len(encode(posting.private)) <= MAX_ENTRY
+    decoded = gate.send("bot", events.Result(**call, status="succeeded"), result)
+    assert (decoded.entry.code, decoded.entry.state) == (code, state)
+    assert decoded.private.values == [b"" if code else result] * 2
+    assert len(encode(decoded.entry)) + len(encode(decoded.private)) <= MAX_ENTRY

@@ -5,7 +5,6 @@ from hashlib import sha256
 
 from msgspec import convert, inspect, to_builtins
 
-from callgate.log.partition import partition_of
 from callgate.proof.keys import SecretKey
 from callgate.proof.merkle import Frontier
 from callgate.proof.seals import Signer
@@ -14,6 +13,7 @@ from callgate.records.bundled import SCHEMAS
 from callgate.records.codec import encode, schema_path
 from callgate.records.events import Intent, Submission, payload_digest
 from callgate.records.ledger import Genesis
+from callgate.records.routing import partition_of
 from callgate.records.schemas import KINDS
 from callgate.records.verdicts import Grant
 

@@ -15,7 +15,7 @@ from callgate.audit.export import export
 from callgate.audit.history import History
 from callgate.audit.receipts import receipt
 from callgate.client.admin import Admin
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.records.exports import Selection
 
 POLICY = """
@@ -43,7 +43,7 @@ def attempt(run, tool, args, result="done", id=None):
 
 def live(gate, folder):
     admin = Admin(gate.connection)  # it protects no path, so none of this machine's is stored
-    admin.apply(Source(POLICY))
+    admin.apply(PolicySource(POLICY))
     gate.source("office").give("tickets", "t-1")
     gate.user("dana").delegate("bot", ttl="1d")
     for name, amount in (("erased", "50"), ("finished", "300.25")):
@@ -54,7 +54,7 @@ def live(gate, folder):
                 gate.approver("dana").approve(call, note="checked")
                 attempt(run, "refund", {"order": name, "amount": amount}, id=call.id)
             attempt(run.delegate("helper", tools=["redeem"]), "redeem", {"ticket": "t-1"})
-        admin.apply(Source(POLICY + LIMIT))
+        admin.apply(PolicySource(POLICY + LIMIT))
     admin.freeze(tool="find")
     admin.unfreeze(tool="find")
     with gate.run("bot", id="open") as run:

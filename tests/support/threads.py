@@ -18,7 +18,7 @@ async def behind_a_full_pool(world, work, freeze, pool=None):
     submit = pool.submit
 
     def submit_once_claimed(*job):
-        if not free.is_set() and any(each.entry.state == "running" for each in world.postings()):
+        if not free.is_set() and any(each.entry.state == "running" for each in world.decoded_entries()):
             submit(free.wait)
             if freeze:
                 world.connect().admin.freeze()

@@ -14,17 +14,18 @@ from pathlib import Path
 import callgate
 from callgate.client.connection import open_log
 from callgate.client.credentials import read_credentials
-from callgate.client.home import Home
 from callgate.client.modes import BLOCKING
-from callgate.client.transport import seal_letters
+from callgate.client.state_directory import StateDirectory
+from callgate.client.transport.envelope import seal_envelopes
+from callgate.ledger.follower import Follower
+from callgate.ledger.reader import LedgerReader
 from callgate.log import background
+from callgate.log.kafka.topics import delete_topics
 from callgate.log.protocol import run_now
-from callgate.log.topics import delete_topics
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.worker.follower import Follower
-from callgate.worker.reader import LedgerReader, place_of
-from callgate.worker.service import GateService
+from callgate.proof.trust import PartitionRef
+from callgate.worker.gate_service import GateService
 
 
 class World:
@@ -32,7 +33,7 @@ class World:
 
     def __init__(self, folder, broker=None, partitions=1):
         self.folder, self.broker = Path(folder), broker
-        self.home = Home(self.folder / "state")
+        self.home = StateDirectory(self.folder / "state")
         self.policy_file = self.folder / "policy.yaml"
         self.env = {**os.environ, "CALLGATE_DIR": str(self.home.path)}
         self._effects = self.folder / "effects.jsonl"
@@ -56,9 +57,9 @@ class World:
         return self._gates[-1]
 
     def apply(self, policy, scope=""):
-        from callgate.policy.rulings import Source
+        from callgate.policy.rulings import PolicySource
 
-        return self.connect().admin.apply(Source(textwrap.dedent(policy)), scope)
+        return self.connect().admin.apply(PolicySource(textwrap.dedent(policy)), scope)
 
     def did(self, tool, args=None, result="done"):
         """What a tool's body calls to have its effect."""
@@ -101,27 +102,27 @@ class World:
     def message(self, gate, signer, event, payload=b"", time=None, deployment=None):
         """A record for `events`, to write straight to the topic with `inject`."""
         connection = gate.connection
-        letter = connection.letter(signer, event, payload)
-        seal_letters([letter], deployment or connection.trust.deployment, time or connection.transport.now())
-        return event.scope.encode(), letter.value(), letter.seal
+        envelope = connection.envelope(signer, event, payload)
+        seal_envelopes([envelope], deployment or connection.trust.deployment, time or connection.transport.now())
+        return event.scope.encode(), envelope.value(), envelope.seal
 
     def inject(self, topic, *messages, partition=0):
         """Write records as anybody with access to the log could. Events are decided before this returns."""
         with self.log() as log:
             offset = log.run(log.append(topic, partition, messages)).offset
         if topic == "events":
-            eventually(lambda: any(p.entry.offset >= offset for p in self.postings(partition)))
+            eventually(lambda: any(p.entry.offset >= offset for p in self.decoded_entries(partition)))
 
-    def postings(self, partition=0):
+    def decoded_entries(self, partition=0):
         """The whole ledger, with its values."""
         self._gates[0].connection.transport.refresh()
         with self.log() as log:
-            reader = LedgerReader(log, place_of(self.home.credentials().trust(), partition))
-            return [posting for block in reader.blocks() for posting in log.run(reader.postings(block))]
+            reader = LedgerReader(log, PartitionRef(self.home.credentials().trust(), partition))
+            return [decoded for block in reader.blocks() for decoded in log.run(reader.decoded_entries(block))]
 
     def last_code(self):
         """Why the latest refusal was one."""
-        return next(p.entry.code for p in reversed(self.postings()) if p.entry.decision == "BLOCK")
+        return next(p.entry.code for p in reversed(self.decoded_entries()) if p.entry.decision == "BLOCK")
 
     @contextlib.contextmanager
     def log(self):
@@ -161,10 +162,10 @@ class World:
         log, trust, signer = open_log(credentials), credentials.trust(), credentials.signer()
         try:
             async with asyncio.TaskGroup() as group:
-                for place in (place_of(trust, partition) for partition in range(trust.partitions)):
-                    group.create_task(GateService(log, place, signer).run())
-                    for fold in (CORRELATOR, ASSURANCE):
-                        group.create_task(_follow(Follower(log, place, fold, signer)))
+                for partition_ref in (PartitionRef(trust, partition) for partition in range(trust.partitions)):
+                    group.create_task(GateService(log, partition_ref, signer).run())
+                    for processor in (CORRELATOR, ASSURANCE):
+                        group.create_task(_follow(Follower(log, partition_ref, processor, signer)))
         finally:
             await log.close()
 

@@ -77,7 +77,7 @@ def test_the_gate_judges_the_bytes_as_sent_and_an_agent_learns_no_reason(served)
         assert (refusal.json()["error"], refusal.json()["message"]) == ("not-permitted", "action not permitted")
     exact = b'{ "amount" :5,\n"order":"\\u006f"}'
     assert bot.post(f"{run}/calls", params=REFUND, content=exact).json()["state"] == "granted"
-    assert served.world.postings()[-1].private.payload == exact
+    assert served.world.decoded_entries()[-1].private.payload == exact
 
 
 def test_a_credential_in_a_result_comes_back_masked(served):
@@ -110,7 +110,7 @@ def test_a_result_of_any_size_gives_its_call_an_outcome(served, monkeypatch):
 
     assert report("refund", SMALL, large)[:2] == (409, "withheld")
     assert report("find", {"order": "o"}, large) == (200, "succeeded", {"result": None, "oversize": len(large)})
-    assert json.loads(served.world.postings()[-1].private.payload) == {"sha256": sha256(large).hexdigest()}
+    assert json.loads(served.world.decoded_entries()[-1].private.payload) == {"sha256": sha256(large).hexdigest()}
     assert report("find", {"order": "o"}, large + b" " * 2**21)[:2] == (413, "unknown")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from callgate import NotPermitted, UsageError
 from callgate.errors import LogUnavailable
-from callgate.log.kafka import KafkaLog
+from callgate.log.kafka.log import KafkaLog
 from tests.support.world import World, eventually
 from tests.web.support import POLICY, SMALL, Served
 

@@ -35,7 +35,7 @@ def test_scopes_roles_sites_and_revocation(served):
     assert dana.post("/api/freeze", json={"frozen": True}).status_code == 403
     olga = served.client(served.world.cli("keys", "link", "olga", "--admin").stdout.split()[0])
     assert olga.post("/api/freeze", json={"frozen": True}).json()["freezes"]
-    assert served.world.postings()[-1].entry.principal == "olga via callgate serve"
+    assert served.world.decoded_entries()[-1].entry.principal == "olga via callgate serve"
     with stream(dana, "/api/pulse/events") as messages:
         assert next(messages)[2]["held"] == 1
         served.world.cli("keys", "revoke", "dana")
@@ -61,7 +61,7 @@ def test_a_stream_resumes_with_no_gap_and_no_repeat(served_on_both):
             ids = [id for _, id, _ in islice((each for each in messages if each[1]), 2)]
     with stream(dana, path, headers={"Last-Event-ID": ids[-1]}) as messages:
         ids += [id for _, id, _ in islice((each for each in messages if each[1]), 2)]
-    assert list(map(int, ids)) == [each.entry.sequence for each in served.world.postings() if each.run == "r"]
+    assert list(map(int, ids)) == [each.entry.sequence for each in served.world.decoded_entries() if each.run == "r"]
 
 
 def test_a_summary_follows_its_run(served):

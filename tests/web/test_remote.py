@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callgate import NotPermitted, Refused, Unavailable, UsageError
-from callgate.client import remote as transport
+from callgate.client.transport import http as transport
 from callgate.records.events import RunStart
 from callgate.web import relay
 from tests.cases import test_spine as spine
@@ -88,7 +88,7 @@ def test_callers_who_wait_together_share_requests_and_signatures(served_on_both)
         return await asyncio.gather(*(run.aguard("find", order, echo) for order in orders))
 
     assert asyncio.run(together()) == [f"{number:04}" for number in range(len(sizes))]
-    signatures = [each.entry.seal[:97] for each in served.world.postings() if each.entry.call]
+    signatures = [each.entry.seal[:97] for each in served.world.decoded_entries() if each.entry.call]
     assert len(signatures) == 2 * len(sizes)
     assert len(set(signatures)) < len(sizes) / 2
 
@@ -100,9 +100,9 @@ def test_one_event_that_is_refused_or_repeated_holds_up_no_other(served_on_both,
     served.world.inject("verdicts", (b"default/a", b"stray", b""))
 
     def posted(run, scope="default", signer=bot.signer()):  # noqa: B008
-        letter = connection.letter(signer, RunStart(scope=scope, run=run))
-        connection.transport.post(letter)
-        return letter
+        envelope = connection.envelope(signer, RunStart(scope=scope, run=run))
+        connection.transport.post(envelope)
+        return envelope
 
     stranger = served.gate.signer("other")
     first, *refused, last = posted("a"), posted("b", "far"), posted("c", signer=stranger), posted("d"), posted("e")
@@ -111,7 +111,7 @@ def test_one_event_that_is_refused_or_repeated_holds_up_no_other(served_on_both,
 
     first.answer = type(first.answer)()
     connection.transport.post(first)
-    eventually(lambda: served.world.postings()[-1].entry.code == "repeat")
+    eventually(lambda: served.world.decoded_entries()[-1].entry.code == "repeat")
     assert posted("f").answer.result(5).decision == "ALLOW"
     assert not first.answer.done()
 

@@ -5,13 +5,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fill import Filler
 from callgate.client.credentials import read_credentials
+from callgate.clock import wall_clock
+from callgate.ledger.follower import Follower
+from callgate.ledger.publisher import unseal
+from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import scan
+from callgate.proof.trust import PartitionRef
 from callgate.records.times import HOUR
-from callgate.worker.clock import wall_clock
-from callgate.worker.follower import Follower
-from callgate.worker.outlet import unseal
-from callgate.worker.reader import place_of
-from callgate.worker.writer import GateWriter
 
 POLICY = """
 version: 1
@@ -37,19 +37,19 @@ limits:
 SMALL, LARGE = {"order": "o-1", "amount": 5}, {"order": "o-1", "amount": 500}
 
 
-def place(world, partition=0):
-    return place_of(world.home.credentials().trust(), partition)
+def partition_ref(world, partition=0):
+    return PartitionRef(world.home.credentials().trust(), partition)
 
 
 def gate_signer(world):
     return read_credentials(world.home.gate).signer()
 
 
-def started(world, log, fold=None, publishing=False):
+def started(world, log, processor=None, publishing=False):
     """A follower that has its snapshot and no more or, without a fold, a gate that has caught up."""
     signer = gate_signer(world)
-    follower = Follower(log, place(world), fold, signer if publishing else None) if fold else None
-    follower = follower or GateWriter(log, place(world), signer)
+    follower = Follower(log, partition_ref(world), processor, signer if publishing else None) if processor else None
+    follower = follower or GateWriter(log, partition_ref(world), signer)
     log.run(follower.start())
     return follower
 
@@ -62,7 +62,9 @@ def filler(world, **options):
 
 def published(world, stream, partition=0):
     with world.log() as log:
-        return [unseal(place(world, partition), stream, record) for record in scan(log, stream.topic, partition)]
+        return [
+            unseal(partition_ref(world, partition), stream, record) for record in scan(log, stream.topic, partition)
+        ]
 
 
 def scrape(port):

@@ -2,9 +2,9 @@ import contextlib
 import json
 import sqlite3
 
+from callgate.audit import doctor
+from callgate.clock import wall_clock
 from callgate.records.times import HOUR
-from callgate.worker import doctor
-from callgate.worker.clock import wall_clock
 from tests.support.expect import works
 from tests.worker.support import POLICY, SMALL
 

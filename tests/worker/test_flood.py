@@ -2,7 +2,7 @@
 
 from msgspec import msgpack
 
-from callgate.processors.gate import case
+from callgate.processors.gate import context
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
 from callgate.records.events import RunStart
@@ -11,7 +11,7 @@ from tests.worker.support import POLICY, SMALL
 
 
 def test_floods_are_refused_while_another_principal_is_served(world, monkeypatch):
-    monkeypatch.setattr(case, "BUDGET", 50_000)
+    monkeypatch.setattr(context, "BUDGET", 50_000)
     gate = world.connect(POLICY)
     gate.signer("other")
 
@@ -25,7 +25,7 @@ def test_floods_are_refused_while_another_principal_is_served(world, monkeypatch
 
     world.inject("events", *starts(gate.signer("bot"), "first"))
     assert 0 < len(gate.connection.state(0).scopes[gate.scope].runs) < 30
-    size, entries = remembered(), len(world.postings())
+    size, entries = remembered(), len(world.decoded_entries())
     floods = {
         "over-budget": starts(gate.signer("bot"), "second"),
         "unknown-key": starts(Signer(SecretKey()), "stranger"),
@@ -33,7 +33,7 @@ def test_floods_are_refused_while_another_principal_is_served(world, monkeypatch
         "unreadable": [(b"", b"", b"")] * 5000,
     }
     world.inject("events", *(message for flood in floods.values() for message in flood))
-    assert [p.entry.code for p in world.postings()[entries:]] == [code for code in floods for _ in floods[code]]
+    assert [p.entry.code for p in world.decoded_entries()[entries:]] == [code for code in floods for _ in floods[code]]
     assert remembered() == size
     with gate.run("other") as run:
         works(world, run, "refund", SMALL)

@@ -9,20 +9,20 @@ import pytest
 from msgspec import json
 
 from benchmarks import fill
-from callgate.client.transport import Letter, seal_letters
+from callgate.client.transport.envelope import Envelope, seal_envelopes
 from callgate.errors import LedgerDamaged, LogUnavailable
+from callgate.inspection import defaults
+from callgate.ledger import follower, pipelined_writer, writer
+from callgate.ledger.pipelined_writer import PipelinedWriter
+from callgate.ledger.writer import Overtaken
 from callgate.log.protocol import Record, scan
-from callgate.policy.checks import defaults
-from callgate.policy.rulings import Source
-from callgate.processors.fold import VERDICTS
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.decide import outline
+from callgate.proof.outputs import VERDICTS
 from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
-from callgate.worker import follower, overlap, writer
-from callgate.worker.overlap import OverlappingWriter
-from callgate.worker.writer import Overtaken
 from tests.support.world import eventually
-from tests.worker.support import Altered, filler, gate_signer, place, published, started
+from tests.worker.support import Altered, filler, gate_signer, partition_ref, published, started
 
 
 class Slow(Altered):
@@ -47,16 +47,16 @@ class Busy:
     def __init__(self, world, made):
         self.world, self.made, self.log, self.reported = world, made, Slow(made.log), []
         self.admin, self.run = world.home.credentials().signer(), made.log.run
-        self.writer = OverlappingWriter(
-            self.log, place(world), gate_signer(world), lambda v, _: self.reported.extend(v)
+        self.writer = PipelinedWriter(
+            self.log, partition_ref(world), gate_signer(world), lambda v, _: self.reported.extend(v)
         )
         self.run(self.writer.start())
         self.first = self.writer.state.size
 
     def write(self, events, signer=None):
-        letters = [Letter(signer or self.made.agent, 0, *each) for each in events]
-        seal_letters(letters, self.made.place.trust.deployment, self.made.now)
-        messages = [(b"default", each.value(), each.seal) for each in letters]
+        envelopes = [Envelope(signer or self.made.agent, 0, *each) for each in events]
+        seal_envelopes(envelopes, self.made.partition_ref.trust.deployment, self.made.now)
+        messages = [(b"default", each.value(), each.seal) for each in envelopes]
         first = self.run(self.made.log.append("events", 0, messages)).offset + 1 - len(messages)
         return [Record(offset, *message) for offset, message in enumerate(messages, first)]
 
@@ -94,7 +94,7 @@ class Busy:
 
 @pytest.fixture
 def busy(kafka, monkeypatch):
-    monkeypatch.setattr(overlap, "_SLOW_SECONDS", 60)  # a busy machine must not pass for slow events
+    monkeypatch.setattr(pipelined_writer, "_SLOW_SECONDS", 60)  # a busy machine must not pass for slow events
     with filler(kafka) as made, closing(Busy(kafka, made)) as gate:
         yield gate
 
@@ -135,7 +135,7 @@ def test_verdicts_that_failed_in_flight_stop_the_writer_and_the_next_one_publish
 
 
 def test_a_slow_flight_is_a_pause_after_which_the_ledger_is_checked(busy, monkeypatch):
-    monkeypatch.setattr(overlap, "PAUSE_SECONDS", 0.2)
+    monkeypatch.setattr(pipelined_writer, "PAUSE_SECONDS", 0.2)
     busy.log.topic, busy.log.lost = "verdicts", lambda topic, record: topic == "ledger"
     busy.step(busy.burst())
     with pytest.raises(LedgerDamaged, match="changed or is gone"):
@@ -151,8 +151,8 @@ def test_a_block_is_not_left_under_way_beside_slow_events(busy, monkeypatch, siz
     busy.step(last)
 
     def slowly(*args):
-        beside.append(busy.writer._flight.is_running)
-        monkeypatch.setattr(overlap, "_SLOW_SECONDS", 0.05)
+        beside.append(busy.writer._pending.is_running)
+        monkeypatch.setattr(pipelined_writer, "_SLOW_SECONDS", 0.05)
         busy.log.let.set()
         time.sleep(0.1)
         return outline(*args)
@@ -190,7 +190,7 @@ def test_a_fault_while_a_batch_is_prepared_refuses_only_the_event_that_meets_it(
 def test_a_new_limit_counts_the_calls_that_were_in_flight(busy):
     limited = fill.POLICY + "limits: [{name: all, tools: [refund], sum: args.amount, max: 28800, window: 1d}]\n"
     records = busy.burst()  # 240 refunds of 120
-    records += busy.write([(PolicyChange(partition=0, replaces=1), json.encode(Source(limited)))], busy.admin)
+    records += busy.write([(PolicyChange(partition=0, replaces=1), json.encode(PolicySource(limited)))], busy.admin)
     ask = Intent(scope="default", run="r", call="c", tool="refund"), json.encode({"order": "o", "amount": 1})
     records += busy.write([(RunStart(scope="default", run="r"), b""), ask])
     busy.step(records)

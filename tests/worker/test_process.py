@@ -15,10 +15,10 @@ from pathlib import Path
 from benchmarks.fill import deployment, discard
 from callgate import MayHaveRun, Unavailable
 from callgate.errors import LedgerDamaged
-from callgate.log.partition import partition_of
-from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS
+from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS
 from callgate.records.events import Intent
-from callgate.worker import duties
+from callgate.records.routing import partition_of
+from callgate.worker import supervisor
 from tests.support.broker import admin_client
 from tests.support.cluster import free_ports
 from tests.support.expect import hold, refused, works
@@ -125,7 +125,7 @@ def test_a_partition_that_is_busy_for_longer_than_a_session_keeps_its_place_and_
     """The worker's first partition spins in slices, as a long catch-up or the opening of a limit does."""
     (unserved.folder / "sitecustomize.py").write_text(
         "import asyncio, time\n"
-        "from callgate.worker.writer import GateWriter\n"
+        "from callgate.ledger.writer import GateWriter\n"
         "start = GateWriter.start\n"
         "async def slow(self):\n"
         "    for pause in [6.5, *[0.02] * 5000] if self.place.partition == 0 else []:\n"
@@ -151,7 +151,7 @@ def test_a_partition_that_is_busy_for_longer_than_a_session_keeps_its_place_and_
 
 
 def test_a_bug_holds_up_one_partition_and_damage_stops_the_worker(monkeypatch):
-    monkeypatch.setattr(duties, "_PAUSE_AFTER_BUG_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "_PAUSE_AFTER_BUG_SECONDS", 0)
     damage = LedgerDamaged("lost")
 
     class Failing:
@@ -163,7 +163,7 @@ def test_a_bug_holds_up_one_partition_and_damage_stops_the_worker(monkeypatch):
 
     async def scenario():
         halted = asyncio.Future()
-        duties.Duties("gate", Failing, halted.set_result).assign([0])
+        supervisor.Supervisor("gate", Failing, halted.set_result).assign([0])
         return await halted
 
     assert asyncio.run(scenario()) is damage

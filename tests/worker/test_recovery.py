@@ -10,21 +10,22 @@ from aiokafka.admin import RecordsToDelete
 
 from benchmarks.fill import runs
 from callgate import NotPermitted
+from callgate.clock import wall_clock
 from callgate.errors import LedgerDamaged, LogUnavailable
+from callgate.ledger.keyring import run_of_key
+from callgate.ledger.writer import Overtaken
 from callgate.log import background
 from callgate.log.protocol import Record, scan
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.fold import CALLS, VERDICTS, key_of_run
+from callgate.proof.outputs import CALLS, VERDICTS
+from callgate.records.routing import key_of_run
 from callgate.records.times import HOUR
-from callgate.worker.clock import wall_clock
-from callgate.worker.feeder import Feeder
-from callgate.worker.keyring import run_of_key
-from callgate.worker.service import GateService
-from callgate.worker.writer import Overtaken
+from callgate.worker.follower_service import FollowerService
+from callgate.worker.gate_service import GateService
 from tests.support.broker import admin_client
 from tests.support.expect import refused, works
 from tests.support.world import eventually
-from tests.worker.support import POLICY, SMALL, Altered, filler, gate_signer, place, published, started
+from tests.worker.support import POLICY, SMALL, Altered, filler, gate_signer, partition_ref, published, started
 
 JUNK = (b"", b"junk", b"")
 
@@ -55,7 +56,7 @@ def test_verdicts_that_a_crash_left_unpublished_are_published_on_start(world):
         async def crash(outputs):
             raise LogUnavailable("killed")
 
-        made.writer.outlet.publish = crash
+        made.writer.publisher.publish = crash
         with pytest.raises(LogUnavailable):
             decide_junk(made.log, made.writer)
         assert len(published(world, VERDICTS)) == 12
@@ -123,7 +124,7 @@ def test_a_gate_remembers_its_last_block_across_an_outage(kafka):
     with filler(kafka) as made:
         some_runs(made)
         log = Altered(made.log)
-        service = GateService(log, place(kafka), gate_signer(kafka))
+        service = GateService(log, partition_ref(kafka), gate_signer(kafka))
         with running(service) as future:
             last = eventually(lambda: service.writer).reader.position.last_offset
 
@@ -142,7 +143,7 @@ def test_a_gate_refuses_events_that_lost_their_offsets_until_they_are_made_up(ka
     with filler(kafka) as made:
         log = made.log
         log.run(made.writer.step([Record(6, *JUNK)], made.now))
-        service = GateService(log, place(kafka), gate_signer(kafka))
+        service = GateService(log, partition_ref(kafka), gate_signer(kafka))
         with pytest.raises(LedgerDamaged, match="write 5 empty records"):
             log.run(service.run())
         log.run(log.append("events", 0, [(b"", b"", b"")] * 5))
@@ -154,7 +155,7 @@ def test_a_gate_writes_nothing_while_its_clock_disagrees_with_the_brokers(kafka)
     kafka.stop()
     error = [0]
     with kafka.log() as log:
-        service = GateService(log, place(kafka), gate_signer(kafka), lambda: wall_clock() + error[0])
+        service = GateService(log, partition_ref(kafka), gate_signer(kafka), lambda: wall_clock() + error[0])
         with running(service):
             for decided, jump in enumerate((HOUR, -HOUR)):
                 eventually(lambda: service.is_serving)
@@ -210,7 +211,7 @@ def test_a_feeder_skips_nothing_whatever_faust_hands_it(kafka):
         return [call.sequence for call in published(kafka, CALLS)]
 
     with filler(kafka) as made:
-        feeder = Feeder(made.log, place(kafka), CORRELATOR, gate_signer(kafka))
+        feeder = FollowerService(made.log, partition_ref(kafka), CORRELATOR, gate_signer(kafka))
         with running(feeder):
             eventually(lambda: feeder.is_serving)
             # The next records, some after a gap, old ones again, and none at all.

@@ -7,6 +7,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from benchmarks.fill import runs
+from callgate.ledger import follower as following
+from callgate.ledger.follower import SNAPSHOT_ENTRIES, Follower
 from callgate.log.protocol import scan
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
@@ -16,31 +18,29 @@ from callgate.proof.seals import Signer
 from callgate.records.codec import decode, encode
 from callgate.records.ledger import Snapshot
 from callgate.records.times import SECOND
-from callgate.worker import follower as following
-from callgate.worker.follower import SNAPSHOT_ENTRIES, Follower
 from tests.support.expect import hold, works
-from tests.worker.support import LARGE, POLICY, SMALL, Altered, filler, gate_signer, place, started
+from tests.worker.support import LARGE, POLICY, SMALL, Altered, filler, gate_signer, partition_ref, started
 
 FOLDS = (GATE, CORRELATOR, ASSURANCE)
 PRIVATE = "a-customer's-own-words"
 
 
 def save_all(world, log):
-    for fold in FOLDS:
-        follower = started(world, log, fold, publishing=True)
+    for processor in FOLDS:
+        follower = started(world, log, processor, publishing=True)
         log.run(follower.catch_up())
         log.run(follower.save())
 
 
-def fold_all(world, log, fold):
+def fold_all(world, log, processor):
     """The state after every entry, and the outputs on the way."""
     outputs = []
 
     def step(*args):
-        outputs.append(fold.step(*args))
+        outputs.append(processor.step(*args))
         return outputs[-1]
 
-    follower = Follower(log, place(world), replace(fold, step=step))
+    follower = Follower(log, partition_ref(world), replace(processor, step=step))
     log.run(follower.start())
     log.run(follower.catch_up())
     return follower.state, outputs
@@ -63,10 +63,10 @@ def test_a_restart_equals_a_full_fold_and_no_value_is_stored_in_the_clear(world)
         works(world, run, "ship", {"order": PRIVATE})
         with gate.run("other") as short:
             works(world, short, "refund", SMALL)
-        for fold in FOLDS:
-            assert started(world, log, fold).reader.head.size > 0
-            state, outputs = fold_all(world, log, fold)
-            whole_state, whole_outputs = fold_all(world, without_snapshots(log), fold)
+        for processor in FOLDS:
+            assert started(world, log, processor).reader.head.size > 0
+            state, outputs = fold_all(world, log, processor)
+            whole_state, whole_outputs = fold_all(world, without_snapshots(log), processor)
             assert state == whole_state
             assert any(outputs) and len(outputs) < len(whole_outputs) and outputs == whole_outputs[-len(outputs) :]
         assert PRIVATE.encode() in msgpack.encode(started(world, log, GATE).state)
@@ -135,8 +135,8 @@ def test_a_large_state_is_still_saved_every_ten_minutes(embedded, monkeypatch):
         assert started(embedded, made.log, GATE).reader.head.size == made.writer.reader.head.size
 
 
-@pytest.mark.parametrize("fold", FOLDS, ids=lambda fold: fold.name)
-def test_another_process_can_use_a_snapshot(embedded, fold):
+@pytest.mark.parametrize("processor", FOLDS, ids=lambda processor: processor.name)
+def test_another_process_can_use_a_snapshot(embedded, processor):
     with filler(embedded) as made:
         made.decide(islice(runs(lambda: made.now), 15))
         save_all(embedded, made.log)
@@ -144,7 +144,7 @@ def test_another_process_can_use_a_snapshot(embedded, fold):
         from callgate.worker.follower import Follower
         from callgate.client.embedded import ASSURANCE, CORRELATOR
         from callgate.processors.gate.answer import GATE
-        follower = Follower(gate.connection.log, gate.connection.place(0), {fold.name.upper()})
+        follower = Follower(gate.connection.log, gate.connection.place(0), {processor.name.upper()})
         follower.log.run(follower.start())
         print(follower.reader.head.size)
     """

@@ -18,7 +18,7 @@ from callgate.client.modes import AWAITING, Mode
 from callgate.client.results import as_json
 from callgate.client.run import Run, logger
 from callgate.client.signature import encode_arguments
-from callgate.client.tools import Tool, invoke
+from callgate.client.tools import GuardedFunction, invoke
 from callgate.errors import NotPermitted, UsageError
 
 # A gate stands for whichever of its runs the caller is inside.
@@ -44,7 +44,7 @@ class ReportedFailure(Exception):
 class Own(NamedTuple):
     """A `@gate.tool`, with its `self` if it is a method."""
 
-    tool: Tool
+    tool: GuardedFunction
     bound: tuple[Any, ...]
 
 

@@ -13,16 +13,16 @@ from msgspec import Struct
 
 from callgate.client.connection import open_log
 from callgate.client.credentials import SQLITE, Credentials, read_credentials, write_secret
-from callgate.client.home import DATABASE, Home
+from callgate.client.state_directory import DATABASE, StateDirectory
 from callgate.errors import LedgerDamaged, UsageError
-from callgate.log import locks
-from callgate.log.files import SIDE_FILES, open_private
-from callgate.log.sqlite import RESTORING, SqliteLog
-from callgate.processors.fold import VERDICTS
+from callgate.ledger.follower import Follower
+from callgate.ledger.publisher import latest
+from callgate.log.sqlite import locks
+from callgate.log.sqlite.files import SIDE_FILES, open_private
+from callgate.log.sqlite.log import RESTORING, SqliteLog
 from callgate.processors.gate.answer import GATE
-from callgate.worker.follower import Follower
-from callgate.worker.outlet import latest
-from callgate.worker.reader import place_of
+from callgate.proof.outputs import VERDICTS
+from callgate.proof.trust import PartitionRef
 
 _INDEXES = "index-*.db*"
 # The log is copied through SQLite. The other databases are caches, and the rest is unfinished.
@@ -36,7 +36,7 @@ class Contents(Struct):
     has_root_key: bool
 
 
-def back_up(home: Home, target: Path) -> Contents:
+def back_up(home: StateDirectory, target: Path) -> Contents:
     """Agents may run meanwhile. The backup gets its name only once it is whole and has been checked."""
     _need_embedded(home)
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
@@ -66,9 +66,9 @@ def back_up(home: Home, target: Path) -> Contents:
     return contents
 
 
-def restore(source: Path, home: Home, replace: bool = False) -> Contents:
+def restore(source: Path, home: StateDirectory, replace: bool = False) -> Contents:
     """It refuses while any process has the log open. After a crash nothing opens the log until this is run again."""
-    backup, log = Home(source), home.path / DATABASE
+    backup, log = StateDirectory(source), home.path / DATABASE
     staging = Path(f"{log}{RESTORING}")
     if backup.exists():
         _need_embedded(backup)
@@ -99,13 +99,13 @@ def restore(source: Path, home: Home, replace: bool = False) -> Contents:
             raise
         if sys.platform == "win32":
             held.close()  # an open file cannot be deleted there
-        _install(Home(staging / "new"), home)
+        _install(StateDirectory(staging / "new"), home)
         shutil.rmtree(staging)
         _sync(home.path)
     return contents
 
 
-def _need_embedded(home: Home) -> None:
+def _need_embedded(home: StateDirectory) -> None:
     if not (address := home.credentials().address).startswith(SQLITE):
         raise UsageError(
             f"the log of {home.path} is on Kafka ({address}), and this command is for an embedded log. Back up and "
@@ -114,7 +114,7 @@ def _need_embedded(home: Home) -> None:
         )
 
 
-def _credentials_in(home: Home) -> Credentials | None:
+def _credentials_in(home: StateDirectory) -> Credentials | None:
     """None if they are missing or cannot be read, which is a reason to restore."""
     try:
         return home.credentials()
@@ -122,7 +122,7 @@ def _credentials_in(home: Home) -> Credentials | None:
         return None
 
 
-def _is_of_another_deployment(home: Home, backup: Home) -> bool:
+def _is_of_another_deployment(home: StateDirectory, backup: StateDirectory) -> bool:
     present = _credentials_in(home)
     return present is not None and present.genesis != backup.credentials().genesis
 
@@ -142,7 +142,7 @@ def _stage(source: Path, folder: Path) -> Contents:
     return _check(folder, source)
 
 
-def _install(staged: Home, home: Home) -> None:
+def _install(staged: StateDirectory, home: StateDirectory) -> None:
     """The log goes first and comes last, so that it is never beside another log's WAL, index or keys."""
     stale = [home.path / f"{DATABASE}{suffix}" for suffix in ("", *SIDE_FILES)]
     # A key file that the restored ledger has not heard of would be refused for ever. Without it, a new one is made.
@@ -160,16 +160,16 @@ def _install(staged: Home, home: Home) -> None:
 
 def _check(folder: Path, origin: Path) -> Contents:
     """Refuse a copy of `origin` that a gate could not start from. It leaves the log as one file."""
-    copy = Home(folder)
+    copy = StateDirectory(folder)
     trust = copy.credentials().trust()
     try:
         if read_credentials(copy.gate).genesis != trust.genesis:
             raise UsageError("its gate's and its admin's credentials are for different deployments")
-        log, place = SqliteLog(folder / DATABASE), place_of(trust, 0)
+        log, partition_ref = SqliteLog(folder / DATABASE), PartitionRef(trust, 0)
         try:
             if damage := log.check():
                 raise LedgerDamaged(damage)
-            follower, verdict = Follower(log, place, GATE), log.run(latest(log, place, VERDICTS))
+            follower, verdict = Follower(log, partition_ref, GATE), log.run(latest(log, partition_ref, VERDICTS))
             log.run(follower.start())
             log.run(follower.catch_up_to_promises(verdict[0].sequence + 1 if verdict else 0))
         finally:

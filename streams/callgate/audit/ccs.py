@@ -9,20 +9,19 @@ import rfc8785
 from callgate.audit.history import History
 from callgate.audit.index import CallRow
 from callgate.audit.receipts import deciding
-from callgate.processors.gate.state import FRESHNESS
-from callgate.records.events import Execution, Intent, Result
-from callgate.records.ledger import Posting
+from callgate.records.entries import DecodedEntry
+from callgate.records.events import FRESHNESS, Execution, Intent, Result
 from callgate.records.payload import BadPayload, parse
 from callgate.records.times import SECOND
 
 
 def ccs_receipt(history: History, call: CallRow) -> dict[str, Any]:
     """Signed by whoever asks for it. CCS has no word for a hold, so a call that is not allowed reads `block`."""
-    connection, postings = history.connection, history.postings_of(call)
-    decided, signer = deciding(postings), connection.credentials.signer()
+    connection, decoded_entries = history.connection, history.entries_of(call)
+    decided, signer = deciding(decoded_entries), connection.credentials.signer()
     entry, event = decided.entry, decided.event
     assert isinstance(event, Intent | Execution)
-    results = (each for each in postings if isinstance(each.event, Result) and each.entry.state != "none")
+    results = (each for each in decoded_entries if isinstance(each.event, Result) and each.entry.state != "none")
     result = next((each for each in results if each.entry.sequence > entry.sequence), None)
     allowed, time = entry.decision == "ALLOW", entry.time / SECOND
     fields: dict[str, Any] = {
@@ -59,14 +58,14 @@ def ccs_receipt(history: History, call: CallRow) -> dict[str, Any]:
     return fields | {"signature": b64encode(signer.secret.sign(rfc8785.dumps(fields))).decode()}
 
 
-def _payload_hash(posting: Posting | None) -> str:
+def _payload_hash(decoded: DecodedEntry | None) -> str:
     """The ledger's salted digest stands in for a payload that is erased or has no canonical form."""
-    if posting and posting.private:
+    if decoded and decoded.private:
         try:
-            return _hash(parse(posting.private.payload).value)
+            return _hash(parse(decoded.private.payload).value)
         except (BadPayload, rfc8785.CanonicalizationError):
             pass
-    digest: bytes = getattr(posting.event, "digest", b"") if posting else b""
+    digest: bytes = getattr(decoded.event, "digest", b"") if decoded else b""
     return digest.hex() or _hash(None)
 
 

@@ -9,28 +9,29 @@ from callgate.audit.index import RunRow
 from callgate.audit.published import without_values
 from callgate.client.connection import Connection
 from callgate.client.credentials import read_credentials
-from callgate.client.home import Home
+from callgate.client.state_directory import StateDirectory
 from callgate.errors import UsageError
+from callgate.ledger.keyring import run_of_key
+from callgate.ledger.publisher import latest
 from callgate.log.protocol import RETENTION_DAYS, Record, scan
-from callgate.log.sqlite import SqliteLog
-from callgate.processors.fold import CALLS, key_of_run
+from callgate.log.sqlite.log import SqliteLog
+from callgate.proof.outputs import CALLS
 from callgate.records.calls import Call
 from callgate.records.codec import Unreadable, decode, encode
+from callgate.records.entries import read_cause
 from callgate.records.events import Erasure, Submission
+from callgate.records.routing import key_of_run
 from callgate.records.times import DAY
-from callgate.worker.keyring import run_of_key
-from callgate.worker.outlet import latest
-from callgate.worker.reader import read_cause
 
 
-class Erased(Struct):
+class ErasureReport(Struct):
     scope: str
     runs: list[str]  # children first
     keys: int  # deleted now; none if it was done before
     lingering: dict[str, int]  # by topic: about when the broker will have dropped what it still holds
 
 
-def erase(history: History, run: str, scope: str = "") -> Erased:
+def erase(history: History, run: str, scope: str = "") -> ErasureReport:
     """The index must be up to date. After a failure half-way, running it again finishes."""
     connection = history.connection
     if not connection.credentials.certificate:
@@ -50,11 +51,11 @@ def erase(history: History, run: str, scope: str = "") -> Erased:
             log.run(log.append("keys", partition, [(key, b"", b"") for key in keys]))
         unrecorded, deleted = set(), deleted + len(keys)
     if not isinstance(log, SqliteLog):
-        return Erased(scope, family, deleted, _lingering(connection.transport.now()))
+        return ErasureReport(scope, family, deleted, _lingering(connection.transport.now()))
     _clear_events(connection, log, names)
     _clear_calls(connection, log, names)
     log.scrub()
-    return Erased(scope, family, deleted, {})
+    return ErasureReport(scope, family, deleted, {})
 
 
 def _find(history: History, run: str, scope: str) -> tuple[str, list[str], set[str]]:
@@ -98,18 +99,21 @@ def _run_with_payload(record: Record) -> bytes:
 
 def _clear_calls(connection: Connection, log: SqliteLog, runs: Collection[bytes]) -> None:
     with log.transaction():
-        last = log.run(latest(log, connection.place(0), CALLS))
+        last = log.run(latest(log, connection.partition_ref(0), CALLS))
         end = log.run(log.end("calls", 0))
         # The highest number must stay. A process that is behind would take its absence as a reason to publish the
         # run's calls again, with the values that it still has the key for.
         if last and isinstance(last[0], Call) and last[1].key in runs:
-            value, gate = encode(without_values(last[0])), read_credentials(Home(log.path.parent).gate).signer()
+            value, gate = (
+                encode(without_values(last[0])),
+                read_credentials(StateDirectory(log.path.parent).gate).signer(),
+            )
             log.run(log.append("calls", 0, [(last[1].key, value, gate.seal("call", [value])[0])]))
     log.forget("calls", 0, *runs, before=end)
 
 
 def _lingering(now: int) -> dict[str, int]:
-    from callgate.log.topics import COMPACTION_LAG_DAYS
+    from callgate.log.kafka.topics import COMPACTION_LAG_DAYS
 
     # Kafka deletes whole segments, and closes one each day.
     days = {"events": RETENTION_DAYS["events"] + 1, "calls": RETENTION_DAYS["calls"] + 1, "keys": COMPACTION_LAG_DAYS}

@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from callgate.audit.history import History, PolicyVersion
 from callgate.audit.index import CallRow, EntryRow
-from callgate.audit.views import plain, plain_posting
+from callgate.audit.json_views import plain, plain_posting
 from callgate.errors import UsageError
-from callgate.processors.gate.codes import reasons_of
 from callgate.records.calls import Call
+from callgate.records.entries import DecodedEntry
 from callgate.records.events import Approval, Resolution
-from callgate.records.ledger import Posting
+from callgate.records.reasons import reasons_of
 
 _MOST = 20
 _OTHERS = 5
@@ -20,22 +20,22 @@ _OTHERS = 5
 class Explanation(Struct):
     call: Call | None  # None where the event was refused before it could become one
     policy: PolicyVersion | None
-    postings: list[Posting]
+    decoded_entries: list[DecodedEntry]
     calls: list[CallRow] = []  # for a run, those that its entries are about; for a call, the run's other refused ones
 
     @staticmethod
-    def note(posting: Posting) -> str:
+    def note(decoded: DecodedEntry) -> str:
         """What an approver, or an admin who settled an outcome, wrote beside the answer."""
-        if not (posting.private and isinstance(posting.event, Approval | Resolution)):
+        if not (decoded.private and isinstance(decoded.event, Approval | Resolution)):
             return ""
-        payload = plain({"payload": posting.private.payload})["payload"]
+        payload = plain({"payload": decoded.private.payload})["payload"]
         return str(payload.get("note", "")) if isinstance(payload, dict) else ""
 
     def plain(self) -> dict[str, Any]:
         policy = self.policy and {"version": self.policy.version, "digest": self.policy.digest.hex()}
         entries = [
             plain_posting(each) | {"reasons": plain(reasons_of(each)), "note": self.note(each)}
-            for each in self.postings
+            for each in self.decoded_entries
         ]
         return {"call": plain(self.call), "policy": policy, "entries": entries}
 
@@ -53,11 +53,11 @@ def explain(history: History, name: str = "", scope: str = "", run: str = "") ->
             raise UsageError("nothing has been refused yet: name a call, from `callgate runs RUN`")
         if refused[0].state != "none":
             return explain(history, refused[0].call, refused[0].scope, refused[0].run)
-        postings = history.postings(refused[0].partition, [refused[0].sequence])
+        decoded_entries = history.decoded_entries(refused[0].partition, [refused[0].sequence])
     elif select(CallRow, f"id = ? AND ? IN ('', run) AND {condition} LIMIT 1", name, run, value):
         row = history.find_call(name, scope, run)
-        postings = history.postings_of(row)
-        call = history.joined(row, postings)
+        decoded_entries = history.entries_of(row)
+        call = history.joined(row, decoded_entries)
         if row.state == "blocked":
             where = "scope = ? AND run = ? AND id != ? AND state = 'blocked' ORDER BY sequence DESC LIMIT ?"
             calls = select(CallRow, where, row.scope, row.run, row.id, _OTHERS)[::-1]
@@ -74,8 +74,8 @@ def explain(history: History, name: str = "", scope: str = "", run: str = "") ->
             )
         where = "id = ? AND run = ? AND scope = ?"
         calls = [found for row in rows for found in select(CallRow, where, row.call, row.run, row.scope)]
-        postings = [history.postings(row.partition, [row.sequence])[0] for row in rows]
-    digest = call.policy if call else postings[-1].entry.policy
-    versions = history.policies(postings[-1].scope) if digest else []
-    used = [each for each in versions if each.digest == digest and each.time <= postings[-1].entry.time]
-    return Explanation(call, used[-1] if used else None, postings, calls)
+        decoded_entries = [history.decoded_entries(row.partition, [row.sequence])[0] for row in rows]
+    digest = call.policy if call else decoded_entries[-1].entry.policy
+    versions = history.policies(decoded_entries[-1].scope) if digest else []
+    used = [each for each in versions if each.digest == digest and each.time <= decoded_entries[-1].entry.time]
+    return Explanation(call, used[-1] if used else None, decoded_entries, calls)

@@ -8,22 +8,22 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from callgate.audit.frames import MAGIC, FrameWriter
-from callgate.audit.heads import Checkpointed
+from callgate.audit.checkpoints import Checkpointed
 from callgate.audit.published import sealed_outputs
-from callgate.audit.rederive import Progress, is_erasure, revoked_by
 from callgate.client.connection import Connection
 from callgate.errors import UsageError
+from callgate.ledger.reader import LedgerReader
 from callgate.log.search import at
-from callgate.processors.fold import ARTIFACTS
-from callgate.proof.chain import Counted
+from callgate.proof.chain import CountedBlock
 from callgate.proof.merkle import leaf_hash
+from callgate.proof.outputs import ARTIFACTS
 from callgate.records import exports
 from callgate.records.artifacts import AssuranceArtifact
+from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import ClockStep, Opening, PolicyChange, RunStart
 from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart, Sealed, Selection
-from callgate.records.ledger import Posting
-from callgate.worker.reader import LedgerReader, posting_of
+from callgate.verify.decisions import Progress, is_erasure, revoked_by
+from callgate.verify.export_file import MAGIC, FrameWriter
 
 _FRAME_BYTES = 256 * 1024
 
@@ -103,40 +103,40 @@ class _Partition:
         if frame:
             yield frame
         for counted in self._ledger.reader.blocks():
-            if any(is_erasure(posting_of(leaf, None)) for leaf in counted.body.entries):
+            if any(is_erasure(decode_entry(leaf, None)) for leaf in counted.body.entries):
                 raise UsageError("a run was erased after the last checkpoint: with a gate running, export again")
 
     def _last_set_back(self) -> int:
         """The last entry that set the clock back into the period. No entry before it ends the period."""
         found = 0
-        for counted in LedgerReader(self._log, self._ledger.reader.place).blocks():
-            for posting in (posting_of(leaf, None) for leaf in counted.body.entries):
-                if isinstance(posting.event, ClockStep) and posting.entry.time <= self._selection.until:
-                    found = posting.entry.sequence
+        for counted in LedgerReader(self._log, self._ledger.reader.partition_ref).blocks():
+            for decoded in (decode_entry(leaf, None) for leaf in counted.body.entries):
+                if isinstance(decoded.event, ClockStep) and decoded.entry.time <= self._selection.until:
+                    found = decoded.entry.sequence
         return found
 
-    async def _decrypted(self, counted: Counted) -> list[bytes | None]:
+    async def _decrypted(self, counted: CountedBlock) -> list[bytes | None]:
         wanted = self._selection.private and not self._beyond
         return [await self._keyring.decrypt(each) if each and wanted else None for each in counted.body.private]
 
-    def _add(self, frame: ExportEntries, counted: Counted) -> None:
+    def _add(self, frame: ExportEntries, counted: CountedBlock) -> None:
         forms, wanted, body = bytearray(), self._selection, counted.body
         for leaf, stored, plain in zip(
             body.entries, body.private, self._log.run(self._decrypted(counted)), strict=True
         ):
-            posting, private = posting_of(leaf, None), b""
-            entry, event, beyond = posting.entry, posting.event, self._beyond
+            decoded, private = decode_entry(leaf, None), b""
+            entry, event, beyond = decoded.entry, decoded.event, self._beyond
             is_policy = isinstance(event, PolicyChange) and entry.decision == "ALLOW"
-            if not self._is_shown(posting):
+            if not self._is_shown(decoded):
                 form, leaf_or_hash = exports.HASHED, leaf_hash(leaf)
                 if is_policy and not self._has_policy:
-                    values = posting_of(leaf, plain).private
+                    values = decode_entry(leaf, plain).private
                     frame.secret = values.salt if values else b""
             else:
                 form, leaf_or_hash = exports.WITHHELD if stored else exports.WHOLE, leaf
                 is_ahead = 0 < wanted.until < entry.time and entry.sequence < self._set_back
                 self._beyond |= 0 < wanted.until < entry.time and not is_ahead
-                if (self._is_selected(posting) or is_policy) and stored and wanted.private and not self._beyond:
+                if (self._is_selected(decoded) or is_policy) and stored and wanted.private and not self._beyond:
                     private = plain or b""
                     form = exports.WHOLE if private else exports.ERASED
                 form |= exports.AHEAD * is_ahead
@@ -153,27 +153,27 @@ class _Partition:
         self._counts.entries += len(forms)
         self._counts.hashed += forms.count(exports.HASHED)
 
-    def _is_shown(self, posting: Posting) -> bool:
-        scope, event = self._selection.scope, posting.event
-        if scope and posting.scope not in ("", scope):
+    def _is_shown(self, decoded: DecodedEntry) -> bool:
+        scope, event = self._selection.scope, decoded.event
+        if scope and decoded.scope not in ("", scope):
             return False
         if scope and isinstance(event, Opening) and any(balance.scope != scope for balance in event.balances):
             return False
         # These say what may be missing from the entries before them, and which heads no longer count.
-        return not self._beyond or is_erasure(posting) or bool(revoked_by(posting))
+        return not self._beyond or is_erasure(decoded) or bool(revoked_by(decoded))
 
-    def _is_selected(self, posting: Posting) -> bool:
-        wanted, event = self._selection, posting.event
+    def _is_selected(self, decoded: DecodedEntry) -> bool:
+        wanted, event = self._selection, decoded.event
         if wanted.run:
-            if isinstance(event, RunStart) and event.parent in self._family and posting.entry.decision == "ALLOW":
+            if isinstance(event, RunStart) and event.parent in self._family and decoded.entry.decision == "ALLOW":
                 self._family.add(event.run)
-            if posting.run not in self._family:
+            if decoded.run not in self._family:
                 return False
-        return posting.entry.time >= wanted.since and wanted.scope in ("", posting.scope)
+        return decoded.entry.time >= wanted.since and wanted.scope in ("", decoded.scope)
 
     def _published(self) -> Iterator[tuple[AssuranceArtifact, Sealed]]:
         due = 0
-        for artifact, record in sealed_outputs(self._log, self._ledger.reader.place, ARTIFACTS):
+        for artifact, record in sealed_outputs(self._log, self._ledger.reader.partition_ref, ARTIFACTS):
             if isinstance(artifact, AssuranceArtifact) and artifact.sequence >= due:
                 due = artifact.sequence + 1
                 yield artifact, Sealed(record.value, record.seal)

@@ -10,20 +10,20 @@ from msgspec import Struct, json
 from callgate.audit.index import CallRow, EntryRow, Index, RunRow
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
+from callgate.ledger.keyring import Keyring
+from callgate.ledger.publisher import unseal
 from callgate.log.protocol import Record
 from callgate.log.search import at
-from callgate.policy.rulings import Source
-from callgate.processors.correlator import Correlation, Joining, correlate
-from callgate.processors.fold import ARTIFACTS
+from callgate.policy.rulings import PolicySource
+from callgate.processors.correlator import CorrelatedRun, Correlation, correlate
+from callgate.proof.outputs import ARTIFACTS
 from callgate.proof.seals import BadSeal
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.calls import Call
 from callgate.records.codec import decode
+from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import PolicyChange
-from callgate.records.ledger import Block, BlockBody, Posting
-from callgate.worker.keyring import Keyring
-from callgate.worker.outlet import unseal
-from callgate.worker.reader import posting_of
+from callgate.records.ledger import Block, BlockBody
 
 
 class PolicyVersion(Struct):
@@ -32,7 +32,7 @@ class PolicyVersion(Struct):
     digest: bytes
     time: int
     admin: str
-    source: Source | None
+    source: PolicySource | None
 
 
 class History:
@@ -76,7 +76,7 @@ class History:
             log.run(keyring.honour_deletions())
             return keyring
 
-    def postings(self, partition: int, sequences: Iterable[int]) -> list[Posting]:
+    def decoded_entries(self, partition: int, sequences: Iterable[int]) -> list[DecodedEntry]:
         """These entries, with their values unless those were erased."""
         log, found = self.connection.log, []
         with self._lock:
@@ -87,16 +87,16 @@ class History:
                     first, body = self._block(partition, sequence)
                 stored = body.private[sequence - first]
                 private = log.run(keyring.decrypt(stored)) if stored else None
-                found.append(posting_of(body.entries[sequence - first], private))
+                found.append(decode_entry(body.entries[sequence - first], private))
         return found
 
-    def postings_of(self, call: CallRow) -> list[Posting]:
+    def entries_of(self, call: CallRow) -> list[DecodedEntry]:
         """Every entry that names the call, refused events too."""
         where = "call = ? AND call != '' AND scope = ? AND run = ? AND sequence >= ? ORDER BY sequence"
         rows = self.index.select(EntryRow, where, call.id, call.scope, call.run, call.sequence)
-        return self.postings(call.partition, [row.sequence for row in rows])
+        return self.decoded_entries(call.partition, [row.sequence for row in rows])
 
-    def changes_of(self, call: CallRow) -> list[Posting]:
+    def changes_of(self, call: CallRow) -> list[DecodedEntry]:
         """Only the entries that `joined` needs. An agent that polls a held call may add thousands of others."""
         query = (
             "SELECT sequence FROM (SELECT sequence, kind, decision, state, lag(state) OVER (ORDER BY sequence) AS was"
@@ -105,21 +105,21 @@ class History:
             " WHERE state IS NOT was OR (kind = 'Approval' AND decision = 'ALLOW')"
         )
         rows = self.index.query(query, call.id, call.scope, call.run, call.sequence)
-        return self.postings(call.partition, [sequence for (sequence,) in rows])
+        return self.decoded_entries(call.partition, [sequence for (sequence,) in rows])
 
-    def joined(self, row: CallRow, postings: list[Posting]) -> Call:
+    def joined(self, row: CallRow, decoded_entries: list[DecodedEntry]) -> Call:
         """The call as the correlator makes it from those entries."""
         run = root = self.find_run(row.run, row.scope)
         while root.parent:
             root = self.find_run(root.parent, row.scope)
-        state = Correlation(runs={(row.scope, row.run): Joining(run.principal, root.on_behalf_of, root.purpose)})
-        place = self.connection.place(row.partition)
-        return [call for posting in postings if (call := correlate(place, state, posting))][-1]
+        state = Correlation(runs={(row.scope, row.run): CorrelatedRun(run.principal, root.on_behalf_of, root.purpose)})
+        partition_ref = self.connection.partition_ref(row.partition)
+        return [call for decoded in decoded_entries if (call := correlate(partition_ref, state, decoded))][-1]
 
     def artifact(self, run: RunRow) -> AssuranceArtifact | None:
         log = self.connection.log
         record = log.run(at(log, "artifacts", run.partition, run.artifact)) if run.artifact >= 0 else None
-        artifact = unseal(self.connection.place(run.partition), ARTIFACTS, record) if record else None
+        artifact = unseal(self.connection.partition_ref(run.partition), ARTIFACTS, record) if record else None
         return artifact if isinstance(artifact, AssuranceArtifact) else None
 
     def policies(self, scope: str) -> list[PolicyVersion]:
@@ -133,10 +133,10 @@ class History:
 
     def policy_versions(self, rows: list[EntryRow]) -> list[PolicyVersion]:
         versions = []
-        for posting in self.postings(rows[0].partition, [row.sequence for row in rows]) if rows else ():
-            entry, event, payload = posting.entry, posting.event, posting.private.payload if posting.private else b""
+        for decoded in self.decoded_entries(rows[0].partition, [row.sequence for row in rows]) if rows else ():
+            entry, event, payload = decoded.entry, decoded.event, decoded.private.payload if decoded.private else b""
             assert isinstance(event, PolicyChange)
-            source = json.decode(payload, type=Source) if payload else None
+            source = json.decode(payload, type=PolicySource) if payload else None
             digest = sha256(payload).digest()
             versions.append(PolicyVersion(event.scope, event.replaces + 1, digest, entry.time, entry.principal, source))
         return versions

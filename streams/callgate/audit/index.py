@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 from msgspec import Struct, msgpack
 
 from callgate.client.connection import Connection
-from callgate.log.database import Database
-from callgate.processors.fold import ARTIFACTS
+from callgate.ledger.publisher import unseal
+from callgate.ledger.reader import LedgerReader, Position
+from callgate.log.sqlite.database import Database
+from callgate.proof.outputs import ARTIFACTS
 from callgate.records import events
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.ledger import Posting
+from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.times import DAY, HOUR, SECOND
-from callgate.worker.outlet import unseal
-from callgate.worker.reader import LedgerReader, Position, posting_of
 
 R = TypeVar("R", bound=Struct)
 
@@ -147,7 +147,7 @@ class Index:
 
     def advance(self, partition: int) -> bool:
         """One stretch of the ledger or, once that is all in, of the artifacts. The lock keeps two updaters apart."""
-        log, place, db = self.connection.log, self.connection.place(partition), self._db
+        log, partition_ref, db = self.connection.log, self.connection.partition_ref(partition), self._db
         with db:
             self._tallies.clear()
             self._run_entries.clear()
@@ -161,9 +161,9 @@ class Index:
                 if counted := reader.accept(record):
                     db.execute("INSERT INTO blocks VALUES (?, ?, ?)", (partition, first, record.offset))
                     for leaf in counted.body.entries:
-                        self._add(partition, posting_of(leaf, None))
+                        self._add(partition, decode_entry(leaf, None))
             for record in () if blocks else artifacts:
-                offset, artifact = record.offset + 1, unseal(place, ARTIFACTS, record)
+                offset, artifact = record.offset + 1, unseal(partition_ref, ARTIFACTS, record)
                 if isinstance(artifact, AssuranceArtifact):
                     self._add_artifact(artifact, record.offset)
             if blocks or artifacts:
@@ -174,17 +174,17 @@ class Index:
 
     def _resume(self, partition: int) -> tuple[LedgerReader, int]:
         """Where to go on in the ledger and the artifacts. If the log was restored from before that, it starts again."""
-        log, place, execute = self.connection.log, self.connection.place(partition), self._db.execute
+        log, partition_ref, execute = self.connection.log, self.connection.partition_ref(partition), self._db.execute
         if saved := execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone():
-            reader = LedgerReader(log, place, msgpack.decode(saved[0], type=Position))
+            reader = LedgerReader(log, partition_ref, msgpack.decode(saved[0], type=Position))
             if log.run(reader.still_holds(reader.position)) and saved[1] <= log.run(log.end("artifacts", partition)):
                 return reader, saved[1]
             for (table,) in execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
                 execute(f"DELETE FROM {table}")
-        return LedgerReader(log, place), 0
+        return LedgerReader(log, partition_ref), 0
 
-    def _add(self, partition: int, posting: Posting) -> None:
-        entry, event, scope, run, execute = posting.entry, posting.event, posting.scope, posting.run, self._db.execute
+    def _add(self, partition: int, decoded: DecodedEntry) -> None:
+        entry, event, scope, run, execute = decoded.entry, decoded.event, decoded.scope, decoded.run, self._db.execute
         # What an unknown signer says of itself must not appear in anybody's run.
         if isinstance(event, events.Event) and not entry.principal:
             run = ""
@@ -202,7 +202,7 @@ class Index:
         self._tallies[0, "entry", 0, scope, ""] += 1
         self._run_entries[run, scope][kind] += 1
         if entry.state != "none":
-            self._add_call(partition, posting)
+            self._add_call(partition, decoded)
         elif entry.decision != "ALLOW":
             return
         elif isinstance(event, events.RunStart) and not entry.code:
@@ -220,9 +220,9 @@ class Index:
                 "UPDATE runs SET ended = ?, ended_by = ? WHERE id = ? AND scope = ?", (entry.time, kind, run, scope)
             )
 
-    def _add_call(self, partition: int, posting: Posting) -> None:
-        entry, event, scope, execute = posting.entry, posting.event, posting.scope, self._db.execute
-        key, rules = (entry.call, posting.run, scope), "\n".join(entry.rules)
+    def _add_call(self, partition: int, decoded: DecodedEntry) -> None:
+        entry, event, scope, execute = decoded.entry, decoded.event, decoded.scope, self._db.execute
+        key, rules = (entry.call, decoded.run, scope), "\n".join(entry.rules)
         [before] = execute("SELECT state FROM calls WHERE id = ? AND run = ? AND scope = ?", key).fetchone() or [""]
         decided, hold = isinstance(event, events.Intent | events.Execution), -1
         if before == entry.state:
@@ -248,7 +248,7 @@ class Index:
         else:
             return
         self._tallies[0, "state", 0, scope, entry.state] += 1
-        self._running[posting.run, scope] += (entry.state == "running") - (before == "running")
+        self._running[decoded.run, scope] += (entry.state == "running") - (before == "running")
         # Claiming what was allowed is no second verdict.
         if decided and (before, entry.state) != ("granted", "running"):
             names = [("decision", entry.decision), *(("rule", rule) for rule in entry.rules)]

@@ -4,27 +4,19 @@ from collections.abc import Iterator
 from hashlib import sha256
 from itertools import takewhile
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from callgate.audit.rederive import Difference, Incomplete, differing
+from callgate.ledger.publisher import unseal
 from callgate.log.protocol import RETENTION_DAYS, Log, Record, scan
-from callgate.processors.fold import Output, Place, Stream
+from callgate.proof.outputs import Output, OutputTopic
 from callgate.proof.seals import BadSeal
+from callgate.proof.trust import PartitionRef
 from callgate.records.calls import Call
-from callgate.worker.outlet import unseal
+from callgate.verify.decisions import Difference, Incomplete, differing
+from callgate.verify.outputs import OutputCounts
 
 _MARK = 8
 _ANY = bytes(_MARK)
-
-
-class Compared(Struct):
-    """What became of the records of one topic."""
-
-    same: int = 0
-    expired: int = 0
-    unpublished: int = 0
-    not_rebuilt: int = 0
 
 
 def without_values(call: Call) -> Call:
@@ -33,24 +25,18 @@ def without_values(call: Call) -> Call:
     return replace(call, args=b"", result=b"", resource="", reasons=[], votes=votes)
 
 
-def same_links(found: Output, rebuilt: Output) -> bool:
-    """An artifact's place in the chain needs no values, so it is checked even where its content cannot be."""
-    links = ("sequence", "previous", "supersedes", "entry", "scope", "run_id")
-    return all(getattr(found, name) == getattr(rebuilt, name) for name in links)
-
-
-def sealed_outputs(log: Log, place: Place, stream: Stream) -> Iterator[tuple[Output, Record]]:
-    records = scan(log, stream.topic, place.partition)
-    return ((output, record) for record in records if (output := unseal(place, stream, record)))
+def sealed_outputs(log: Log, partition_ref: PartitionRef, stream: OutputTopic) -> Iterator[tuple[Output, Record]]:
+    records = scan(log, stream.topic, partition_ref.partition)
+    return ((output, record) for record in records if (output := unseal(partition_ref, stream, record)))
 
 
 class Published:
     """It reads only what was there when it was made, so a ledger that is read afterwards must cover all of it."""
 
-    def __init__(self, log: Log, place: Place, stream: Stream, counts: Compared) -> None:
-        self._place, self._stream, self.counts = place, stream, counts
-        end = self._end = log.run(log.end(stream.topic, place.partition))
-        self._records = takewhile(lambda record: record.offset < end, scan(log, stream.topic, place.partition))
+    def __init__(self, log: Log, partition_ref: PartitionRef, stream: OutputTopic, counts: OutputCounts) -> None:
+        self._partition_ref, self._stream, self.counts = partition_ref, stream, counts
+        end = self._end = log.run(log.end(stream.topic, partition_ref.partition))
+        self._records = takewhile(lambda record: record.offset < end, scan(log, stream.topic, partition_ref.partition))
         self._marks = bytearray()  # of each output so far, for its repeats
         self._unsealed: Record | None = None
         self._first = -1
@@ -96,7 +82,7 @@ class Published:
         for record in self._records:
             if self._first < 0:
                 self._first = record.offset
-            if output := unseal(self._place, self._stream, record):
+            if output := unseal(self._partition_ref, self._stream, record):
                 self._unsealed = None
                 return output, record.value
             self._unsealed = self._unsealed or record
@@ -108,10 +94,10 @@ class Published:
         if record is None:
             return False
         try:
-            trust = self._place.trust
+            trust = self._partition_ref.trust
             return record.value == value or bool(trust.from_gate(self._stream.domain, value, record.seal))
         except BadSeal:
             return False
 
     def _name(self, output: Output) -> str:
-        return f"partition {self._place.partition}, record {output.sequence} of {self._stream.topic}"
+        return f"partition {self._partition_ref.partition}, record {output.sequence} of {self._stream.topic}"

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from callgate.audit.heads import Checkpointed, SavedHeads
+from callgate.audit.checkpoints import Checkpointed
 from callgate.audit.history import History
 from callgate.audit.index import CallRow
 from callgate.errors import LedgerDamaged, UsageError
@@ -10,9 +10,9 @@ from callgate.proof.merkle import leaf_hash
 from callgate.proof.paths import BadProof, inclusion_proof
 from callgate.proof.receipts import Proven, prove, render
 from callgate.proof.seals import certificate_of
+from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import Execution, Intent
-from callgate.records.ledger import Posting
-from callgate.worker.reader import posting_of
+from callgate.verify.saved_heads import SavedHeads
 
 
 class BadReceipt(LedgerDamaged):
@@ -23,24 +23,24 @@ class Receipt(Struct, frozen=True):
     """What a good receipt shows. It holds no private value."""
 
     proven: Proven
-    posting: Posting
+    decoded: DecodedEntry
 
 
-def deciding(postings: list[Posting]) -> Posting:
+def deciding(decoded_entries: list[DecodedEntry]) -> DecodedEntry:
     """Of a call's entries, the last that decided whether it may run: its grant, hold or refusal."""
-    state, found = "none", postings[0]
-    for posting in postings:
-        if posting.entry.state not in ("none", state):
-            state = posting.entry.state
-            found = posting if isinstance(posting.event, Intent | Execution) else found
+    state, found = "none", decoded_entries[0]
+    for decoded in decoded_entries:
+        if decoded.entry.state not in ("none", state):
+            state = decoded.entry.state
+            found = decoded if isinstance(decoded.event, Intent | Execution) else found
     return found
 
 
 def receipt(history: History, call: CallRow, entry: int | None = None) -> str:
     """A C2SP tlog-proof of one of the call's entries, by default the one that decided it."""
-    postings = history.postings_of(call)
-    sequences = [posting.entry.sequence for posting in postings]
-    index = deciding(postings).entry.sequence if entry is None else entry
+    decoded_entries = history.entries_of(call)
+    sequences = [decoded.entry.sequence for decoded in decoded_entries]
+    index = deciding(decoded_entries).entry.sequence if entry is None else entry
     if index not in sequences:
         raise UsageError(f"call {call.id} has the entries {', '.join(map(str, sequences))}, and not {index}")
     ledger = Checkpointed(history.connection, call.partition)
@@ -69,7 +69,7 @@ def check(text: str, root_key: bytes, heads: SavedHeads | None = None) -> Receip
             _check_heads(proven, heads)
     except (BadProof, LedgerDamaged) as fault:
         raise BadReceipt(f"the receipt is not valid: {fault}") from None
-    return Receipt(proven, posting_of(proven.leaf, None))
+    return Receipt(proven, decode_entry(proven.leaf, None))
 
 
 def _check_heads(proven: Proven, heads: SavedHeads) -> None:

@@ -8,11 +8,11 @@ from callgate.audit.history import History
 from callgate.audit.index import RunRow
 from callgate.audit.replay import replay
 from callgate.errors import PolicyError
+from callgate.ledger.reader import LedgerReader
 from callgate.policy.load import load
+from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import Approval, Effect, Execution, Intent
-from callgate.records.ledger import Posting
 from callgate.records.times import SECOND
-from callgate.worker.reader import LedgerReader, posting_of
 
 _UNGRANTED = ("effect-without-grant", "effect-twice")
 _UNSETTLED = "state IN ('running', 'unknown')"
@@ -56,10 +56,10 @@ def stats(history: History, scope: str = "") -> Stats:
     connection, (_, scope) = history.connection, history.within(scope)
     counter = _Counter(history)
     for partition in connection.partitions(scope):
-        for block in LedgerReader(connection.log, connection.place(partition)).blocks():
-            for posting in (posting_of(leaf, None) for leaf in block.body.entries):
-                if scope in ("", posting.scope):
-                    counter.add(posting)
+        for block in LedgerReader(connection.log, connection.partition_ref(partition)).blocks():
+            for decoded in (decode_entry(leaf, None) for leaf in block.body.entries):
+                if scope in ("", decoded.scope):
+                    counter.add(decoded)
     found = counter.finish()
     found.evidence_complete = _evidence(history, scope)
     report = replay(connection)
@@ -78,17 +78,17 @@ class _Counter:
         self._unknown: set[CallKey] = set()
         self._waits: list[int] = []
 
-    def add(self, posting: Posting) -> None:
-        entry, event = posting.entry, posting.event
-        key = posting.scope, posting.run, entry.call
+    def add(self, decoded: DecodedEntry) -> None:
+        entry, event = decoded.entry, decoded.event
+        key = decoded.scope, decoded.run, entry.call
         if isinstance(event, Effect) and entry.code in _UNGRANTED:
             self._stats.verdict_before_dispatch.of += 1
         elif entry.change("need"):
             self._held[key] = entry.time
         elif key in self._held and entry.state not in ("held", "none"):
-            self._answered(posting, entry.time - self._held.pop(key))
+            self._answered(decoded, entry.time - self._held.pop(key))
         if isinstance(event, Intent | Execution) and (entry.decision, entry.state) == ("ALLOW", "running"):
-            self._running[key] = event.tool not in self._read_tools(posting), bool(entry.change("observed"))
+            self._running[key] = event.tool not in self._read_tools(decoded), bool(entry.change("observed"))
             self._count(key, 1)
         elif key in self._running and entry.state == "unknown":
             self._unknown.add(key)
@@ -115,20 +115,20 @@ class _Counter:
             self._stats.verdict_before_dispatch.of += step
             self._stats.not_enforced += step * observed
 
-    def _answered(self, posting: Posting, waited: int) -> None:
-        state, times = posting.entry.state, self._stats.time_to_approval
-        if state == "approved" and isinstance(posting.event, Approval):
+    def _answered(self, decoded: DecodedEntry, waited: int) -> None:
+        state, times = decoded.entry.state, self._stats.time_to_approval
+        if state == "approved" and isinstance(decoded.event, Approval):
             times.approved += 1
             self._waits.append(waited)
         times.rejected += state == "rejected"
         times.expired += state == "expired"
 
-    def _read_tools(self, posting: Posting) -> frozenset[str]:
+    def _read_tools(self, decoded: DecodedEntry) -> frozenset[str]:
         """Under a policy that can no longer be read, every tool counts as consequential."""
-        digest = posting.entry.policy
+        digest = decoded.entry.policy
         if digest not in self._reads:
             source = next(
-                (each.source for each in self._history.policies(posting.scope) if each.digest == digest), None
+                (each.source for each in self._history.policies(decoded.scope) if each.digest == digest), None
             )
             try:
                 tools = load(source).tools if source else {}

@@ -4,18 +4,19 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from callgate.audit.views import plain, plain_posting
+from callgate.audit.json_views import plain, plain_posting
 from callgate.client.connection import Connection
 from callgate.errors import UsageError
+from callgate.ledger.keyring import Keyring
+from callgate.ledger.publisher import unseal
+from callgate.ledger.reader import CHECKPOINT_KEY
 from callgate.log.protocol import Record, Topic, scan
-from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS
+from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS
 from callgate.proof.seals import BadSeal
 from callgate.records.codec import Unreadable, decode
+from callgate.records.entries import decode_entry, read_cause
 from callgate.records.events import Submission
 from callgate.records.ledger import Block, BlockBody, Checkpoint
-from callgate.worker.keyring import Keyring
-from callgate.worker.outlet import unseal
-from callgate.worker.reader import CHECKPOINT_KEY, posting_of, read_cause
 
 _STREAMS = {stream.topic: stream for stream in (VERDICTS, CALLS, ARTIFACTS)}
 
@@ -66,9 +67,9 @@ def _read(
             if record.value != trust.genesis and trust.from_gate("block", record.value, record.seal):
                 body = decode(decode(record.value, Block).body, BlockBody)
                 for leaf, stored in zip(body.entries, body.private, strict=True):
-                    posting = posting_of(leaf, connection.log.run(keyring.decrypt(stored)) if stored else None)
-                    yield posting.scope, plain_posting(posting)
-        elif output := unseal(connection.place(partition), _STREAMS[topic], record):  # type: ignore[index]
+                    decoded = decode_entry(leaf, connection.log.run(keyring.decrypt(stored)) if stored else None)
+                    yield decoded.scope, plain_posting(decoded)
+        elif output := unseal(connection.partition_ref(partition), _STREAMS[topic], record):  # type: ignore[index]
             shown = {"kind": type(output).__name__, **plain(output)}
             if topic == "calls" and keyring.was_erased(record.key):
                 shown |= {"args": None, "result": None, "resource": "", "reasons": [], "votes": [], "erased": True}

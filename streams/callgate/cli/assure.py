@@ -9,7 +9,7 @@ from callgate.cli.options import Json
 from callgate.cli.output import complain, say, say_json
 
 if TYPE_CHECKING:
-    from callgate.audit.recordings.assuring import Assured
+    from callgate.importers.assure import Assured
 
 app = typer.Typer()
 
@@ -22,10 +22,10 @@ def assure(
     as_json: Json = False,
 ) -> None:
     """Judge a recorded run from another runtime against a contract."""
-    from callgate.audit.recordings import read
-    from callgate.audit.recordings.assuring import judge
-    from callgate.audit.views import plain
-    from callgate.client.policy_file import read_text
+    from callgate.audit.json_views import plain
+    from callgate.files import read_text
+    from callgate.importers.assure import judge
+    from callgate.importers.formats import read
     from callgate.policy.contracts import load_contract
 
     terms = load_contract(read_text(contract), str(contract))

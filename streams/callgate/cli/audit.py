@@ -23,8 +23,8 @@ class Format(StrEnum):
 @app.command()
 def replay(credentials: Credentials = None, as_json: Json = False) -> None:
     """Check the log's chain, decide every event again, and rebuild verdicts, calls and artifacts."""
+    from callgate.audit.json_views import plain
     from callgate.audit.replay import replay
-    from callgate.audit.views import plain
     from callgate.cli import audit_reports as reports
 
     with opened(credentials) as gate, reports.progress("Replaying") as advance:
@@ -46,9 +46,10 @@ def checkpoint(
 
     If the file exists, it is replaced only if the ledger still extends the heads in it.
     """
-    from callgate.audit.heads import current_heads, read_heads
-    from callgate.audit.views import plain
+    from callgate.audit.checkpoints import current_heads
+    from callgate.audit.json_views import plain
     from callgate.client.credentials import write_secret
+    from callgate.verify.saved_heads import read_heads
 
     earlier = read_heads(file) if file and file.exists() else None
     with opened(credentials) as gate:
@@ -78,7 +79,7 @@ def export(
 ) -> None:
     """Write the ledger to one file that anyone with root.pub can verify."""
     from callgate.audit.export import export
-    from callgate.audit.views import plain
+    from callgate.audit.json_views import plain
     from callgate.cli.audit_reports import progress
     from callgate.records.exports import Selection
 
@@ -116,15 +117,15 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Verify an export or a receipt, offline."""
-    from callgate.audit.heads import read_heads
-    from callgate.audit.stories import Stories
-    from callgate.audit.verify import read_root_key, verify
     from callgate.cli import audit_reports as reports
     from callgate.proof.receipts import HEADER
+    from callgate.verify.call_reports import CallReports
+    from callgate.verify.saved_heads import read_heads
+    from callgate.verify.verifier import read_root_key, verify
 
     root_key, heads = read_root_key(key), read_heads(head) if head else None
-    stories = Stories(show) if show or listing or policy else None
-    if stories and integrity_only:
+    call_reports = CallReports(show) if show or listing or policy else None
+    if call_reports and integrity_only:
         raise UsageError("--show, --list and --policy read every entry: leave out --integrity-only")
     if policy and (show or listing):
         raise UsageError("--policy prints only the policy: leave out --show and --list")
@@ -133,18 +134,20 @@ def verify(
             text = source.read(_MAX_RECEIPT).decode(errors="replace")
             raise typer.Exit(0 if reports.say_receipt(text, root_key, heads, as_json) else 1)
         with reports.progress("Verifying", file.stat().st_size) as advance:
-            result = verify(source, root_key, heads, rederive=not integrity_only, stories=stories, progress=advance)
-    if stories and policy and result.ok:
-        found = [text for digest, text in stories.sources.items() if digest.hex().startswith(policy.lower())]
+            result = verify(
+                source, root_key, heads, rederive=not integrity_only, call_reports=call_reports, progress=advance
+            )
+    if call_reports and policy and result.ok:
+        found = [text for digest, text in call_reports.sources.items() if digest.hex().startswith(policy.lower())]
         if len(found) != 1:
             raise UsageError(
                 f"the export has no one policy {policy}: copy a digest from --list"
-                if stories.sources
+                if call_reports.sources
                 else "the export has no policy that decided a call: ask for one with --private"
             )
         say_json({"text": found[0].text, "files": found[0].files}) if as_json else reports.say_policy(found[0])
         return
-    calls = list(stories.calls.values()) if stories and result.ok else None
+    calls = list(call_reports.calls.values()) if call_reports and result.ok else None
     reports.say_verification(result, calls, bool(show), as_json)
     if show and calls == []:
         raise UsageError(f"the export has no call, run or tool {show}: --list shows what it has")
@@ -183,7 +186,7 @@ def receipt(
 def erase(run: str, scope: Scope = "", credentials: Credentials = None, as_json: Json = False) -> None:
     """Delete the values of a finished run and its children, for good. History still verifies."""
     from callgate.audit.erase import erase
-    from callgate.audit.views import plain
+    from callgate.audit.json_views import plain
     from callgate.records.times import rfc3339
 
     with opened(credentials) as gate, history_of(gate) as history:
@@ -205,8 +208,8 @@ def moment(text: str) -> int:
     from datetime import datetime
 
     from callgate.client.durations import microseconds
+    from callgate.clock import wall_clock
     from callgate.records.times import since_epoch
-    from callgate.worker.clock import wall_clock
 
     if not text:
         return 0

@@ -4,17 +4,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from callgate.audit.advice import requests
-from callgate.audit.heads import SavedHeads
+from callgate.audit.json_views import plain, plain_posting
 from callgate.audit.receipts import BadReceipt, check
-from callgate.audit.rederive import WHY_NOT, Progress, Tally
 from callgate.audit.replay import Report
-from callgate.audit.stories import Story
-from callgate.audit.verify import Verification
-from callgate.audit.views import plain, plain_posting
 from callgate.cli.output import compact, say, say_json, say_lines, table
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 from callgate.records.times import rfc3339
+from callgate.verify.advice import requests
+from callgate.verify.call_reports import CallReport
+from callgate.verify.decisions import WHY_NOT, DecisionCounts, Progress
+from callgate.verify.saved_heads import SavedHeads
+from callgate.verify.verifier import Verification
 
 _NAMED = 8
 
@@ -49,7 +49,7 @@ def say_replay(report: Report) -> None:
         say(f"  {topic}: {counts.same} rebuilt byte for byte{others}")
 
 
-def say_verification(result: Verification, calls: list[Story] | None, in_full: bool, as_json: bool) -> None:
+def say_verification(result: Verification, calls: list[CallReport] | None, in_full: bool, as_json: bool) -> None:
     if as_json:
         told = {} if calls is None else {"calls": plain(calls)}
         say_json({"ok": result.ok, **plain(result), "ask_for": list(requests(result)), **told})
@@ -73,7 +73,7 @@ def say_verification(result: Verification, calls: list[Story] | None, in_full: b
         table(["CALL", "RUN", "TOOL", "STATE", "STARTED", "APPROVED BY", "POLICY"], rows)
 
 
-def say_policy(source: Source) -> None:
+def say_policy(source: PolicySource) -> None:
     say_lines(source.text.replace("\r\n", "\n").rstrip("\n"))
     for name, text in source.files.items():
         say(f"--- # {name}")
@@ -107,26 +107,26 @@ def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: b
     except BadReceipt as fault:
         say_json({"ok": False, "problem": str(fault)}) if as_json else say(f"FAILED: {fault}")
         return False
-    proven, entry, event = receipt.proven, receipt.posting.entry, receipt.posting.event
+    proven, entry, event = receipt.proven, receipt.decoded.entry, receipt.decoded.event
     if as_json:
         tree = {"partition": proven.partition, "size": proven.size, "root": proven.root.hex()}
-        shown = {name: value for name, value in plain_posting(receipt.posting).items() if name != "erased"}
+        shown = {name: value for name, value in plain_posting(receipt.decoded).items() if name != "erased"}
         say_json({"ok": True, **tree, "verifier_key": proven.verifier_key, "entry": shown})
         return True
     say(f"OK: entry {proven.index} is in partition {proven.partition}, which is valid through {proven.size - 1}.")
     what = " ".join(filter(None, [type(event).__name__, getattr(event, "tool", "")]))
     say(f"  {what} by {entry.principal or 'the gate'} at {rfc3339(entry.time)}: {entry.decision}")
-    say(f"  call {entry.call} of run {receipt.posting.run} was then {entry.state}; policy {entry.policy.hex()}")
+    say(f"  call {entry.call} of run {receipt.decoded.run} was then {entry.state}; policy {entry.policy.hex()}")
     say(f"Not checked: the call's other entries{'' if heads else ', and whether the gate key was since revoked'}.")
     return True
 
 
-def _version(story: Story) -> str:
+def _version(story: CallReport) -> str:
     policy = story.policy
     return f"{policy.name} version {policy.version} ({policy.digest.hex()[:12]})".strip() if policy else "none"
 
 
-def _say_story(story: Story) -> None:
+def _say_story(story: CallReport) -> None:
     policy, shown = story.policy, plain(story)
     applied = f", applied by {policy.applied_by} at {rfc3339(policy.applied)}" if policy else ""
     times = {0: "never", 1: "exactly once"}.get(story.executions, f"{story.executions} times")
@@ -158,7 +158,7 @@ def _say_story(story: Story) -> None:
         )
 
 
-def _say_skipped(tally: Tally) -> None:
+def _say_skipped(tally: DecisionCounts) -> None:
     for why, skipped in tally.skipped.items():
         named = " ".join(skipped.first[:_NAMED]) + (" ..." if skipped.count > _NAMED else "")
         say(f"  {skipped.count} not decided again ({why}: {WHY_NOT[why]}), as partition:entry {named}")

@@ -12,7 +12,7 @@ from callgate.cli.output import complain, say, say_json, say_lines
 from callgate.errors import PolicyError, UsageError
 
 if TYPE_CHECKING:
-    from callgate.audit.authoring.propose import Sketch
+    from callgate.authoring.propose import Sketch
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def run_cases(
     as_json: Json = False,
 ) -> None:
     """Run a policy's cases on the real gate, in memory."""
-    from callgate.audit.authoring.cases import Suite
+    from callgate.authoring.case_runner import Suite
 
     try:
         report = Suite.beside(file).run()
@@ -81,10 +81,10 @@ def propose(
     as_json: Json = False,
 ) -> None:
     """Draft a policy from Python tools, an MCP server, recordings or the log. It is never applied."""
-    from callgate.audit.authoring.cases import cases_path
-    from callgate.audit.authoring.propose import draft
-    from callgate.audit.authoring.spelling import quoted
-    from callgate.audit.authoring.starters import read_starter
+    from callgate.authoring.case_runner import cases_path
+    from callgate.authoring.literals import quoted
+    from callgate.authoring.propose import draft
+    from callgate.authoring.starters import read_starter
 
     server, headers = context.meta.get("server"), headers_for(url, header)
     targets = [Path(each) for each in sources or () if each.endswith(_YAML)] + ([out] if out else [])
@@ -135,11 +135,11 @@ def propose(
 
 def _tools_of(source: str) -> list["Sketch"]:
     if not _is_recording(source):
-        from callgate.audit.authoring.python_tools import sketches_at
+        from callgate.authoring.python_tools import sketches_at
 
         return sketches_at(source)
-    from callgate.audit.authoring import traffic
-    from callgate.audit.recordings import read_every_call
+    from callgate.authoring import traffic
+    from callgate.importers.formats import read_every_call
 
     recordings = read_every_call(source)
     for problem in (problem for recording in recordings for problem in recording.problems[:1]):
@@ -149,12 +149,12 @@ def _tools_of(source: str) -> list["Sketch"]:
 
 def _logged_tools(scope: str, credentials: Path | None) -> tuple[list["Sketch"], str]:
     """The tools, and the principal that was seen to call them."""
-    from callgate.audit.authoring import traffic
-    from callgate.client.home import Home
+    from callgate.authoring import traffic
+    from callgate.client.state_directory import StateDirectory
 
-    if not (credentials or Home().exists()):
+    if not (credentials or StateDirectory().exists()):
         raise UsageError(
-            f"name what to draft from, since there is no log in {Home().path}: "
+            f"name what to draft from, since there is no log in {StateDirectory().path}: "
             "agent.py, -- SERVER COMMAND, --url URL or --starter support-desk"
         )
     with opened(credentials) as gate, history_of(gate) as history:

@@ -11,8 +11,8 @@ from callgate.cli.output import say, visible
 from callgate.errors import CallgateError, UsageError
 
 if TYPE_CHECKING:
-    from callgate.client.attendant import Attendant
     from callgate.client.authorizers import Authorizer
+    from callgate.client.poller import Poller
 
 app = typer.Typer()
 
@@ -133,7 +133,7 @@ def _load(target: str, default: str) -> Any:
         raise UsageError(f"cannot load {target}: {type(error).__name__}: {error}") from None
 
 
-def _serve(attendant: "Attendant", greeting: str) -> None:
+def _serve(attendant: "Poller", greeting: str) -> None:
     """The first SIGINT or SIGTERM lets the calls in hand finish. A second one ends the process at once."""
     import logging
     import signal

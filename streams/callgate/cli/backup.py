@@ -25,9 +25,9 @@ _AFTER_A_RESTORE = (
 def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")], as_json: Json = False) -> None:
     """Copy an embedded deployment's log and keys to a new folder. Agents may run meanwhile."""
     from callgate.audit.backup import back_up
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    contents = back_up(Home(), folder.expanduser())
+    contents = back_up(StateDirectory(), folder.expanduser())
     keys = "every key, the root key too" if contents.has_root_key else "every key but the root key"
     note = f"It holds {keys}, and the values of runs that you erase later. Keep it private."
     _report(f"Backed up to {folder}", contents, (note,), as_json)
@@ -41,9 +41,9 @@ def restore(
 ) -> None:
     """Put a backup in the state folder. Stop whatever uses that folder first."""
     from callgate.audit import backup
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    home = Home()
+    home = StateDirectory()
     _report(f"Restored {home.path}", backup.restore(folder.expanduser(), home, replace), _AFTER_A_RESTORE, as_json)
 
 

@@ -14,7 +14,7 @@ from callgate.cli.output import say
 from callgate.errors import UsageError, needs_extra
 
 if TYPE_CHECKING:
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
 app = typer.Typer()
 
@@ -45,20 +45,24 @@ def demo(
     say(f"The log is still there. Look at it with: {prefix}callgate runs")
 
 
-def _home(broker: str) -> "Home":
+def _home(broker: str) -> "StateDirectory":
     """The state folder, unless that would put the demo in a shared deployment or take the place of an embedded one."""
     from callgate.client.credentials import SQLITE
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    home = Home()
+    home = StateDirectory()
     if broker:
         vacant = os.environ.get("CALLGATE_DIR") and not home.exists()
-        return home if vacant else Home(home.path / f"demo-{os.urandom(4).hex()}")
-    return Home(home.path / "demo") if home.exists() and not home.credentials().address.startswith(SQLITE) else home
+        return home if vacant else StateDirectory(home.path / f"demo-{os.urandom(4).hex()}")
+    return (
+        StateDirectory(home.path / "demo")
+        if home.exists() and not home.credentials().address.startswith(SQLITE)
+        else home
+    )
 
 
 @contextmanager
-def _worker(home: "Home", broker: str) -> Iterator[None]:
+def _worker(home: "StateDirectory", broker: str) -> Iterator[None]:
     if not broker:
         yield
         return

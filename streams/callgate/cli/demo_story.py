@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import callgate
 from callgate.audit.export import export
 from callgate.audit.replay import replay
-from callgate.audit.verify import read_root_key, verify
 from callgate.cli.output import compact, say
-from callgate.client.home import Home
 from callgate.client.policy_file import read_policy
+from callgate.client.state_directory import StateDirectory
 from callgate.errors import LedgerDamaged
 from callgate.records.bundled import POLICIES
 from callgate.records.exports import Selection
+from callgate.verify.verifier import read_root_key, verify
 
 if TYPE_CHECKING:
     from callgate.web.server import Server
@@ -47,7 +47,7 @@ class Story:
 
         self._lookup, self._rollback, self._delete = lookup_incident, rollback_deployment, delete_incident
 
-    def tell(self, home: Home) -> None:
+    def tell(self, home: StateDirectory) -> None:
         say(f"1. An agent works on {INCIDENT}. Its rollback needs a person.")
         with self._run() as run:
             service = _try(self._lookup, INCIDENT)["service"]
@@ -98,7 +98,7 @@ class Story:
             approved = f", approved by {', '.join(action.approvers)}" if action.approvers else ""
             say(f"     {action.tool:<20} {action.state:<10} executions: {action.executions}{approved}")
 
-    def _prove(self, home: Home) -> None:
+    def _prove(self, home: StateDirectory) -> None:
         connection, path = self._gate.connection, home.path / "demo.export"
         report = replay(connection)
         if not report.ok:

@@ -170,24 +170,24 @@ def certify(
     as_json: Json = False,
 ) -> None:
     """Make credentials for a gate or an admin with the root key. It needs no broker, so it works offline."""
-    from callgate.client import home
+    from callgate.client import state_directory
     from callgate.client.credentials import read_credentials
 
-    known = read_credentials(credentials) if credentials else home.Home().credentials()
+    known = read_credentials(credentials) if credentials else state_directory.StateDirectory().credentials()
     root = _root(root_key)
     if url and role is Role.gate:
         raise UsageError("a gate writes to the log itself: leave out --url")
     if scope and role is Role.gate:
         raise UsageError("a gate serves every scope: leave out --scope")
-    made = home.certify(known.trust(), root, role.value, name, scope, known.address, known.prefix)
+    made = state_directory.certify(known.trust(), root, role.value, name, scope, known.address, known.prefix)
     _write(made, _vacant(out), as_json, _checked(url))
 
 
 def _root(file: Path | None) -> "SecretKey":
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
     from callgate.proof.keys import SecretKey
 
-    return SecretKey.from_text((file or Home().root_key).read_text(encoding="utf-8-sig", errors="replace"))
+    return SecretKey.from_text((file or StateDirectory().root_key).read_text(encoding="utf-8-sig", errors="replace"))
 
 
 def _kinds(chosen: list[Kind] | None) -> "list[KeyKind]":
@@ -212,9 +212,9 @@ def _keys_of(gate: "Gate", scope: str, name: str) -> dict[bytes, frozenset[str]]
 
 
 def _default_file(gate: "Gate", scope: str, name: str) -> Path:
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    return Home(gate.folder).key_file(scope, name)
+    return StateDirectory(gate.folder).key_file(scope, name)
 
 
 def _vacant(path: Path) -> Path:

@@ -11,9 +11,9 @@ from callgate.cli.output import compact, say, say_json, say_lines, table
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from callgate.audit.authoring.lesson import Lesson
     from callgate.audit.explain import Explanation
     from callgate.audit.history import History
+    from callgate.authoring.regression import Regression
 
 app = typer.Typer()
 
@@ -38,7 +38,7 @@ def runs(
 ) -> None:
     """List the latest runs, or show one."""
     from callgate.audit.index import RunRow
-    from callgate.audit.views import plain
+    from callgate.audit.json_views import plain
     from callgate.records.times import rfc3339
 
     if run and stats:
@@ -87,7 +87,7 @@ def explain(
     with opened(credentials) as gate, history_of(gate) as history:
         explanation = explain(history, call, scope, run)
         if as_test:
-            from callgate.audit.authoring.lesson import lesson
+            from callgate.authoring.regression import lesson
 
             _print_lesson(lesson(history, explanation), as_json)
             return
@@ -120,7 +120,7 @@ def tail(
 
 def _show_run(history: "History", run: str, scope: str, limit: int, as_json: bool) -> None:
     from callgate.audit.index import CallRow
-    from callgate.audit.views import plain
+    from callgate.audit.json_views import plain
 
     row = history.find_run(run, scope)
     calls = history.index.select(CallRow, "scope = ? AND run = ? ORDER BY sequence LIMIT ?", row.scope, run, limit)
@@ -137,8 +137,8 @@ def _show_run(history: "History", run: str, scope: str, limit: int, as_json: boo
 
 
 def _show_stats(history: "History", scope: str, as_json: bool) -> None:
+    from callgate.audit.json_views import plain
     from callgate.audit.stats import stats
-    from callgate.audit.views import plain
 
     found = stats(history, scope)
     if as_json:
@@ -161,8 +161,8 @@ def _show_stats(history: "History", scope: str, as_json: bool) -> None:
         raise typer.Exit(1)
 
 
-def _print_lesson(lesson: "Lesson", as_json: bool) -> None:
-    from callgate.audit.views import plain
+def _print_lesson(lesson: "Regression", as_json: bool) -> None:
+    from callgate.audit.json_views import plain
 
     if as_json:
         say_json(plain(lesson))
@@ -177,8 +177,8 @@ def _print_lesson(lesson: "Lesson", as_json: bool) -> None:
 
 
 def _print(explanation: "Explanation") -> None:
-    from callgate.audit.views import plain
-    from callgate.processors.gate.codes import reasons_of
+    from callgate.audit.json_views import plain
+    from callgate.records.reasons import reasons_of
     from callgate.records.times import rfc3339
 
     if call := explanation.call:
@@ -196,16 +196,16 @@ def _print(explanation: "Explanation") -> None:
         file = policy.source.file if policy.source else "erased"
         say(f"  policy     {file}, version {policy.version} ({policy.digest.hex()[:12]})")
     about = {row.id: row for row in explanation.calls}
-    for posting in explanation.postings:
-        entry, kind = posting.entry, type(posting.event).__name__
+    for decoded in explanation.decoded_entries:
+        entry, kind = decoded.entry, type(decoded.event).__name__
         moved = f", {entry.state}" if entry.state != "none" else ""
         by = f" by {entry.principal}" if entry.principal else ""
         say(f"  entry {entry.sequence:<4} {rfc3339(entry.time)} {kind}{by}: {entry.decision}{moved}")
-        if not call and (row := about.get(getattr(posting.event, "call", ""))):
+        if not call and (row := about.get(getattr(decoded.event, "call", ""))):
             say(f"             call {row.id} of {row.tool}")
-        if note := explanation.note(posting):
+        if note := explanation.note(decoded):
             say("             note:", compact(note, 2000))
-        for reason in reasons_of(posting):
+        for reason in reasons_of(decoded):
             say(f"             {reason.code}{f' ({reason.rule})' if reason.rule else ''}: {reason.message}")
             if reason.exception:
                 say("To allow this case, add to the policy:")

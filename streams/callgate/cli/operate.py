@@ -35,7 +35,7 @@ def list_held(
     """List the calls that wait for approval, or answer one."""
     if context.invoked_subcommand:
         return
-    from callgate.audit.views import plain
+    from callgate.audit.json_views import plain
     from callgate.records.times import rfc3339
 
     with opened(credentials, scope) as gate:

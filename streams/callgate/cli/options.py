@@ -51,10 +51,10 @@ def _header(line: str) -> tuple[str, str]:
 def opened(credentials: Path | None, scope: str = "", create: bool = False) -> Iterator["Gate"]:
     """Only commands that set things up make a deployment. For the rest, a missing one means a wrong folder."""
     from callgate.client.gate import connect
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    if not (credentials or create or Home().exists()):
-        above = (home.path for folder in Path.cwd().parents if (home := Home(folder / ".callgate")).exists())
+    if not (credentials or create or StateDirectory().exists()):
+        above = (home.path for folder in Path.cwd().parents if (home := StateDirectory(folder / ".callgate")).exists())
         if near := next(above, None):
             advice = f"run this in {near.parent}, or set CALLGATE_DIR={shlex.quote(str(near))}"
         else:
@@ -62,7 +62,7 @@ def opened(credentials: Path | None, scope: str = "", create: bool = False) -> I
                 "run this in the folder where your agent ran or your proxy's policy is, or set CALLGATE_DIR. "
                 "The first guarded call makes one, as does `callgate init`"
             )
-        raise UsageError(f"there is no deployment in {Home().path}: {advice}")
+        raise UsageError(f"there is no deployment in {StateDirectory().path}: {advice}")
     with connect(credentials=credentials, scope=scope or None) as gate:
         yield gate
 

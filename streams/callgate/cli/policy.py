@@ -45,13 +45,13 @@ def apply(
 ) -> None:
     """Put a policy in force. One that does not load leaves the old one."""
     from callgate.client.admin import Admin
-    from callgate.client.home import Home
     from callgate.client.policy_file import own_files, read_policy
+    from callgate.client.state_directory import StateDirectory
     from callgate.policy.load import load
 
     source = read_policy(file)
-    name, beside = load(source).name, Home(file.parent / ".callgate")
-    if not (credentials or os.environ.get("CALLGATE_DIR") or Home().exists()) and beside.exists():
+    name, beside = load(source).name, StateDirectory(file.parent / ".callgate")
+    if not (credentials or os.environ.get("CALLGATE_DIR") or StateDirectory().exists()) and beside.exists():
         raise UsageError(
             f"there is no deployment here, but there is one beside {file}: run this in {beside.path.parent}, "
             f"or set CALLGATE_DIR={shlex.quote(str(beside.path))}"

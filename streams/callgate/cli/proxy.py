@@ -43,10 +43,10 @@ def proxy(
     import asyncio
     from functools import partial
 
-    from callgate.adapters.client_run import ClientRun, ProcessRun
-    from callgate.adapters.client_setup import NoPolicy, open_setup
     from callgate.mcp import listing, stdio
     from callgate.mcp.calls import Options
+    from callgate.mcp.host.run import ClientRun, ProcessRun
+    from callgate.mcp.host.setup import NoPolicy, open_setup
 
     if listen and run:
         raise UsageError("over HTTP each caller names its run, in its URL: /mcp/RUN. Leave out --run and CALLGATE_RUN")
@@ -98,7 +98,7 @@ def hook(
     """Answer one of Claude Code's hook events, read from standard input."""
     # Claude Code lets the tool run on any exit status but 2, so no failure may end in another.
     try:
-        from callgate.adapters.claude_code_command import Command, read_event
+        from callgate.hooks.command import Command, read_event
 
         answerer = Command(policy, credentials, scope, principal, run, purpose, proxied or (), _seconds(wait), defer)
         say_json(answerer.answer(read_event(sys.stdin.buffer.read())), one_line=True)

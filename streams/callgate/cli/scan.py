@@ -56,8 +56,8 @@ def self_check(
     credentials: Credentials = None,
 ) -> None:
     """Be an MCP server with which an agent checks its own run's contract, claims and receipts."""
-    from callgate.adapters.client_run import ClientRun, ProcessRun
-    from callgate.adapters.client_setup import NoPolicy, open_setup
+    from callgate.mcp.host.run import ClientRun, ProcessRun
+    from callgate.mcp.host.setup import NoPolicy, open_setup
     from callgate.mcp.selfcheck import SelfCheck, serve
 
     try:

@@ -20,9 +20,9 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Create a deployment, with its keys in CALLGATE_DIR or ./.callgate."""
-    from callgate.client.home import Home
+    from callgate.client.state_directory import StateDirectory
 
-    home = Home()
+    home = StateDirectory()
     if broker:
         home.create_on_kafka(broker, prefix, partitions, replicas)
     elif home.exists():

@@ -12,8 +12,8 @@ from callgate.cli.output import complain, say, say_json
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from callgate.audit.recordings import Recording
-    from callgate.audit.whatif import Outlook
+    from callgate.authoring.whatif import Outlook
+    from callgate.importers.model import Recording
 
 app = typer.Typer()
 
@@ -32,12 +32,12 @@ def whatif(
     as_json: Json = False,
 ) -> None:
     """List what a policy would have decided otherwise, by rule. Exit status 1 if anything would change."""
-    from callgate.audit.views import plain
-    from callgate.audit.whatif import over_log, over_recordings
+    from callgate.audit.json_views import plain
+    from callgate.authoring.whatif import over_log, over_recordings
     from callgate.cli.audit_reports import progress
     from callgate.client.policy_file import read_policy
+    from callgate.clock import wall_clock
     from callgate.policy.load import load
-    from callgate.worker.clock import wall_clock
 
     source = read_policy(file)
     load(source)
@@ -62,7 +62,7 @@ def whatif(
 
 def _read(path: Path, without_result: list[str]) -> list["Recording"]:
     """Adds to `without_result` the place of each call whose result is not in the file."""
-    from callgate.audit.recordings import read_every_call
+    from callgate.importers.formats import read_every_call
 
     recordings = read_every_call(path)
     for recording in recordings:

@@ -39,10 +39,10 @@ def worker(
 
     from callgate.client.connection import open_log
     from callgate.client.credentials import SQLITE, read_credentials
-    from callgate.client.home import Home
-    from callgate.log.kafka import KafkaLog
+    from callgate.client.state_directory import StateDirectory
+    from callgate.log.kafka.log import KafkaLog
 
-    home = Home()
+    home = StateDirectory()
     if not credentials and not home.gate.exists():
         raise UsageError(f"there is no {home.gate}: run `callgate init --broker HOST:PORT`, or pass --credentials")
     found = read_credentials(credentials or home.gate)
@@ -70,13 +70,13 @@ def worker(
 @app.command()
 def doctor(credentials: Credentials = None, as_json: Json = False) -> None:
     """Name each setting that would lose evidence or grants, and its fix. Exits with 1 if there is one."""
+    from callgate.audit.doctor import examine
     from callgate.client.connection import open_log
     from callgate.client.credentials import read_credentials
-    from callgate.client.home import Home
-    from callgate.log.diagnose import merged
-    from callgate.worker.doctor import examine
+    from callgate.client.state_directory import StateDirectory
+    from callgate.log.kafka.diagnose import merged
 
-    home = Home()
+    home = StateDirectory()
     found = read_credentials(credentials) if credentials else home.credentials()
     secrets = [home.admin, home.gate, home.root_key, *sorted(home.path.glob("keys/*/*.json"))]
     log = open_log(found)
@@ -109,9 +109,9 @@ def acl(
     """Give a Kafka user the ACLs and the quota of a role."""
     import asyncio
 
-    from callgate.log.acls import acls, grant
-    from callgate.log.broker import Broker
-    from callgate.log.quotas import BYTE_RATE
+    from callgate.log.kafka.acls import acls, grant
+    from callgate.log.kafka.broker import Broker
+    from callgate.log.kafka.quotas import BYTE_RATE
 
     counts = {each: len(acls(prefix, each)) for each in role}
     for each, count in counts.items():

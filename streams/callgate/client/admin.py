@@ -10,8 +10,8 @@ from callgate.client.credentials import Credentials
 from callgate.client.signature import encode_arguments
 from callgate.errors import Refused, UsageError
 from callgate.policy.load import load
-from callgate.policy.rulings import Source
-from callgate.processors.gate.state import Holder, Scope, edition
+from callgate.policy.rulings import PolicySource
+from callgate.processors.gate.state import KeyHolder, ScopeState, edition
 from callgate.proof.keys import SecretKey
 from callgate.records import events
 from callgate.records.events import Control, KeyKind, Settlement
@@ -26,18 +26,18 @@ class Admin:
         self.connection, self._protect = connection, list(protect)
         self._signer = connection.credentials.signer()
 
-    def apply(self, source: Source, scope: str = "", *, only_if_new: bool = False) -> bool:
+    def apply(self, source: PolicySource, scope: str = "", *, only_if_new: bool = False) -> bool:
         """Put a policy in force. One that does not load leaves the old one. False if it was in force already."""
         load(source)
         protect = set(self._protect)
-        in_force = self.connection.state(self.connection.partitions(scope)[0]).scopes.get(scope) or Scope()
+        in_force = self.connection.state(self.connection.partitions(scope)[0]).scopes.get(scope) or ScopeState()
         if in_force.policies[-1:] == [edition(source)]:
             # Copies of one file in several places must not take turns to replace each other.
-            protect.update(json.decode(in_force.policy, type=Source).protect)
+            protect.update(json.decode(in_force.policy, type=PolicySource).protect)
 
-        def change(known: Scope) -> Control | None:
+        def change(known: ScopeState) -> Control | None:
             if known.policies[-1:] == [edition(source)]:
-                if protect.issubset(json.decode(known.policy, type=Source).protect):
+                if protect.issubset(json.decode(known.policy, type=PolicySource).protect):
                     return None
             elif only_if_new and edition(source) in known.policies:
                 raise UsageError(
@@ -62,9 +62,9 @@ class Admin:
     def revoke_key(self, key: bytes, scope: str = "") -> None:
         self._everywhere(events.KeyChange(key=key, revoked=True), scope)
 
-    def keys(self, scope: str = "") -> list[tuple[str, bytes, Holder]]:
+    def keys(self, scope: str = "") -> list[tuple[str, bytes, KeyHolder]]:
         """The registered keys of one scope or all, each with its scope."""
-        found: dict[tuple[str, bytes], Holder] = {}
+        found: dict[tuple[str, bytes], KeyHolder] = {}
         for partition in self.connection.partitions(scope):
             for name, known in list(self.connection.state(partition).scopes.items()):
                 if scope in ("", name):
@@ -76,7 +76,7 @@ class Admin:
         self._everywhere(events.Freeze(principal=principal, tool=tool, frozen=True), scope)
 
     def unfreeze(self, scope: str = "", *, principal: str = "", tool: str = "") -> None:
-        def change(known: Scope) -> Control | None:
+        def change(known: ScopeState) -> Control | None:
             event = events.Freeze(principal=principal, tool=tool, frozen=False, replaces=known.freezes)
             return event if (principal, tool) in known.frozen else None
 
@@ -102,12 +102,12 @@ class Admin:
         for partition in self.connection.partitions(scope):
             self.connection.command(self._signer, replace(event, scope=scope, partition=-1 if scope else partition))
 
-    def _control(self, scope: str, change: Callable[[Scope], Control | None], payload: bytes = b"") -> bool:
+    def _control(self, scope: str, change: Callable[[ScopeState], Control | None], payload: bytes = b"") -> bool:
         """Send what `change` makes of each partition's state. After a failure half-way, running it again finishes."""
         changed = False
         for partition in self.connection.partitions(scope):
             for attempts_left in (2, 1, 0):
-                event = change(self.connection.state(partition).scopes.get(scope) or Scope())
+                event = change(self.connection.state(partition).scopes.get(scope) or ScopeState())
                 if event is None:
                     break
                 event.scope, event.partition = scope, -1 if scope else partition

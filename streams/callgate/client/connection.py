@@ -7,45 +7,46 @@ from pathlib import Path
 from typing import Self
 
 from callgate.client.credentials import HTTP, SQLITE, Credentials, read_credentials
-from callgate.client.embedded import Embedded
-from callgate.client.home import Home
 from callgate.client.modes import BLOCKING, Mode
-from callgate.client.remote import Remote
-from callgate.client.remote_log import RemoteLog
-from callgate.client.transport import Letter, Transport
+from callgate.client.state_directory import StateDirectory
+from callgate.client.transport.embedded import EmbeddedTransport
+from callgate.client.transport.envelope import Envelope
+from callgate.client.transport.http import HttpTransport
+from callgate.client.transport.http_log import HttpLog
+from callgate.client.transport.protocol import Transport
+from callgate.clock import wall_clock
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused, UsageError
-from callgate.log.partition import partition_of
+from callgate.ledger.follower import Follower
+from callgate.ledger.keyring import Keyring
 from callgate.log.protocol import Log, Record, run_now
 from callgate.log.search import newest
-from callgate.log.sqlite import SqliteLog
+from callgate.log.sqlite.log import SqliteLog
 from callgate.policy.policy import Policy
-from callgate.processors.fold import Place
 from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.codes import explain_code
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 from callgate.proof.seals import BadSeal, Signer
+from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode
+from callgate.records.entries import decode_entry
 from callgate.records.events import Control, Event
 from callgate.records.ledger import Block, BlockBody, Entry, Reason
+from callgate.records.reasons import explain_code
+from callgate.records.routing import partition_of
 from callgate.records.verdicts import Answer
-from callgate.worker.clock import wall_clock
-from callgate.worker.follower import Follower
-from callgate.worker.keyring import Keyring
-from callgate.worker.reader import place_of, posting_of
 
 TIMEOUT = 15.0
 
 
 def open_log(credentials: Credentials, clock: Callable[[], int] = wall_clock) -> Log:
     if credentials.address.startswith(HTTP):
-        return RemoteLog(credentials, clock)
+        return HttpLog(credentials, clock)
     if credentials.address.startswith(SQLITE):
         path = Path(credentials.address.removeprefix(SQLITE))
         if not path.exists():
             raise LedgerDamaged(f"{path} is gone: restore it from a backup, or remove its folder to start afresh")
         return SqliteLog(path)
-    from callgate.log.broker import Broker
-    from callgate.log.kafka import KafkaLog
+    from callgate.log.kafka.broker import Broker
+    from callgate.log.kafka.log import KafkaLog
 
     return KafkaLog(Broker(address=credentials.address), credentials.prefix)
 
@@ -57,20 +58,20 @@ class Connection:
         self.log = open_log(credentials, clock)
         self.transport: Transport
         if isinstance(self.log, SqliteLog):
-            gate = read_credentials(Home(self.log.path.parent).gate).signer()
-            self.transport = Embedded(self.log, self.place(0), gate, clock)
-        elif isinstance(self.log, RemoteLog):
-            self.transport = Remote(self.log, self.trust, clock)
+            gate = read_credentials(StateDirectory(self.log.path.parent).gate).signer()
+            self.transport = EmbeddedTransport(self.log, self.partition_ref(0), gate, clock)
+        elif isinstance(self.log, HttpLog):
+            self.transport = HttpTransport(self.log, self.trust, clock)
         else:
-            from callgate.client.brokered import Brokered
+            from callgate.client.transport.kafka import KafkaTransport
 
-            self.transport = Brokered(self.log, self.trust, clock)
-        self._followers: dict[int, Follower[State]] = {}
+            self.transport = KafkaTransport(self.log, self.trust, clock)
+        self._followers: dict[int, Follower[GateState]] = {}
         self._lock = threading.Lock()
 
     @property
     def is_embedded(self) -> bool:
-        return isinstance(self.transport, Embedded)
+        return isinstance(self.transport, EmbeddedTransport)
 
     def acting_as(self, credentials: Credentials) -> Self:
         """The same log and transport under other credentials. It ends with this connection, and is not closed."""
@@ -96,18 +97,18 @@ class Connection:
         """Where a scope's entries are. The scope named "" is everywhere."""
         return [self.partition(scope)] if scope else list(range(self.trust.partitions))
 
-    def place(self, partition: int) -> Place:
-        return place_of(self.trust, partition)
+    def partition_ref(self, partition: int) -> PartitionRef:
+        return PartitionRef(self.trust, partition)
 
     def partition_for(self, event: Event) -> int:
         return event.partition if isinstance(event, Control) and not event.scope else self.partition(event.scope)
 
-    def letter(self, signer: Signer, event: Event, payload: bytes = b"") -> Letter:
-        return Letter(signer, self.partition_for(event), event, payload)
+    def envelope(self, signer: Signer, event: Event, payload: bytes = b"") -> Envelope:
+        return Envelope(signer, self.partition_for(event), event, payload)
 
     async def ask(self, mode: Mode, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
         try:
-            return await mode.ask(self.transport, self.letter(signer, event, payload), self.timeout)
+            return await mode.ask(self.transport, self.envelope(signer, event, payload), self.timeout)
         except TimeoutError:
             raise LogUnavailable(
                 f"no gate answered within {self.timeout:g} s through {self.credentials.address}: "
@@ -125,14 +126,14 @@ class Connection:
             raise Refused(f"refused: {reason.message}", reason.code)
         return answer
 
-    def state(self, partition: int) -> State:
+    def state(self, partition: int) -> GateState:
         """The gate's present state, which takes the right to read the ledger. It must not be changed."""
-        if isinstance(self.transport, Embedded):
+        if isinstance(self.transport, EmbeddedTransport):
             return self.transport.state()
         with self._lock:
             follower = self._followers.pop(partition, None)
             if follower is None:
-                follower = Follower(self.log, self.place(partition), GATE)
+                follower = Follower(self.log, self.partition_ref(partition), GATE)
                 self.log.run(follower.start())
             self.log.run(follower.catch_up())
             self._followers[partition] = follower
@@ -149,7 +150,7 @@ class Connection:
 
     def reason(self, answer: Answer) -> Reason:
         """Why one of our events was refused, as far as these credentials may know."""
-        if isinstance(self.transport, Remote) and (told := self.transport.reasons.pop(answer.event, None)):
+        if isinstance(self.transport, HttpTransport) and (told := self.transport.reasons.pop(answer.event, None)):
             return told
 
         def find(records: list[Record]) -> tuple[bytes, bytes] | None:
@@ -171,7 +172,7 @@ class Connection:
         if found is None:
             return Reason("", "", f"an operator can see why in entry {answer.sequence} of the ledger")
         leaf, stored = found
-        posting = posting_of(
+        decoded = decode_entry(
             leaf, self.log.run(Keyring(self.log, answer.partition).decrypt(stored)) if stored else None
         )
-        return posting.private.reasons[0] if posting.private else explain_code(posting.entry.code)
+        return decoded.private.reasons[0] if decoded.private else explain_code(decoded.entry.code)

@@ -7,30 +7,31 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from callgate.client.attendant import Attendant
 from callgate.client.durations import Duration, microseconds
 from callgate.client.gate import Gate
 from callgate.client.guard import Guard
 from callgate.client.modes import AWAITING
+from callgate.client.poller import Poller
 from callgate.client.run import Run
 from callgate.errors import CallError, MayHaveRun, NotPermitted, Unavailable, UsageError
+from callgate.ledger.publisher import unseal
 from callgate.log.protocol import Record
 from callgate.log.search import newest
-from callgate.processors.fold import VERDICTS, key_of_run
-from callgate.processors.lifecycle import WAITING
+from callgate.proof.outputs import VERDICTS
 from callgate.records.calls import Call
 from callgate.records.events import Execution
 from callgate.records.ledger import CallState
+from callgate.records.lifecycle import WAITING
+from callgate.records.routing import key_of_run
 from callgate.records.times import SECOND
 from callgate.records.verdicts import Answer, Grant, Verdict
-from callgate.worker.outlet import unseal
 
 _POLL = 0.05
 
 logger = logging.getLogger("callgate")
 
 
-class Executor(Attendant):
+class Executor(Poller):
     """Claims, runs and reports the granted and approved calls of the gate's `@gate.tool` functions.
 
     `tools` picks some of them. `context` gives values to their `context=` parameters.
@@ -130,14 +131,14 @@ def _is_about(answer: Answer, run: Run, call: str) -> bool:
 
 def _a_verdict(run: Run, call: str) -> Answer:
     connection, key = run.gate.connection, key_of_run(run.gate.scope, run.id)
-    place = connection.place(connection.partition(run.gate.scope))
+    partition_ref = connection.partition_ref(connection.partition(run.gate.scope))
 
     def pick(records: list[Record]) -> Answer | None:
-        answers = (unseal(place, VERDICTS, record) for record in records if record.key == key)
+        answers = (unseal(partition_ref, VERDICTS, record) for record in records if record.key == key)
         return next(
             (each for each in answers if isinstance(each, Verdict | Grant) and _is_about(each, run, call)), None
         )
 
-    if found := connection.log.run(newest(connection.log, "verdicts", place.partition, pick)):
+    if found := connection.log.run(newest(connection.log, "verdicts", partition_ref.partition, pick)):
         return found
     raise UsageError(f"run {run.id} has no verdict on a call {call}: give the id that `submit` returned")

@@ -8,13 +8,14 @@ from typing import Generic, TypeVar, cast
 
 from callgate.client.connection import Connection
 from callgate.errors import LogUnavailable, UsageError
+from callgate.ledger.publisher import latest, unseal
 from callgate.log.protocol import Record
 from callgate.log.search import newest
-from callgate.processors.fold import ARTIFACTS, CALLS, Output, Stream, key_of_run
-from callgate.processors.lifecycle import WAITING
+from callgate.proof.outputs import ARTIFACTS, CALLS, Output, OutputTopic
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.calls import Call
-from callgate.worker.outlet import latest, unseal
+from callgate.records.lifecycle import WAITING
+from callgate.records.routing import key_of_run
 
 O = TypeVar("O", bound=Output)  # noqa: E741
 
@@ -25,10 +26,16 @@ class Feed(Generic[O]):
     """One partition's outputs, for one scope or all. Iterate with `for` or `async for`; it goes on where it stopped."""
 
     def __init__(
-        self, connection: Connection, stream: Stream, partition: int, scope: str, start: int = 0, follow: bool = False
+        self,
+        connection: Connection,
+        stream: OutputTopic,
+        partition: int,
+        scope: str,
+        start: int = 0,
+        follow: bool = False,
     ) -> None:
         self._connection, self._stream, self._scope, self._follow = connection, stream, scope, follow
-        self._place = connection.place(partition)
+        self._partition_ref = connection.partition_ref(partition)
         self._prefix = key_of_run(scope, "") if scope else b""
         self.next = start
         # Repeats and noise only move a record later, so none is at a lower offset than its number.
@@ -36,7 +43,7 @@ class Feed(Generic[O]):
 
     def page(self, wait: float = 0) -> list[O] | None:
         """Some more, or None at the end."""
-        log, partition = self._connection.log, self._place.partition
+        log, partition = self._connection.log, self._partition_ref.partition
         records = log.run(log.read(self._stream.topic, partition, self._offset))
         if not records:
             self._connection.transport.refresh()
@@ -44,7 +51,7 @@ class Feed(Generic[O]):
         found = []
         for record in records:
             self._offset = record.offset + 1
-            output = unseal(self._place, self._stream, record) if record.key.startswith(self._prefix) else None
+            output = unseal(self._partition_ref, self._stream, record) if record.key.startswith(self._prefix) else None
             if output and output.sequence >= self.next and self._scope in ("", output.scope):
                 self.next = output.sequence + 1
                 found.append(cast(O, output))
@@ -98,24 +105,28 @@ class Inbox:
     def _open(self, partition: int) -> Feed[Call]:
         """From the horizon that the last record names, however much the topic holds before it."""
         connection = self._connection
-        last = connection.log.run(latest(connection.log, connection.place(partition), CALLS))
+        last = connection.log.run(latest(connection.log, connection.partition_ref(partition), CALLS))
         return Feed(connection, CALLS, partition, self._scope, cast(Call, last[0]).horizon if last else 0)
 
 
 def await_artifact(connection: Connection, scope: str, run: str, timeout: float) -> AssuranceArtifact:
-    log, place, key = connection.log, connection.place(connection.partition(scope)), key_of_run(scope, run)
+    log, partition_ref, key = (
+        connection.log,
+        connection.partition_ref(connection.partition(scope)),
+        key_of_run(scope, run),
+    )
 
     def latest_of_run(records: list[Record]) -> AssuranceArtifact | None:
-        outputs = (unseal(place, ARTIFACTS, record) for record in records if record.key == key)
+        outputs = (unseal(partition_ref, ARTIFACTS, record) for record in records if record.key == key)
         ours = (o for o in outputs if isinstance(o, AssuranceArtifact) and (o.scope, o.run_id) == (scope, run))
         return max(ours, key=lambda artifact: artifact.sequence, default=None)
 
     floor, deadline = 0, time.monotonic() + timeout
     while True:
         connection.transport.refresh()
-        end = log.run(log.end("artifacts", place.partition))
-        if artifact := log.run(newest(log, "artifacts", place.partition, latest_of_run, floor)):
+        end = log.run(log.end("artifacts", partition_ref.partition))
+        if artifact := log.run(newest(log, "artifacts", partition_ref.partition, latest_of_run, floor)):
             return artifact
         if time.monotonic() >= deadline:
             raise LogUnavailable(f"run {run} has no artifact yet: it is still open, or assurance is not running")
-        log.run(log.read("artifacts", place.partition, floor := end, _POLL))
+        log.run(log.read("artifacts", partition_ref.partition, floor := end, _POLL))

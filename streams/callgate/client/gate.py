@@ -13,21 +13,21 @@ from callgate.client.connection import TIMEOUT, Connection
 from callgate.client.credentials import SQLITE, Credentials, read_credentials, write_secret
 from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.feeds import Feed
-from callgate.client.home import DATABASE, Home
-from callgate.client.people import Approver, Source, User
 from callgate.client.policy_file import own_files, read_policy
+from callgate.client.principals import Approver, Source, User
 from callgate.client.run import Run, entered, narrowed
-from callgate.client.tools import AsyncGuarded, Guarded, Tool
+from callgate.client.state_directory import DATABASE, StateDirectory
+from callgate.client.tools import AsyncGuarded, Guarded, GuardedFunction
+from callgate.clock import wall_clock
 from callgate.errors import UsageError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
-from callgate.processors.fold import ARTIFACTS, CALLS, VERDICTS
+from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS
 from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.calls import Call
 from callgate.records.events import KeyKind, RunStart
 from callgate.records.verdicts import Answer
-from callgate.worker.clock import wall_clock
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,7 +53,7 @@ def connect(
     """
     credentials = credentials or (None if directory else os.environ.get("CALLGATE_CREDENTIALS"))
     file = Path(credentials).expanduser().absolute() if credentials else None
-    return Gate(file or Home(directory), Path(policy).absolute() if policy else None, scope, timeout, clock)
+    return Gate(file or StateDirectory(directory), Path(policy).absolute() if policy else None, scope, timeout, clock)
 
 
 class _Decorator(Protocol):
@@ -65,17 +65,22 @@ class _Decorator(Protocol):
 
 class Gate:
     def __init__(
-        self, origin: Home | Path, policy: Path | None, scope: str | None, timeout: float, clock: Callable[[], int]
+        self,
+        origin: StateDirectory | Path,
+        policy: Path | None,
+        scope: str | None,
+        timeout: float,
+        clock: Callable[[], int],
     ) -> None:
         self._origin, self._policy_file, self._scope = origin, policy, scope
-        self._state_path = origin.path if isinstance(origin, Home) else origin
+        self._state_path = origin.path if isinstance(origin, StateDirectory) else origin
         self._timeout, self._clock = timeout, clock
         self._lock = threading.RLock()
         self._connection: Connection | None = None
         self._policy: Policy | None = None
         self._signers: dict[str | None, Signer] = {}
-        self.tools: dict[str, Tool] = {}
-        self._facades: dict[object, Tool] = {}
+        self.tools: dict[str, GuardedFunction] = {}
+        self._facades: dict[object, GuardedFunction] = {}
 
     @overload
     def tool(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncGuarded[P, R]: ...  # type: ignore[overload-overlap]
@@ -89,7 +94,9 @@ class Gate:
         """Guard a function. `context` names parameters that the host injects and the gate does not see."""
 
         def guard(function: Callable[..., Any]) -> Any:
-            tool = Tool(function, name or function.__name__, [context] if isinstance(context, str) else context)
+            tool = GuardedFunction(
+                function, name or function.__name__, [context] if isinstance(context, str) else context
+            )
             self._check(tool)
             facade = tool.facade(self.current_run)
             self.tools[tool.name] = self._facades[facade] = tool
@@ -170,7 +177,7 @@ class Gate:
     @property
     def folder(self) -> Path:
         """The state folder, or the one that holds the credentials."""
-        return self._origin.path if isinstance(self._origin, Home) else self._origin.parent
+        return self._origin.path if isinstance(self._origin, StateDirectory) else self._origin.parent
 
     def current_run(self) -> Run:
         for run in reversed(entered.get()):
@@ -181,13 +188,13 @@ class Gate:
             "or from another thread through `run.call`"
         )
 
-    def find_tool(self, tool: object) -> Tool | None:
+    def find_tool(self, tool: object) -> GuardedFunction | None:
         return self.tools.get(tool) if isinstance(tool, str) else self._facades.get(tool)
 
     def principal(self, name: str | None) -> str:
         """Who acts when `name` is asked for. With no name: the credentials' principal, or the policy's only one."""
         own = self.connection.credentials
-        if not isinstance(self._origin, Home):
+        if not isinstance(self._origin, StateDirectory):
             if name not in (None, own.principal):
                 raise UsageError(f"these credentials are {own.principal}'s, and cannot act as {name}")
             return own.principal
@@ -200,7 +207,7 @@ class Gate:
         return names[0]
 
     def can_sign_as(self, name: str) -> bool:
-        return isinstance(self._origin, Home) or name == self.connection.credentials.principal
+        return isinstance(self._origin, StateDirectory) or name == self.connection.credentials.principal
 
     def signer(self, name: str | None = None) -> Signer:
         if name not in self._signers or self._connection is None:
@@ -209,7 +216,7 @@ class Gate:
         return self._signers[name]
 
     def _credentials(self, name: str) -> Credentials:
-        if not isinstance(self._origin, Home):
+        if not isinstance(self._origin, StateDirectory):
             return self.connection.credentials
         path = self._origin.key_file(self.scope, name)
         if not path.exists():
@@ -229,9 +236,9 @@ class Gate:
             for tool in self.tools.values():
                 self._check(tool)
             origin = self._origin
-            if isinstance(origin, Home) and not origin.exists():
+            if isinstance(origin, StateDirectory) and not origin.exists():
                 origin.create_embedded()
-            credentials = origin.credentials() if isinstance(origin, Home) else read_credentials(origin)
+            credentials = origin.credentials() if isinstance(origin, StateDirectory) else read_credentials(origin)
             if credentials.scope and self._scope not in (None, credentials.scope):
                 raise UsageError(f"these credentials are for the scope {credentials.scope}, not {self._scope}")
             connection = Connection(credentials, self._timeout, self._clock)
@@ -250,6 +257,6 @@ class Gate:
             self._connection = connection
             return connection
 
-    def _check(self, tool: Tool) -> None:
+    def _check(self, tool: GuardedFunction) -> None:
         if self._policy and (declared := self._policy.tools.get(tool.name)):
             tool.signature.check_against(declared.schema)

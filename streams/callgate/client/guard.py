@@ -12,9 +12,9 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 from callgate.client.connection import Connection
-from callgate.client.faults import is_lost
 from callgate.client.modes import BLOCKING, Mode
 from callgate.client.results import as_json, describe, drained, screened
+from callgate.client.tool_errors import is_lost
 from callgate.errors import (
     ApprovalPending,
     CallError,
@@ -26,11 +26,11 @@ from callgate.errors import (
     Unavailable,
     UsageError,
 )
+from callgate.inspection.names import public_name
 from callgate.log.protocol import run_now
-from callgate.policy.checks.names import public_name
-from callgate.processors.gate.case import is_name
 from callgate.proof.seals import Signer
 from callgate.records.events import Execution, Intent, Result, ResultStatus
+from callgate.records.identifiers import is_name
 from callgate.records.payload import MAX_PAYLOAD, loads, mask
 from callgate.records.verdicts import Answer, Grant, Verdict
 
@@ -291,9 +291,9 @@ class Guard:
 
     def _post(self, event: Result) -> None:
         event.scope = self._scope
-        letter = self._connection.letter(self._signer, event)
-        letter.answer.cancel()
-        self._connection.transport.post(letter)
+        envelope = self._connection.envelope(self._signer, event)
+        envelope.answer.cancel()
+        self._connection.transport.post(envelope)
 
     def _error(self, answer: Answer, call: str, args: bytes) -> Exception:
         ids = self._run, answer.call or public_name(call)

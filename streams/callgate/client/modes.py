@@ -8,18 +8,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from callgate.client.transport import Letter, Transport
+from callgate.client.transport.envelope import Envelope
+from callgate.client.transport.protocol import Transport
 from callgate.records.verdicts import Answer
 
 T = TypeVar("T")
 
 
 class Mode:
-    async def ask(self, transport: Transport, letter: Letter, timeout: float) -> Answer:
+    async def ask(self, transport: Transport, envelope: Envelope, timeout: float) -> Answer:
         try:
-            return transport.ask(letter, timeout)
+            return transport.ask(envelope, timeout)
         finally:
-            letter.answer.cancel()
+            envelope.answer.cancel()
 
     async def wait(self, future: Future[T], timeout: float) -> T:
         try:
@@ -32,9 +33,9 @@ class Mode:
 
 
 class _Awaiting(Mode):
-    async def ask(self, transport: Transport, letter: Letter, timeout: float) -> Answer:
-        transport.post(letter)
-        return await self.wait(letter.answer, timeout)
+    async def ask(self, transport: Transport, envelope: Envelope, timeout: float) -> Answer:
+        transport.post(envelope)
+        return await self.wait(envelope.answer, timeout)
 
     async def wait(self, future: Future[T], timeout: float) -> T:
         async with asyncio.timeout(timeout):

@@ -3,29 +3,22 @@
 import os
 from pathlib import Path
 
-from callgate.errors import UsageError
+from callgate.files import read_text
 from callgate.policy.bindings import files_named
-from callgate.policy.rulings import Source
+from callgate.policy.rulings import PolicySource
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-
-
-def read_policy(path: str | Path) -> Source:
+def read_policy(path: str | Path) -> PolicySource:
     """With the contracts that it names. One that is not there is reported by `load`, with its line."""
     path = Path(path)
     text = read_text(path)
     beside = {name: path.parent / name for name in files_named(text, path.name)}
-    return Source(text, path.name, {name: read_text(file) for name, file in beside.items() if os.path.isfile(file)})
+    return PolicySource(
+        text, path.name, {name: read_text(file) for name, file in beside.items() if os.path.isfile(file)}
+    )
 
 
-def own_files(state: Path, policy: Path | None = None, source: Source | None = None) -> list[str]:
+def own_files(state: Path, policy: Path | None = None, source: PolicySource | None = None) -> list[str]:
     """An agent that could write these files would write its own rules."""
     own = [state, policy, *(policy.parent / file for file in source.files)] if policy and source else [state]
     return sorted({str(form) for path in own for form in (path.absolute(), path.resolve())})

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from callgate.client.faults import is_lost, is_transient
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.run import Arguments, Run
+from callgate.client.tool_errors import is_lost, is_transient
 from callgate.errors import CallError, MayHaveRun, NotPermitted, ResultWithheld, Unavailable, UsageError
 from callgate.log.protocol import run_now
 from callgate.policy.outcomes import is_error

@@ -28,15 +28,13 @@ from callgate.errors import (
     Unavailable,
     UsageError,
 )
+from callgate.inspection.names import public_name
 from callgate.log.protocol import run_now
-from callgate.policy.checks.names import public_name
-from callgate.processors.gate.arrivals import MAX_EVENT
-from callgate.processors.gate.case import is_name
-from callgate.processors.gate.state import dated_run_id
 from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.codec import encode
-from callgate.records.events import Cancel, Event, Revocation, RunEnd, RunStart
+from callgate.records.events import MAX_EVENT, Cancel, Event, Revocation, RunEnd, RunStart
+from callgate.records.identifiers import dated_run_id, is_name
 from callgate.records.payload import MAX_PAYLOAD, loads
 
 if TYPE_CHECKING:

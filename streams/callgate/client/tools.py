@@ -37,7 +37,7 @@ class AsyncGuarded(Protocol[P, R]):
     async def execute(self, grant: Grant[P, R]) -> R: ...
 
 
-class Tool:
+class GuardedFunction:
     def __init__(self, function: Callable[..., Any], name: str, context: Collection[str]) -> None:
         self.name, self._function = name, function
         self.signature = Signature(function, name, context)

@@ -3,6 +3,9 @@
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
+from callgate.errors import UsageError
+from callgate.records.ledger import MAX_RECORD
+
 Topic = Literal["events", "verdicts", "ledger", "calls", "artifacts", "checkpoints", "snapshots", "keys"]
 TOPICS: tuple[Topic, ...] = get_args(Topic)
 
@@ -10,8 +13,6 @@ TOPICS: tuple[Topic, ...] = get_args(Topic)
 COMPACTED: frozenset[Topic] = frozenset({"checkpoints", "snapshots", "keys"})
 RETENTION_DAYS: dict[Topic, int] = {"events": 3, "verdicts": 3, "calls": 14}
 
-# A call record holds arguments and a result, each as large as a payload may be.
-MAX_RECORD = 20 * 1024 * 1024
 
 T = TypeVar("T")
 
@@ -70,3 +71,13 @@ def run_now(work: Coroutine[Any, Any, T]) -> T:
         return result
     work.close()
     raise RuntimeError("a blocking call awaited an event loop")
+
+
+# A read stops, and a batch is closed, once it holds this much. A larger record travels alone.
+BATCH_BYTES = 1024 * 1024
+
+
+def check_size(message: Message) -> None:
+    key, value, seal = message
+    if (size := len(key) + len(value) + len(seal)) > MAX_RECORD:
+        raise UsageError(f"a record of {size} bytes is over the log's limit of {MAX_RECORD}; send less at once")

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from callgate.client.credentials import write_secret
-from callgate.client.policy_file import read_text
 from callgate.errors import UsageError
+from callgate.files import read_text
 
 _SHORTEST = 32
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from callgate.adapters.client_run import ClientRun
 from callgate.client.guard import Guard, Ticket, call_id
 from callgate.client.modes import AWAITING, Mode
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
 from callgate.mcp import headers, jsonrpc, rawjson
 from callgate.mcp.catalog import Catalog, Entry, ambiguity
+from callgate.mcp.host.run import ClientRun
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.outcomes import Outcomes, Started, told
 from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstream
-from callgate.processors.gate.case import is_name
+from callgate.records.identifiers import is_name
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
-from callgate.adapters.client_setup import Setup
 from callgate.client.credentials import write_secret
 from callgate.mcp import jsonrpc, rawjson
+from callgate.mcp.host.setup import Setup
 from callgate.mcp.jsonrpc import RESERVED, Message, mapping
 from callgate.mcp.listing import Definition, all_pages, is_definition, pin_of
 from callgate.mcp.upstream import Deliver, Upstream

@@ -13,18 +13,18 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from callgate.adapters.client_run import ClientRun, SharedRun
-from callgate.adapters.client_setup import Setup
 from callgate.errors import CallError, NotPermitted
 from callgate.mcp import headers, jsonrpc
 from callgate.mcp.access import Access, Denied
 from callgate.mcp.calls import Caller, Exchange, Options
+from callgate.mcp.host.run import ClientRun, SharedRun
+from callgate.mcp.host.setup import Setup
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.relay import Relay
 from callgate.mcp.streams import Stream, Streams
 from callgate.mcp.upstream import Tasks, Upstream
 from callgate.mcp.upstream_http import bounded
-from callgate.processors.gate.case import is_name
+from callgate.records.identifiers import is_name
 
 MAX_CONNECTIONS = 64  # of one principal; each may be a process
 MAX_CALLERS = 4096

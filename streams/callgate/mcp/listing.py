@@ -14,7 +14,7 @@ from callgate.mcp.upstream_stdio import StdioServer
 from callgate.records.payload import loads
 
 if TYPE_CHECKING:
-    from callgate.audit.authoring.propose import Sketch
+    from callgate.authoring.propose import Sketch
 
 Definition = dict[str, Any]
 
@@ -128,7 +128,7 @@ def sketches(
     headers: Mapping[str, str] | None = None,
 ) -> "list[Sketch]":
     """What `policy propose` drafts from."""
-    from callgate.audit.authoring.propose import Sketch
+    from callgate.authoring.propose import Sketch
 
     return [
         Sketch(

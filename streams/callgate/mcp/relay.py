@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from callgate.adapters.client_setup import Setup
 from callgate.client.modes import AWAITING, Mode
 from callgate.errors import CallgateError, Unavailable
 from callgate.mcp import jsonrpc
 from callgate.mcp.calls import INLINE, Calls, Exchange, Options
 from callgate.mcp.catalog import Catalog
+from callgate.mcp.host.setup import Setup
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.listing import ListRefused
 from callgate.mcp.upstream import Deliver, ServerFailed, Tasks, Upstream

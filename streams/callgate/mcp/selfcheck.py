@@ -10,12 +10,12 @@ from typing import IO, Any, NamedTuple
 
 from msgspec import Struct, ValidationError, convert, field, json
 
-from callgate.adapters.client_run import ClientRun
 from callgate.audit import receipts
 from callgate.audit.history import History
 from callgate.audit.index import EntryRow, RunRow
 from callgate.errors import CallgateError, UsageError
 from callgate.mcp import jsonrpc, stdin
+from callgate.mcp.host.run import ClientRun
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.processors.assurance import preview
 from callgate.records.artifacts import AssuranceArtifact
@@ -66,7 +66,7 @@ class SelfCheck:
             receipt = receipts.check(given.receipt, trust.root)
         except receipts.BadReceipt:
             return "bad"
-        about = receipt.proven.trust.deployment, receipt.posting.scope, receipt.posting.run
+        about = receipt.proven.trust.deployment, receipt.decoded.scope, receipt.decoded.run
         return "good" if about in {(trust.deployment, run.scope, run.id) for run in self._family()} else "other-run"
 
     def _family(self) -> list[RunRow]:
@@ -96,10 +96,12 @@ class SelfCheck:
             rows += history.index.select(EntryRow, where, run.scope, run.id, run.sequence)
         # What the run claimed in an earlier attempt to end is no part of this question.
         sequences = sorted(row.sequence for row in rows if (row.kind, row.run) != ("RunEnd", root.id))
-        postings = history.postings(root.partition, sequences)
-        for entry in (posting.entry for posting in postings):  # what a policy that only observes would have decided
+        decoded_entries = history.decoded_entries(root.partition, sequences)
+        for entry in (
+            decoded.entry for decoded in decoded_entries
+        ):  # what a policy that only observes would have decided
             entry.changes = [change for change in entry.changes if change.op != "observed"]
-        return preview(history.connection.place(root.partition), postings, claims)
+        return preview(history.connection.partition_ref(root.partition), decoded_entries, claims)
 
 
 class _Tool(NamedTuple):

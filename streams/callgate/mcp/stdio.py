@@ -5,10 +5,10 @@ import signal
 import sys
 from contextlib import suppress
 
-from callgate.adapters.client_run import ClientRun
 from callgate.errors import UsageError
 from callgate.mcp import jsonrpc, stdin
 from callgate.mcp.calls import Caller, Exchange, Options
+from callgate.mcp.host.run import ClientRun
 from callgate.mcp.jsonrpc import Malformed, Message
 from callgate.mcp.relay import Relay
 from callgate.mcp.upstream import ServerFailed, Upstream

@@ -12,10 +12,10 @@ from msgspec import Struct
 from callgate.errors import PolicyError
 from callgate.policy.contract_form import BindingSection
 from callgate.policy.contracts import Contract, ContractLoader, load_contract
-from callgate.policy.forms import Fault, Findings
+from callgate.policy.forms import Fault, Problems
 from callgate.policy.model import PolicyFile
-from callgate.policy.rulings import Need, Reason, Ruling, Source
-from callgate.policy.tools import Tool
+from callgate.policy.rulings import Need, PolicySource, Reason, Ruling
+from callgate.policy.tools import ToolPolicy
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import YamlFile
 from callgate.records.times import DAY
@@ -64,7 +64,7 @@ def files_named(text: str, file: str) -> list[str]:
 
 
 def load_bindings(
-    file: PolicyFile, source: Source, tools: Mapping[str, Tool], roles: set[str], findings: Findings
+    file: PolicyFile, source: PolicySource, tools: Mapping[str, ToolPolicy], roles: set[str], findings: Problems
 ) -> list[Binding]:
     bindings = []
     for index, section in enumerate(file.contracts):
@@ -83,7 +83,7 @@ def load_bindings(
 
 
 def _contract(
-    section: BindingSection, index: int, source: Source, tools: Mapping[str, Tool], findings: Findings
+    section: BindingSection, index: int, source: PolicySource, tools: Mapping[str, ToolPolicy], findings: Problems
 ) -> Contract:
     if bool(section.file) == bool(section.contract):
         raise Fault("give either `file:`, a contract beside the policy, or `contract:`, one written here")
@@ -103,7 +103,7 @@ def _contract(
         raise Fault(f"{section.file} does not load", "file") from None
 
 
-def _check_approvers(binding: Binding, tools: Mapping[str, Tool]) -> None:
+def _check_approvers(binding: Binding, tools: Mapping[str, ToolPolicy]) -> None:
     for name, tool in tools.items():
         needed = binding.contract.decide(name) == "APPROVAL_REQUIRED" and not binding.by
         if needed and not any(rule.need and rule.unconditional for rule in tool.rules.all):
@@ -111,14 +111,14 @@ def _check_approvers(binding: Binding, tools: Mapping[str, Tool]) -> None:
 
 
 def _check_apart(
-    one: Binding, other: Binding, every: list[Binding], roles: frozenset[str], tools: Mapping[str, Tool]
+    one: Binding, other: Binding, every: list[Binding], roles: frozenset[str], tools: Mapping[str, ToolPolicy]
 ) -> None:
     names = f"{quote(one.contract.name)} and {quote(other.contract.name)}"
     if one.purposes & other.purposes or not (one.purposes or other.purposes):
         raise Fault(f"{names} both bind the runs of roles {quote(sorted(roles))}; a run has one contract")
     taken = frozenset().union(*(binding.purposes for binding in every))
 
-    def reaches(binding: Binding, tool: Tool) -> bool:
+    def reaches(binding: Binding, tool: ToolPolicy) -> bool:
         allows = (rule for rule in tool.rules.all if rule.kind == "allow" and rule.binds(roles))
         return binding.contract.decide(tool.name) != "BLOCK" and any(
             not rule.purposes or (rule.purposes & binding.purposes if binding.purposes else rule.purposes - taken)

@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
 from callgate.policy.declared import guard_of
-from callgate.policy.facts import Record, gaps_of
-from callgate.policy.forms import Fault, Findings
+from callgate.policy.facts import FactRecorder, gaps_of
+from callgate.policy.forms import Fault, Problems
 from callgate.policy.model import PolicyFile, RecordSection, ToolSection
 from callgate.policy.schemas import Schema
 from callgate.policy.shapes import ANY, DOUBLE, STRING, TIME, Shape, common
 from callgate.policy.shorthand import fields_schema, type_schema, within
-from callgate.policy.tools import Tool
+from callgate.policy.tools import ToolPolicy
 from callgate.policy.wording import unknown
 
 
@@ -37,7 +37,7 @@ def _one_of(noun: str, names: set[str]) -> Shape:
 class Compiler:
     """`tools` holds those whose schemas are sound. Problems go to `findings`."""
 
-    def __init__(self, file: PolicyFile, findings: Findings) -> None:
+    def __init__(self, file: PolicyFile, findings: Problems) -> None:
         self._file = file
         self._findings = findings
         self.roles = {role for roles in file.principals.values() for role in roles or ()}
@@ -55,7 +55,7 @@ class Compiler:
             [*file.facts, *(name for tool in file.tools.values() for name in tool.records)], ANY
         )
         self._without_args: dict[str, Expression] = {}
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, ToolPolicy] = {}
         for name, section in file.tools.items():
             with findings.at("tools", name):
                 self.tools[name] = _tool(name, section)
@@ -82,7 +82,7 @@ class Compiler:
         except Fault as fault:
             raise Fault(f"for {tool}: {fault}" if shared else str(fault), key) from None
 
-    def _compile(self, tool: Tool, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
+    def _compile(self, tool: ToolPolicy, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
         return expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), wanted)
 
     def _compile_records(self) -> None:
@@ -95,7 +95,7 @@ class Compiler:
                     shapes.setdefault(name, []).append(tool.records[-1].value.shape)
         self._facts |= {name: common(each) for name, each in shapes.items()}
 
-    def _record(self, tool: Tool, name: str, section: RecordSection) -> Record:
+    def _record(self, tool: ToolPolicy, name: str, section: RecordSection) -> FactRecorder:
         if section.parse and tool.parse:
             raise Fault("the tool already has `parse:`, which its records share", "parse")
         seen = {"result": tool.returns.shape if tool.returns and not section.parse else ANY}
@@ -113,9 +113,9 @@ class Compiler:
             None if section.when is None else part("when", CONDITION),
         )
         shared, gaps = section.scope == "scope", gaps_of(name, tool.name, section)
-        return Record(name, tool.name, key, value, each, when, shared, section.ttl, section.parse, gaps)
+        return FactRecorder(name, tool.name, key, value, each, when, shared, section.ttl, section.parse, gaps)
 
-    def _compile_tool(self, tool: Tool, section: ToolSection) -> None:
+    def _compile_tool(self, tool: ToolPolicy, section: ToolSection) -> None:
         findings, here = self._findings, ("tools", tool.name)
         findings.declared((*here, "clears"), "label", section.clears, self._labels)
         findings.declared((*here, "executor"), "role", filter(None, [section.executor]), self.roles)
@@ -145,7 +145,7 @@ def expect(expression: Expression, wanted: Wanted | None) -> Expression:
     return expression
 
 
-def _keeping(tool: Tool, expression: Expression) -> Expression:
+def _keeping(tool: ToolPolicy, expression: Expression) -> Expression:
     """Note the arguments that must be kept until the result comes."""
     for root, *fields in expression.paths:
         if root == "args" and tool.kept is not None:
@@ -162,7 +162,7 @@ def _schema(short: Any, full: dict[str, Any] | None, keys: tuple[str, str], *, c
         return Schema(full, closed=closed)
 
 
-def _tool(name: str, section: ToolSection) -> Tool:
+def _tool(name: str, section: ToolSection) -> ToolPolicy:
     if "*" in name:
         raise Fault("a tool's name cannot hold '*'; globs belong in rules")
     arguments, returns = _schema(section.args, section.json_schema, ("args", "schema"), closed=True), None
@@ -172,7 +172,7 @@ def _tool(name: str, section: ToolSection) -> Tool:
             raise Fault("path, url, shell and sql are types of arguments; in a result write string", "returns")
     if section.large_results and (returns or section.target or (section.bounds and section.bounds.size)):
         raise Fault("a result over 8 MiB cannot be checked against returns, target or a size", "large_results")
-    return Tool(
+    return ToolPolicy(
         name=name,
         description=section.description,
         effect=section.effect,

@@ -9,10 +9,10 @@ from msgspec import Struct
 from callgate.policy.cel.expression import Expression
 from callgate.policy.compiler import CONDITION, Wanted, expect
 from callgate.policy.contract_form import ClaimSection, ContractBody, ContractFile, EvidenceSection
-from callgate.policy.forms import Fault, Findings
+from callgate.policy.forms import Fault, Problems
 from callgate.policy.shapes import ANY, STRING, Shape
 from callgate.policy.shorthand import within
-from callgate.policy.tools import Tool
+from callgate.policy.tools import ToolPolicy
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import Path, YamlFile
 from callgate.records.ledger import Decision
@@ -49,7 +49,7 @@ class Contract(Struct, kw_only=True, eq=False):
     evidence: dict[str, Evidence] = {}
     claims: dict[str, Promise] = {}
     names: dict[str, str] = {}  # from every action as it is written to its tool
-    tools: Mapping[str, Tool] = {}
+    tools: Mapping[str, ToolPolicy] = {}
 
     def decide(self, action: str) -> Decision:
         return "ALLOW" if self.decisions is None else self.decisions.get(action, "BLOCK")
@@ -60,10 +60,10 @@ class Contract(Struct, kw_only=True, eq=False):
 
 
 def load_contract(
-    text: str, file: str, tools: Mapping[str, Tool] | None = None, names: Mapping[str, str] = {}
+    text: str, file: str, tools: Mapping[str, ToolPolicy] | None = None, names: Mapping[str, str] = {}
 ) -> Contract:
     """Raises PolicyError."""
-    findings = Findings(YamlFile(text, file))
+    findings = Problems(YamlFile(text, file))
     contract = ContractLoader(findings.read(ContractFile), findings, (), tools, names).contract
     findings.settle()
     return contract
@@ -73,7 +73,7 @@ class ContractLoader:
     """Without `tools` the contract stands alone, and its actions keep their names."""
 
     def __init__(
-        self, body: ContractBody, findings: Findings, here: Path, tools: Mapping[str, Tool] | None,
+        self, body: ContractBody, findings: Problems, here: Path, tools: Mapping[str, ToolPolicy] | None,
         names: Mapping[str, str],
     ) -> None:  # fmt: skip
         self._body, self._tools, self._given = body, tools, names

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from callgate.policy.checks.hosts import normalise
+from callgate.inspection.hosts import normalise
 from callgate.policy.forms import Fault
 from callgate.policy.shapes import Shape
 from callgate.policy.wording import quote, unknown
@@ -51,16 +51,16 @@ def check_settings(declared: Any) -> None:
                 raise Fault(f"{quote(item)} is not a host; leave out the scheme and the path", key)
 
 
-class Guard(Struct, frozen=True):
+class DeclaredTypes(Struct, frozen=True):
     """The declared types at and below one place in the arguments."""
 
     check: Callable[[str], str | None] | None
     kind: str
     hosts: tuple[str, ...]  # those that are listed by name, not by a wildcard
-    fields: "dict[str, Guard | None]"
-    item: "Guard | None"
+    fields: "dict[str, DeclaredTypes | None]"
+    item: "DeclaredTypes | None"
 
-    def arguments(self, args: Any) -> "Iterator[tuple[Guard, str, str, str]]":
+    def arguments(self, args: Any) -> "Iterator[tuple[DeclaredTypes, str, str, str]]":
         """Each string that has a declared type: its guard, its text, its top-level argument and its place."""
         for name in sorted(args):
             if guard := self.fields.get(name, self.item):
@@ -76,7 +76,7 @@ class Guard(Struct, frozen=True):
             return {key: guard.without_urls(value[key]) if guard else value[key] for key, guard in guards.items()}
         return "" if self.kind == "url" else value
 
-    def _strings(self, value: Any, place: str) -> "Iterator[tuple[Guard, str, str]]":
+    def _strings(self, value: Any, place: str) -> "Iterator[tuple[DeclaredTypes, str, str]]":
         if type(value) is str and self.check:
             yield self, value, place
         elif type(value) is list and self.item:
@@ -88,7 +88,7 @@ class Guard(Struct, frozen=True):
                     yield from guard._strings(value[key], f"{place}.{key}")
 
 
-def guard_of(shape: Shape, *, reads: bool) -> Guard | None:
+def guard_of(shape: Shape, *, reads: bool) -> DeclaredTypes | None:
     if declared := shape.declared:
         kind = declared["type"]
         if kind == "sql":
@@ -98,7 +98,7 @@ def guard_of(shape: Shape, *, reads: bool) -> Guard | None:
         # Imported here so that a policy pays only for the parsers that it uses.
         check = getattr(import_module(f"callgate.policy.checks.{_MODULES[kind]}"), f"check_{kind}")
         hosts = tuple(normalise(_PORT.sub("", host)) for host in declared.get("hosts", ()) if host[0] != "*")
-        return Guard(lambda value: check(value, *settings), kind, hosts, {}, None)
+        return DeclaredTypes(lambda value: check(value, *settings), kind, hosts, {}, None)
     fields = {name: guard_of(field, reads=reads) for name, field in shape.fields.items()}
     item = guard_of(shape.item, reads=reads) if shape.item else None
-    return Guard(None, "", (), fields, item) if item or any(fields.values()) else None
+    return DeclaredTypes(None, "", (), fields, item) if item or any(fields.values()) else None

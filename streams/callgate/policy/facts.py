@@ -11,7 +11,7 @@ from callgate.policy.cel.cost import BUDGET
 from callgate.policy.cel.expression import Expression, Frame, TooCostly
 from callgate.policy.cel.text import canonical, digest
 from callgate.policy.model import RecordSection
-from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, Learned, Undetermined
+from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, NewFact, Undetermined
 from callgate.policy.shapes import EvaluationError
 from callgate.policy.wording import quote
 from callgate.policy.yamlfile import YamlFile
@@ -58,7 +58,7 @@ def _read(text: str, language: str) -> Any:
         raise EvaluationError(f"the result's text is not strict {language.upper()}") from None
 
 
-class Record(Struct, frozen=True):
+class FactRecorder(Struct, frozen=True):
     """How one tool's results become facts of one set.
 
     A row that cannot be recorded never reads as absent. If its key can be told, that fact is UNKNOWN. Otherwise
@@ -76,7 +76,7 @@ class Record(Struct, frozen=True):
     parse: str | None
     gaps: str  # the name of the set that holds this record's gaps
 
-    def learn(self, seen: Frame) -> list[Learned]:
+    def learn(self, seen: Frame) -> list[NewFact]:
         frame = Frame(seen.run, seen.args, seen.size, seen.resource, result=seen.result)
         with suppress(EvaluationError):
             if self.parse:
@@ -87,14 +87,14 @@ class Record(Struct, frozen=True):
             return self._from_result(frame)
         return self.unread(seen)
 
-    def unread(self, frame: Frame) -> list[Learned]:
+    def unread(self, frame: Frame) -> list[NewFact]:
         """What is recorded of a result that could not be read."""
         if not self.each and all(path[0] != "result" for path in self.key.paths):
             with suppress(EvaluationError):
                 return self._keyed(self.key.value(frame), UNKNOWN)
         return [self._gap()]
 
-    def _from_result(self, frame: Frame) -> list[Learned]:
+    def _from_result(self, frame: Frame) -> list[NewFact]:
         try:
             key = self.key.value(frame)
         except (TooCostly, Undetermined):
@@ -112,20 +112,20 @@ class Record(Struct, frozen=True):
             return self._keyed(key, ABSENT)
         return []
 
-    def _keyed(self, key: Any, value: bytes) -> list[Learned]:
+    def _keyed(self, key: Any, value: bytes) -> list[NewFact]:
         if len(keys := keys_of(key)) > _MAX_UNKNOWN:
             raise TooCostly
-        return [Learned(self.name, each, value, self.shared, self.ttl) for each in keys]
+        return [NewFact(self.name, each, value, self.shared, self.ttl) for each in keys]
 
-    def _gap(self) -> Learned:
-        return Learned(self.gaps, None, GAP, self.shared, self.ttl)
+    def _gap(self) -> NewFact:
+        return NewFact(self.gaps, None, GAP, self.shared, self.ttl)
 
-    def _from_list(self, frame: Frame, rows: Any) -> list[Learned]:
+    def _from_list(self, frame: Frame, rows: Any) -> list[NewFact]:
         if rows is None:  # many programs write an empty list as null
             return []
         if type(rows) is not list or len(rows) > MAX_FACTS:
             return [self._gap()]
-        facts: list[Learned] = []
+        facts: list[NewFact] = []
         frame.allowance, room, is_complete = BUDGET, MAX_LEARNED, True
         for row in rows:
             frame.row = row
@@ -142,13 +142,13 @@ class Record(Struct, frozen=True):
                 raise TooCostly
         return facts if is_complete else [*facts, self._gap()]
 
-    def _from_row(self, frame: Frame, room: int) -> list[Learned]:
+    def _from_row(self, frame: Frame, room: int) -> list[NewFact]:
         if self.when and not self.when.holds(frame):
             return []
         keys, value = keys_of(self.key.value(frame)), canonical(self.value.exact(frame))
         if sum(map(len, keys)) + len(value) * len(keys) > room or len(keys) > MAX_FACTS:
             raise TooCostly
-        return [Learned(self.name, key, value, self.shared, self.ttl) for key in keys]
+        return [NewFact(self.name, key, value, self.shared, self.ttl) for key in keys]
 
 
 def gaps_of(name: str, tool: str, section: RecordSection) -> str:

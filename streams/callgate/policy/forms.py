@@ -153,7 +153,7 @@ def _describe(error: ErrorDetails) -> str:
     return f"{key}: {error['msg']}"
 
 
-class Findings:
+class Problems:
     """Collects the problems of one file, so that a person sees them all at once."""
 
     def __init__(self, file: YamlFile) -> None:

@@ -20,7 +20,7 @@ def meter_of(section: LimitSection, tools: frozenset[str]) -> str:
     return ":".join(sha256(canonical(part)).hexdigest()[:16] for part in (measure, [sorted(tools), section.window]))
 
 
-class Meter(Struct, frozen=True):
+class CompiledLimit(Struct, frozen=True):
     """A limit, compiled for one of its tools."""
 
     limit: Limit

@@ -8,12 +8,12 @@ from callgate.policy import resources
 from callgate.policy.bindings import load_bindings
 from callgate.policy.cel.syntax import Node, parse
 from callgate.policy.compiler import CONDITION, NUMBER, Compiler
-from callgate.policy.forms import Fault, Findings
-from callgate.policy.limits import Meter, meter_of
+from callgate.policy.forms import Fault, Problems
+from callgate.policy.limits import CompiledLimit, meter_of
 from callgate.policy.model import LimitSection, PolicyFile, RuleSection
 from callgate.policy.policy import Policy
 from callgate.policy.rules import Rule
-from callgate.policy.rulings import Limit, Need, Source
+from callgate.policy.rulings import Limit, Need, PolicySource
 from callgate.policy.screening import check_exception
 from callgate.policy.wording import quote, unknown
 from callgate.policy.yamlfile import YamlFile
@@ -23,9 +23,9 @@ MAX_WITHIN = 14 * DAY
 MAX_FILINGS = 200_000
 
 
-def load(source: Source) -> Policy:
+def load(source: PolicySource) -> Policy:
     """Raises PolicyError, and nothing else."""
-    findings = Findings(YamlFile(source.text, source.file))
+    findings = Problems(YamlFile(source.text, source.file))
     try:
         policy = _Loader(findings.read(PolicyFile), findings).policy(source)
     except RecursionError:
@@ -35,7 +35,7 @@ def load(source: Source) -> Policy:
 
 
 class _Loader:
-    def __init__(self, file: PolicyFile, findings: Findings) -> None:
+    def __init__(self, file: PolicyFile, findings: Problems) -> None:
         self.file = file
         self.findings = findings
         self.compiler = Compiler(file, findings)
@@ -45,7 +45,7 @@ class _Loader:
         self._names: set[tuple[str, str]] = set()
         self._filings = 0
 
-    def policy(self, source: Source) -> Policy:
+    def policy(self, source: PolicySource) -> Policy:
         file, findings = self.file, self.findings
         self._check_aliases()
         for index, rule in enumerate(file.rules):
@@ -162,7 +162,7 @@ class _Loader:
         if limit.meter not in self.limits or limit.maximum < self.limits[limit.meter].maximum:
             self.limits[limit.meter] = limit
             for tool, expressions in compiled.items():
-                self.tools[tool].meters[limit.meter] = Meter(limit, *expressions)
+                self.tools[tool].meters[limit.meter] = CompiledLimit(limit, *expressions)
 
 
 def _need(section: RuleSection, name: str, roles: Collection[str]) -> Need | None:

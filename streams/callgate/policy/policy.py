@@ -9,18 +9,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from callgate.inspection import credentials, masks
+from callgate.inspection.defaults import screen
+from callgate.inspection.hits import merge
 from callgate.policy import resources, screening
 from callgate.policy.bindings import Binding
 from callgate.policy.cel.expression import Frame
-from callgate.policy.checks import credentials, masks
-from callgate.policy.checks.defaults import screen
-from callgate.policy.checks.hits import merge
-from callgate.policy.facts import Record, keys_of, unwrap
+from callgate.policy.facts import FactRecorder, keys_of, unwrap
 from callgate.policy.model import BoundsSection, ExceptionSection
 from callgate.policy.rules import Rule
-from callgate.policy.rulings import Charge, Context, Learned, Limit, Reason, Review, Ruling, Undetermined
+from callgate.policy.rulings import Charge, Limit, NewFact, Reason, Review, Ruling, RunContext, Undetermined
 from callgate.policy.shapes import EvaluationError
-from callgate.policy.tools import Tool
+from callgate.policy.tools import ToolPolicy
 from callgate.policy.wording import quote
 from callgate.records.payload import BadPayload, Document, mask, parse, read
 
@@ -33,7 +33,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
     name: str
     expires: int | None
     principals: dict[str, frozenset[str]]
-    tools: dict[str, Tool]
+    tools: dict[str, ToolPolicy]
     limits: dict[str, Limit]  # by meter
     fact_writers: dict[str, frozenset[str]]
     idle: int
@@ -48,9 +48,9 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
     contracts: list[Binding]
 
     @cached_property
-    def records(self) -> dict[str, list[Record]]:
+    def records(self) -> dict[str, list[FactRecorder]]:
         """The records that write each fact set."""
-        found: dict[str, list[Record]] = {}
+        found: dict[str, list[FactRecorder]] = {}
         for tool in self.tools.values():
             for record in tool.records:
                 found.setdefault(record.name, []).append(record)
@@ -78,7 +78,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         """A resource or pattern with its aliases resolved. If they never end it is empty, which nothing covers."""
         return resources.resolve(self.aliases, resource) or ""
 
-    def judge(self, tool: str, args: Document, run: Context) -> Ruling:
+    def judge(self, tool: str, args: Document, run: RunContext) -> Ruling:
         # 1. Credentials come first and end the matter, so that no later message can quote one.
         spec = self.tools.get(tool)
         hits = screen(args, self.protect)
@@ -131,7 +131,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         tool: str,
         result: Document,
         kept: bytes,
-        run: Context,
+        run: RunContext,
         *,
         failed: bool,
         elapsed: int,
@@ -161,12 +161,12 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
                     review.facts = self.unread(tool, kept, run)
         return review
 
-    def unread(self, tool: str, kept: bytes, run: Context) -> list[Learned]:
+    def unread(self, tool: str, kept: bytes, run: RunContext) -> list[NewFact]:
         """What is recorded in place of the facts of a result that was not read."""
         frame = Frame(run, read(kept) if kept else {}, len(kept))
         return [fact for record in self.tools[tool].records for fact in record.unread(frame)]
 
-    def charges(self, tool: str, args: Document, run: Context, limits: Iterable[Limit]) -> list[Charge]:
+    def charges(self, tool: str, args: Document, run: RunContext, limits: Iterable[Limit]) -> list[Charge]:
         """What a past call would have been charged under these of the policy's limits, where that can be told."""
         spec = self.tools.get(tool)
         if spec is None or type(args.value) is not dict:
@@ -184,7 +184,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
     def _rules_for(self, roles: frozenset[str], tool: str) -> list[Rule]:
         return [rule for rule in self.tools[tool].rules.all if rule.binds(roles)] if tool in self.tools else []
 
-    def _derive(self, spec: Tool, frame: Frame) -> None:
+    def _derive(self, spec: ToolPolicy, frame: Frame) -> None:
         if spec.resource:
             written = spec.resource.value(frame)
             name = self.canonical(written) if type(written) is str else ""
@@ -194,7 +194,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         if spec.cost:
             frame.cost = spec.cost.amount(frame)
 
-    def _review_content(self, spec: Tool, result: Document, kept: bytes, run: Context, review: Review) -> None:
+    def _review_content(self, spec: ToolPolicy, result: Document, kept: bytes, run: RunContext, review: Review) -> None:
         frame = Frame(run, read(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
         if spec.parse:
             frame.result = unwrap(result.value, spec.parse)
@@ -210,7 +210,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
             review.facts = [fact for record in spec.records for fact in record.learn(frame)]
 
 
-def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
+def _apply_rules(spec: ToolPolicy, frame: Frame, ruling: Ruling) -> None:
     denies, allows, approves = spec.rules.select(frame.run, ruling.resource)
     try:
         for rule in denies:
@@ -240,7 +240,7 @@ def _apply_rules(spec: Tool, frame: Frame, ruling: Ruling) -> None:
         ruling.refusals.append(Reason(code, rule.name, f"{text} cannot be evaluated: {error}"))
 
 
-def _why_not_allowed(spec: Tool, allows: list[Rule], frame: Frame) -> list[Reason]:
+def _why_not_allowed(spec: ToolPolicy, allows: list[Rule], frame: Frame) -> list[Reason]:
     tried = [Reason("no-allow", r.name, f"allowed only when {r.when.explain(frame)}") for r in allows[:3] if r.when]
     return tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(frame)}")]
 

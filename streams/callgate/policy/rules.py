@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
 from callgate.policy.resources import patterns_over
-from callgate.policy.rulings import Context, Need
+from callgate.policy.rulings import Need, RunContext
 
 _MAX_REMEMBERED = 4096
 
@@ -52,7 +52,7 @@ class RuleIndex:
         for key in keys:
             self._filed[drawer, key].append(rule)
 
-    def select(self, run: Context, resource: str) -> Selection:
+    def select(self, run: RunContext, resource: str) -> Selection:
         purpose = run.purpose if run.purpose in self._purposes else ""
         patterns = tuple(filter(self._patterns.__contains__, patterns_over(resource))) if self._patterns else ()
         key = run.roles, run.all_roles, purpose, patterns

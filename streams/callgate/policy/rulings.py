@@ -17,7 +17,7 @@ ABSENT = b"-"
 GAP = b"null"
 
 
-class Source(Struct, frozen=True):
+class PolicySource(Struct, frozen=True):
     """All that a policy is made from. It travels in the ledger, so a replay needs no file."""
 
     text: str
@@ -26,7 +26,7 @@ class Source(Struct, frozen=True):
     protect: list[str] = []  # absolute paths of callgate's own keys and state
 
 
-class Erased(Exception):
+class ValueErased(Exception):
     """A value that the answer depends on was erased. It passes through conditions, to whoever replays."""
 
 
@@ -34,7 +34,7 @@ class Undetermined(EvaluationError):
     """A fact may or may not hold, because its set has lost rows. A rule that hangs on it takes its stricter side."""
 
 
-class Context(Protocol):
+class RunContext(Protocol):
     """The run that a call belongs to. A child run shows its root's id, principal, request and labels."""
 
     id: str
@@ -92,7 +92,7 @@ class Ruling(Struct, gc=False):
     masks: list[Span] = []  # the credentials in the payload
 
 
-class Learned(Struct, frozen=True):
+class NewFact(Struct, frozen=True):
     """A fact taken from a result."""
 
     name: str
@@ -106,5 +106,5 @@ class Review(Struct):
     """A policy's answer to one result."""
 
     refusals: list[Reason]  # any one withholds it
-    facts: list[Learned] = []
+    facts: list[NewFact] = []
     masks: list[Span] = []

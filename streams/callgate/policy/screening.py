@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from callgate.policy.checks.defaults import screen
-from callgate.policy.checks.hits import Hit
-from callgate.policy.declared import Guard
+from callgate.inspection.defaults import screen
+from callgate.inspection.hits import Hit
+from callgate.policy.declared import DeclaredTypes
 from callgate.policy.forms import Fault
 from callgate.policy.model import ExceptionSection
 from callgate.policy.rulings import Reason
@@ -63,7 +63,7 @@ def mask_reason(hit: Hit, tool: str) -> Reason:
     return Reason("masked-value", "", f"{clip('args.' + hit.argument)} {hit.message}", paste)
 
 
-def check_declared(guard: Guard, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
+def check_declared(guard: DeclaredTypes, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
     """Refuse the first string that breaks its declared type. Returns the hits that no listed host accounts for."""
     listed = set()
     for leaf, text, argument, place in guard.arguments(args):

@@ -5,15 +5,15 @@ from typing import Any
 from msgspec import Struct, field
 
 from callgate.policy.cel.expression import Expression
-from callgate.policy.declared import Guard
-from callgate.policy.facts import Record
-from callgate.policy.limits import Meter
+from callgate.policy.declared import DeclaredTypes
+from callgate.policy.facts import FactRecorder
+from callgate.policy.limits import CompiledLimit
 from callgate.policy.model import BoundsSection
 from callgate.policy.rules import RuleIndex
 from callgate.policy.schemas import Schema
 
 
-class Tool(Struct, kw_only=True, eq=False):
+class ToolPolicy(Struct, kw_only=True, eq=False):
     """Times are in microseconds."""
 
     name: str
@@ -31,7 +31,7 @@ class Tool(Struct, kw_only=True, eq=False):
 
     # What follows is for the policy package alone.
     arguments: Schema
-    guard: Guard | None
+    guard: DeclaredTypes | None
     returns: Schema | None
     parse: str | None
     bounds: BoundsSection | None
@@ -39,7 +39,7 @@ class Tool(Struct, kw_only=True, eq=False):
     cost: Expression | None = None
     target: Expression | None = None
     spends: list[tuple[str, Expression]] = []
-    records: list[Record] = []
-    meters: dict[str, Meter] = {}
+    records: list[FactRecorder] = []
+    meters: dict[str, CompiledLimit] = {}
     rules: RuleIndex = field(default_factory=RuleIndex)
     kept: frozenset[str] | None = frozenset()  # the arguments that judging its result needs; None: all

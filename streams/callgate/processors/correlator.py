@@ -5,18 +5,20 @@ from copy import copy
 
 from msgspec import DecodeError, Struct, json
 
-from callgate.processors.fold import CALLS, Fold, Place
 from callgate.processors.gate.evolve_calls import needs_of
-from callgate.processors.lifecycle import MOVES, WAITING
+from callgate.processors.processor import Processor
+from callgate.proof.outputs import CALLS
+from callgate.proof.trust import PartitionRef
 from callgate.records.calls import Call, Vote
+from callgate.records.entries import DecodedEntry
 from callgate.records.events import Approval, Execution, Intent, Result, RunStart
-from callgate.records.ledger import Posting
+from callgate.records.lifecycle import MOVES, WAITING
 from callgate.records.payload import well_formed
 
 RunKey = tuple[str, str]  # scope, run
 
 
-class Joining(Struct, array_like=True):
+class CorrelatedRun(Struct, array_like=True):
     principal: str
     on_behalf_of: str
     purpose: str
@@ -26,7 +28,7 @@ class Joining(Struct, array_like=True):
 
 class Correlation(Struct):
     count: int = 0
-    runs: dict[RunKey, Joining] = {}
+    runs: dict[RunKey, CorrelatedRun] = {}
     # The latest record of each call that waits for somebody, oldest first.
     waiting: dict[int, bool] = {}
 
@@ -38,13 +40,13 @@ class _Note(Struct):
     note: str = ""
 
 
-def correlate(place: Place, state: Correlation, posting: Posting) -> Call | None:
+def correlate(partition_ref: PartitionRef, state: Correlation, decoded: DecodedEntry) -> Call | None:
     """The call as it now stands, if the entry changed one. A Call that was returned is never modified."""
-    entry, event, key = posting.entry, posting.event, (posting.scope, posting.run)
+    entry, event, key = decoded.entry, decoded.event, (decoded.scope, decoded.run)
     if entry.state == "none":
         if entry.decision == "ALLOW" and isinstance(event, RunStart) and key not in state.runs:
             parent = state.runs[event.scope, event.parent] if event.parent else event
-            state.runs[key] = Joining(event.delegate or entry.principal, parent.on_behalf_of, parent.purpose)
+            state.runs[key] = CorrelatedRun(event.delegate or entry.principal, parent.on_behalf_of, parent.purpose)
         elif entry.change("forget"):
             for left in state.runs.pop(key).open.values():
                 state.waiting.pop(left.sequence, None)
@@ -61,8 +63,8 @@ def correlate(place: Place, state: Correlation, posting: Posting) -> Call | None
     else:
         assert isinstance(event, Intent)
         call = Call(
-            deployment=place.trust.deployment,
-            partition=place.partition,
+            deployment=partition_ref.trust.deployment,
+            partition=partition_ref.partition,
             scope=event.scope,
             run=event.run,
             id=entry.call,
@@ -72,7 +74,7 @@ def correlate(place: Place, state: Correlation, posting: Posting) -> Call | None
             purpose=run.purpose,
             requested=entry.time,
         )
-    _join(call, posting)
+    _join(call, decoded)
 
     call.sequence, state.count = state.count, state.count + 1
     if call.state in WAITING:
@@ -86,8 +88,8 @@ def correlate(place: Place, state: Correlation, posting: Posting) -> Call | None
     return call
 
 
-def _join(call: Call, posting: Posting) -> None:
-    entry, event, private = posting.entry, posting.event, posting.private
+def _join(call: Call, decoded: DecodedEntry) -> None:
+    entry, event, private = decoded.entry, decoded.event, decoded.private
     call.state, call.time, call.deadline = entry.state, entry.time, entry.deadline
     call.entries = [*call.entries, entry.sequence]
     if entry.code or isinstance(event, Intent | Execution):
@@ -103,16 +105,16 @@ def _join(call: Call, posting: Posting) -> None:
         elif entry.state == "running":
             call.executor, call.started = entry.principal, entry.time
     elif isinstance(event, Approval):
-        call.votes = [*call.votes, Vote(entry.principal, event.approve, entry.time, entry.sequence, _note(posting))]
+        call.votes = [*call.votes, Vote(entry.principal, event.approve, entry.time, entry.sequence, _note(decoded))]
     elif isinstance(event, Result):
         call.result = private.payload if private and entry.state != "not_started" else b""
 
 
-def _note(posting: Posting) -> str:
+def _note(decoded: DecodedEntry) -> str:
     try:
-        return json.decode(well_formed(posting.private.payload), type=_Note).note[:2000] if posting.private else ""
+        return json.decode(well_formed(decoded.private.payload), type=_Note).note[:2000] if decoded.private else ""
     except DecodeError:
         return ""
 
 
-CORRELATOR = Fold("correlator", Correlation, correlate, CALLS)
+CORRELATOR = Processor("correlator", Correlation, correlate, CALLS)

@@ -30,7 +30,7 @@ class Head(Struct, frozen=True):
         return Head(self.partition, self.index + 1, tree.root(), tree, next_offset, revoked)
 
 
-class Counted(Struct, frozen=True):
+class CountedBlock(Struct, frozen=True):
     """A block that counts, and the head that it leads to."""
 
     block: Block
@@ -55,7 +55,7 @@ def propose(trust: Trust, head: Head, body: BlockBody, next_offset: int) -> tupl
     return encode(block), after
 
 
-def extend(trust: Trust, head: Head, value: bytes, seal: bytes) -> Counted | None:
+def extend(trust: Trust, head: Head, value: bytes, seal: bytes) -> CountedBlock | None:
     """Judge the next record of the ledger. None means that it does not count and is passed over."""
     # 1. Anyone may have written to the topic, so what a gate did not seal is noise.
     try:
@@ -83,4 +83,4 @@ def extend(trust: Trust, head: Head, value: bytes, seal: bytes) -> Counted | Non
     after = head.after(body, block.next_offset)
     if after.root != block.root_after or len(body.private) != len(body.entries):
         raise LedgerDamaged(f"{where} does not hold the entries that its header names")
-    return Counted(block, body, after)
+    return CountedBlock(block, body, after)

@@ -2,6 +2,8 @@
 
 from hashlib import sha256
 
+from msgspec import Struct
+
 from callgate.proof import seals
 from callgate.proof.keys import SecretKey, is_signed, is_sound
 from callgate.proof.seals import BadSeal, Domain, Signer
@@ -58,3 +60,10 @@ class Trust:
             raise BadSeal("the certificate is not for this deployment")
         self._certified[raw] = certificate
         return certificate
+
+
+class PartitionRef(Struct, frozen=True):
+    """One partition of one deployment."""
+
+    trust: Trust
+    partition: int

@@ -4,10 +4,13 @@ Every field here is public and is kept for ever. Values belong in the payload, o
 salted digest. Times are microseconds since the epoch, and durations are microseconds.
 """
 
+import re
 from hashlib import sha256
 from typing import Annotated, Literal
 
 from msgspec import Struct
+
+from callgate.records.times import SECOND
 
 KeyKind = Literal["agent", "approver", "executor", "source"]
 ResultStatus = Literal["succeeded", "failed", "not_started", "unknown"]
@@ -224,3 +227,13 @@ CLAIMS = (Intent, Execution)  # the events that can be granted
 OWN = (Deadline, Unusable, Gap, Opening, ClockStep)
 
 Cause = Event | Deadline | Unusable | Gap | Opening | ClockStep
+
+
+# An event counts only this close to the gate's time, so its id need not be remembered for longer.
+FRESHNESS = 30 * SECOND
+
+
+MAX_EVENT = 16 * 1024
+
+
+COST = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")

@@ -4,8 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from callgate.records.events import Cause
-
 # The shape of a block's body, and the rules by which its entries were decided.
 FORMAT = 1
 SEMANTICS = 1
@@ -148,20 +146,5 @@ class Snapshot(Struct):
     parts: Annotated[list[int], "The offsets on `snapshots` of its parts, each encrypted like a private part."]
 
 
-class Posting(Struct, gc=False):
-    """An entry in memory, with its event and values. `private` is None where it has none or they are gone."""
-
-    entry: Entry
-    event: Cause
-    private: Private | None
-    mark: int  # the gate's mark of the event, if it has been worked out
-    scope: str
-    run: str
-
-    @property
-    def erased(self) -> bool:
-        return self.private is None and bool(self.entry.private)
-
-
-def post(entry: Entry, event: Cause, private: Private | None = None, mark: int = 0) -> Posting:
-    return Posting(entry, event, private, mark, getattr(event, "scope", ""), getattr(event, "run", ""))
+# A call record holds arguments and a result, each as large as a payload may be.
+MAX_RECORD = 20 * 1024 * 1024

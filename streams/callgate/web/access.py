@@ -17,11 +17,12 @@ from starlette.concurrency import run_in_threadpool
 from callgate.client.admin import Admin
 from callgate.client.credentials import Credentials
 from callgate.client.gate import DEFAULT_SCOPE
-from callgate.client.remote_log import SCHEME, request_message
-from callgate.processors.gate.door import SCOPE_NAME
-from callgate.processors.gate.state import FRESHNESS, Scope, State
+from callgate.client.transport.http_log import SCHEME, request_message
+from callgate.processors.gate.state import GateState, ScopeState
 from callgate.proof.keys import is_signed
 from callgate.proof.seals import BadSeal, Signer
+from callgate.records.events import FRESHNESS
+from callgate.records.identifiers import SCOPE_NAME
 from callgate.web.live import Live
 from callgate.web.problems import Problem
 from callgate.web.tokens import Token
@@ -178,12 +179,12 @@ def _current(live: Live, shown: Shown) -> Caller:
     return caller
 
 
-def _identify(live: Live, shown: Shown, state_of: Callable[[int], State]) -> Caller:
+def _identify(live: Live, shown: Shown, state_of: Callable[[int], GateState]) -> Caller:
     scope, key, served = shown.scope, shown.key, live.connection.credentials.scope
     if served and scope not in ("", served):
         raise _unknown()
     state = state_of(live.connection.partitions(scope or served)[0])
-    here, everywhere = state.scopes.get(scope) or Scope(), state.scopes[""]
+    here, everywhere = state.scopes.get(scope) or ScopeState(), state.scopes[""]
     if key in here.revoked or key in everywhere.revoked:
         raise _unknown()
     if shown.certificate:

@@ -13,20 +13,20 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from callgate.client.guard import Claim, Guard, call_id
 from callgate.client.modes import AWAITING
-from callgate.client.remote_log import LONGEST_WAIT
 from callgate.client.signature import encode_arguments
+from callgate.client.transport.http_log import LONGEST_WAIT
 from callgate.errors import NotPermitted, OutcomeUnknown, Unavailable
-from callgate.policy.checks.names import public_name
-from callgate.processors.gate.results import COST
-from callgate.processors.gate.state import dated_run_id
+from callgate.inspection.names import public_name
 from callgate.records import events
+from callgate.records.events import COST
+from callgate.records.identifiers import dated_run_id
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
 from callgate.web.access import Anyone, Caller, InScope, Sender
+from callgate.web.call_state import leaves
 from callgate.web.live import Live
 from callgate.web.models import MAX_NUMBER, Grant, Id, Name, Reported, RunState, Session, Standing, StartForm
 from callgate.web.problems import Problem
-from callgate.web.standing import leaves
 
 router = APIRouter(prefix="/api", tags=["agents"])
 

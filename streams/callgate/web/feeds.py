@@ -7,14 +7,14 @@ from fastapi import APIRouter, Query, Response
 from starlette.concurrency import run_in_threadpool
 
 from callgate.client.connection import Connection
-from callgate.client.remote_log import LONGEST_WAIT
+from callgate.client.transport.http_log import LONGEST_WAIT
 from callgate.log.protocol import Record, Topic
-from callgate.processors.fold import key_of_run
+from callgate.records.routing import key_of_run
 from callgate.web.access import Caller, InScope, KeyHolder
+from callgate.web.call_state import leaves
 from callgate.web.models import MAX_NUMBER, Name
 from callgate.web.problems import Problem
 from callgate.web.relay import packed
-from callgate.web.standing import leaves
 
 router = APIRouter(prefix="/relay", include_in_schema=False)
 

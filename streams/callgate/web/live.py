@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from callgate.audit.history import History
 from callgate.errors import CallgateError, LogUnavailable
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 
 _POLL = 0.03
 _RECENT = 1.0
@@ -28,7 +28,7 @@ class Live:
         self.caught_up = threading.Event()
         self.stopping = threading.Event()
         self.listeners: list[Callable[[], None]] = []  # called on the indexer's thread after each change
-        self._states: dict[int, tuple[int, State]] = {}
+        self._states: dict[int, tuple[int, GateState]] = {}
         self._indexed: dict[int, tuple[int, int]] = {}
         self._followed_at = -_RECENT
         self._changed = asyncio.Event()
@@ -57,7 +57,7 @@ class Live:
         if self._thread.is_alive():
             self._thread.join()
 
-    def state(self, partition: int) -> State:
+    def state(self, partition: int) -> GateState:
         """As of now, so that a revocation counts at once. While the ledger stands still it takes no write lock."""
         log = self.connection.log
         end, known = log.run(log.end("ledger", partition)), self._states.get(partition)
@@ -65,7 +65,7 @@ class Live:
             known = self._states[partition] = end, self.connection.state(partition)
         return known[1]
 
-    def last_state(self, partition: int) -> State:
+    def last_state(self, partition: int) -> GateState:
         """As last read, with no look at the log."""
         return self._states[partition][1]
 

@@ -7,8 +7,8 @@ from fastapi import Path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from callgate.processors.gate.case import MAX_NAME, is_name
 from callgate.records.events import Settlement
+from callgate.records.identifiers import MAX_NAME, is_name
 from callgate.records.ledger import CallState, Decision
 
 MAX_NUMBER = 2**53

@@ -17,7 +17,7 @@ import httpx
 
 from callgate.audit.index import CallRow
 from callgate.errors import CallgateError, UsageError
-from callgate.log.database import Database
+from callgate.log.sqlite.database import Database
 from callgate.records.times import SECOND, rfc3339
 from callgate.web.live import Live
 

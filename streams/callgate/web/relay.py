@@ -9,14 +9,15 @@ from starlette.concurrency import run_in_threadpool
 
 from callgate.client.connection import Connection
 from callgate.client.modes import AWAITING
-from callgate.client.remote import MAX_BATCH, Reply
-from callgate.client.transport import Letter
+from callgate.client.transport.envelope import Envelope
+from callgate.client.transport.http import MAX_BATCH, Reply
 from callgate.errors import CallgateError
 from callgate.log.protocol import scan
-from callgate.processors.gate.arrivals import MAX_EVENT, Arrival, Rejected, arrivals
+from callgate.processors.gate.arrivals import SignedEvent, UnusableRecord, arrivals
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.codec import encode
+from callgate.records.events import MAX_EVENT
 from callgate.records.ledger import Reason
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
@@ -41,61 +42,67 @@ async def relay(request: Request, partition: int) -> Response:
         batch = _read_batch(await request.body())
     except DecodeError:
         raise Problem(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
-    opened = [_opened(caller, partition, arrival) for arrival in arrivals(batch)]
-    answered = await _ask(connection, [each for each in opened if isinstance(each, Letter)])
-    if unsealed := {letter: answer for letter, answer in answered.items() if not letter.published}:
+    opened = [_opened(caller, partition, signed) for signed in arrivals(batch)]
+    answered = await _ask(connection, [each for each in opened if isinstance(each, Envelope)])
+    if unsealed := {envelope: answer for envelope, answer in answered.items() if not envelope.published}:
         await run_in_threadpool(_find_seals, connection, partition, unsealed)
-    replies = {letter: Reply(letter.published.value, letter.published.seal) for letter in answered if letter.published}
-    for letter, reply in replies.items() if caller.reads else ():
-        if answered[letter].decision == "BLOCK" and not isinstance(letter.event, _OF_A_CALL):
-            reply.reason = await run_in_threadpool(_reason, caller, answered[letter])
-    return packed([replies.get(each, Reply()) if isinstance(each, Letter) else Reply(refusal=each) for each in opened])
+    replies = {
+        envelope: Reply(envelope.published.value, envelope.published.seal)
+        for envelope in answered
+        if envelope.published
+    }
+    for envelope, reply in replies.items() if caller.reads else ():
+        if answered[envelope].decision == "BLOCK" and not isinstance(envelope.event, _OF_A_CALL):
+            reply.reason = await run_in_threadpool(_reason, caller, answered[envelope])
+    return packed(
+        [replies.get(each, Reply()) if isinstance(each, Envelope) else Reply(refusal=each) for each in opened]
+    )
 
 
 def packed(value: object) -> Response:
     return Response(msgpack.encode(value), media_type="application/msgpack")
 
 
-def _opened(caller: Caller, partition: int, arrival: Arrival | Rejected) -> Letter | str:
+def _opened(caller: Caller, partition: int, signed: SignedEvent | UnusableRecord) -> Envelope | str:
     """The letter, or why not. Only enough is checked to route it and to know its answer: judging is the gate's job."""
-    if isinstance(arrival, Rejected):
+    if isinstance(signed, UnusableRecord):
         return f"it is not a sealed event of at most {MAX_EVENT // 1024} KiB"
-    event, submission = arrival.event, arrival.submission
+    event, submission = signed.event, signed.submission
     if len(submission.payload) > MAX_PAYLOAD or len(submission.salt) > 32:
         return "a payload may have 8 MiB, and its salt 32 bytes"
-    if key_of(arrival.seal) != caller.key or caller.scope not in ("", event.scope):
+    if key_of(signed.seal) != caller.key or caller.scope not in ("", event.scope):
         return "it is of another key or scope than the caller's"
     if partition != caller.live.connection.partition_for(event):
         return "it belongs in another partition"
-    return Letter.presealed(partition, event, submission, arrival.seal)
+    return Envelope.presealed(partition, event, submission, signed.seal)
 
 
-async def _ask(connection: Connection, letters: list[Letter]) -> dict[Letter, Answer]:
+async def _ask(connection: Connection, envelopes: list[Envelope]) -> dict[Envelope, Answer]:
     """The gate answers in order, so only the last is waited for. A fault is raised if none was answered."""
-    if not letters:
+    if not envelopes:
         return {}
-    for letter in letters:
-        connection.transport.post(letter)
+    for envelope in envelopes:
+        connection.transport.post(envelope)
     try:
         with suppress(TimeoutError, CallgateError):
-            await AWAITING.wait(letters[-1].answer, connection.timeout)
+            await AWAITING.wait(envelopes[-1].answer, connection.timeout)
     finally:
-        done = [letter for letter in letters if not letter.answer.cancel()]
-    answered = {letter: letter.answer.result() for letter in done if not letter.answer.exception()}
+        done = [envelope for envelope in envelopes if not envelope.answer.cancel()]
+    answered = {envelope: envelope.answer.result() for envelope in done if not envelope.answer.exception()}
     if done and not answered:
         done[0].answer.result()
     return answered
 
 
-def _find_seals(connection: Connection, partition: int, answered: dict[Letter, Answer]) -> None:
+def _find_seals(connection: Connection, partition: int, answered: dict[Envelope, Answer]) -> None:
     """An embedded gate hands over answers without their seals.
 
     Each is at the offset of its number, or later by as many stray records as the topic has, so one read finds them.
     """
-    wanted = {encode(answer): letter for letter, answer in answered.items()}
+    wanted = {encode(answer): envelope for envelope, answer in answered.items()}
     for record in scan(connection.log, "verdicts", partition, min(each.sequence for each in answered.values())):
-        if letter := wanted.pop(record.value, None):
-            letter.published = record
+        if envelope := wanted.pop(record.value, None):
+            envelope.published = record
         if not wanted:
             return
 

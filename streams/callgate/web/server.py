@@ -13,7 +13,7 @@ from callgate.audit.history import History
 from callgate.client.credentials import HTTP, server_url
 from callgate.client.gate import Gate
 from callgate.errors import UsageError
-from callgate.processors.gate.state import Scope
+from callgate.processors.gate.state import ScopeState
 from callgate.web.app import create_app
 from callgate.web.limits import Limits
 from callgate.web.live import Live
@@ -69,7 +69,7 @@ class Server:
         """An approver's own sign-in link, the same at every start. Raises Refused if it was revoked."""
         connection, scope = self.gate.connection, scope or self.gate.scope
         token = Token.derived(connection.credentials, scope, name)
-        known = self.live.state(connection.partition(scope)).scopes.get(scope) or Scope()
+        known = self.live.state(connection.partition(scope)).scopes.get(scope) or ScopeState()
         if token.key(connection.trust).public not in known.keys:
             token.register(self._admin, name, ["approver"])
         return token.link(self.url)

@@ -4,7 +4,7 @@ from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from callgate.audit.index import CallRow, EntryRow
-from callgate.processors.lifecycle import WAITING
+from callgate.records.lifecycle import WAITING
 from callgate.web.live import Live
 
 

@@ -6,11 +6,12 @@ from msgspec.structs import asdict, replace
 
 from callgate.audit.history import History
 from callgate.audit.index import CallRow, EntryRow, RunRow
-from callgate.audit.views import plain, plain_posting
-from callgate.processors.gate.codes import reasons_of
-from callgate.processors.gate.runs import Start, read_start
+from callgate.audit.json_views import plain, plain_posting
+from callgate.processors.gate.runs import StartPayload, read_start
 from callgate.records.calls import Call
-from callgate.records.ledger import CallState, Decision, Posting, post
+from callgate.records.entries import DecodedEntry, decoded_entry
+from callgate.records.ledger import CallState, Decision
+from callgate.records.reasons import reasons_of
 from callgate.records.times import rfc3339
 from callgate.records.writers import snake_case
 from callgate.web import models
@@ -95,8 +96,8 @@ def call_summary(row: CallRow) -> models.CallSummary:
 
 def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
     history = live.history
-    postings = _unless_erased(run, history.changes_of(row))
-    call = history.joined(row, postings)
+    decoded_entries = _unless_erased(run, history.changes_of(row))
+    call = history.joined(row, decoded_entries)
     before = "scope = ? AND run = ? AND sequence < ?", run.scope, run.id, row.sequence
     earlier = history.index.select(CallRow, before[0] + " ORDER BY sequence DESC LIMIT 10", *before[1:])
     [(count,)] = history.index.query(f"SELECT count(*) FROM calls WHERE {before[0]}", *before[1:])
@@ -109,7 +110,7 @@ def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
         result=_text(call.result),
         observed=call.observed,
         on_behalf_of=call.on_behalf_of,
-        erased=any(posting.erased for posting in postings),
+        erased=any(decoded.erased for decoded in decoded_entries),
         reasons=[models.Reason(**asdict(each)) for each in call.reasons],
         needs=[models.Need(**asdict(each), condition=conditions.get(each.rule, "")) for each in call.needs],
         votes=[models.Vote(**asdict(each)) for each in call.votes],
@@ -127,12 +128,12 @@ def evidence(history: History, run: RunRow, sequence: int) -> models.Evidence:
     if not rows:
         raise Problem(404, "not-found", "entry: the run's scope has no such entry", "entry")
     owner = history.index.select(RunRow, "id = ? AND scope = ?", rows[0].run, run.scope) or [run]
-    [posting] = _unless_erased(owner[0], history.postings(run.partition, [sequence]))
+    [decoded] = _unless_erased(owner[0], history.decoded_entries(run.partition, [sequence]))
     return models.Evidence(
-        entry=plain_posting(post(posting.entry, posting.event)) | {"erased": posting.erased},
-        payload=_text(posting.private.payload) if posting.private else None,
-        reasons=[models.Reason(**asdict(each)) for each in reasons_of(posting)],
-        erased=posting.erased,
+        entry=plain_posting(decoded_entry(decoded.entry, decoded.event)) | {"erased": decoded.erased},
+        payload=_text(decoded.private.payload) if decoded.private else None,
+        reasons=[models.Reason(**asdict(each)) for each in reasons_of(decoded)],
+        erased=decoded.erased,
     )
 
 
@@ -154,14 +155,14 @@ def _type(kind: str) -> str:
     return _TYPES.get(kind) or snake_case(kind).upper()
 
 
-def _unless_erased(run: RunRow, postings: list[Posting]) -> list[Posting]:
+def _unless_erased(run: RunRow, decoded_entries: list[DecodedEntry]) -> list[DecodedEntry]:
     """An erasure counts from its entry on, even if deleting the keys is still to come."""
-    return [post(each.entry, each.event) for each in postings] if run.erased else postings
+    return [decoded_entry(each.entry, each.event) for each in decoded_entries] if run.erased else decoded_entries
 
 
-def _start(history: History, run: RunRow) -> Start:
-    [posting] = _unless_erased(run, history.postings(run.partition, [run.sequence]))
-    return read_start(posting.private.payload if posting.private else b"")
+def _start(history: History, run: RunRow) -> StartPayload:
+    [decoded] = _unless_erased(run, history.decoded_entries(run.partition, [run.sequence]))
+    return read_start(decoded.private.payload if decoded.private else b"")
 
 
 def _conditions(live: Live, call: Call) -> dict[str, str]:

@@ -10,41 +10,44 @@ from faust.types import TP
 from mode import Service
 
 from callgate.log import background
-from callgate.log.batches import SEAL
-from callgate.log.kafka import KafkaLog
+from callgate.log.kafka.batches import SEAL
+from callgate.log.kafka.log import KafkaLog
+from callgate.log.kafka.topics import topic_names
 from callgate.log.protocol import Record
-from callgate.log.topics import topic_names
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.fold import Fold
+from callgate.processors.processor import Processor
 from callgate.proof.seals import Signer
-from callgate.proof.trust import Trust
-from callgate.worker.driver import App
-from callgate.worker.duties import Duties
-from callgate.worker.feeder import Feeder
+from callgate.proof.trust import PartitionRef, Trust
+from callgate.worker.faust_driver import App
+from callgate.worker.follower_service import FollowerService
+from callgate.worker.gate_service import GateService, VerdictStats
 from callgate.worker.group import DENIALS, Membership, denied
-from callgate.worker.reader import place_of
-from callgate.worker.service import GateService, Tally
+from callgate.worker.supervisor import Supervisor
 
-FOLDS: tuple[Fold[Any], ...] = (CORRELATOR, ASSURANCE)
+FOLDS: tuple[Processor[Any], ...] = (CORRELATOR, ASSURANCE)
 _LEAVE_SECONDS = 2
 
 
 class WorkerApp(App):
-    def __init__(self, log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], tally: Tally) -> None:
-        folds = [fold for fold in FOLDS if fold.name in roles]
-        super().__init__(f"{log.prefix}.{'-'.join(fold.name for fold in folds) or 'gate'}", log.broker)
+    def __init__(
+        self, log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], tally: VerdictStats
+    ) -> None:
+        folds = [processor for processor in FOLDS if processor.name in roles]
+        super().__init__(f"{log.prefix}.{'-'.join(processor.name for processor in folds) or 'gate'}", log.broker)
         self._source, self._trust, self._signer = log, trust, signer
         self.fault: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        self.followers = [self._add_agent(fold) for fold in folds]
+        self.followers = [self._add_agent(processor) for processor in folds]
         self.on_partitions_assigned.connect(self._assign_followers)
-        self.gates: Duties[GateService] | None = None
+        self.gates: Supervisor[GateService] | None = None
         if "gate" in roles:
-            self.gates = Duties("gate", lambda n: GateService(log, place_of(trust, n), signer, tally=tally), self.halt)
+            self.gates = Supervisor(
+                "gate", lambda n: GateService(log, PartitionRef(trust, n), signer, tally=tally), self.halt
+            )
             self.first.append(_Gates(log, trust.partitions, self.gates, self.halt))
 
     @property
-    def duties(self) -> list[Duties[Any]]:
+    def duties(self) -> list[Supervisor[Any]]:
         return [*([self.gates] if self.gates else []), *self.followers]
 
     @property
@@ -63,11 +66,11 @@ class WorkerApp(App):
             await duties.close()
         await super().on_stop()
 
-    def _add_agent(self, fold: Fold[Any]) -> Duties[Feeder]:
-        def make(partition: int) -> Feeder:
-            return Feeder(self._source, place_of(self._trust, partition), fold, self._signer)
+    def _add_agent(self, processor: Processor[Any]) -> Supervisor[FollowerService]:
+        def make(partition: int) -> FollowerService:
+            return FollowerService(self._source, PartitionRef(self._trust, partition), processor, self._signer)
 
-        duties = Duties(fold.name, make, self.halt)
+        duties = Supervisor(processor.name, make, self.halt)
 
         async def hand_over(stream: StreamT[bytes]) -> None:
             async for event in stream.events():
@@ -77,7 +80,7 @@ class WorkerApp(App):
                     feeder.offer(Record(message.offset, message.key or b"", message.value or b"", seal or b""))
 
         ledger = self.topic(topic_names(self._source.prefix)["ledger"], allow_empty=True)
-        self.agent(ledger, name=fold.name)(hand_over)
+        self.agent(ledger, name=processor.name)(hand_over)
         return duties
 
     async def _assign_followers(self, app: Any, /, *args: Any, **_: Any) -> None:
@@ -88,7 +91,7 @@ class WorkerApp(App):
 
 class _Gates(Service):
     def __init__(
-        self, log: KafkaLog, partitions: int, gates: Duties[GateService], halt: Callable[[BaseException], None]
+        self, log: KafkaLog, partitions: int, gates: Supervisor[GateService], halt: Callable[[BaseException], None]
     ) -> None:
         super().__init__()
         self._partitions, self._gates, self._halt = partitions, gates, halt

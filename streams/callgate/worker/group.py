@@ -10,8 +10,8 @@ from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitio
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 
 from callgate.errors import UsageError
-from callgate.log.broker import Broker
-from callgate.log.cluster import DENIED
+from callgate.log.kafka.broker import Broker
+from callgate.log.kafka.cluster import DENIED
 
 SESSION_SECONDS = 6  # the least that a broker accepts by default
 DENIALS = (GroupAuthorizationFailedError, TopicAuthorizationFailedError)

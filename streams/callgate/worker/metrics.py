@@ -12,10 +12,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from callgate.errors import CallgateError, UsageError
 from callgate.log.protocol import Log, Topic
-from callgate.processors.gate.state import State
+from callgate.processors.gate.state import GateState
 from callgate.records.ledger import Decision
 from callgate.worker.app import WorkerApp
-from callgate.worker.service import BUCKETS, Tally
+from callgate.worker.gate_service import BUCKETS, VerdictStats
 
 _LAG_SECONDS = 2
 
@@ -28,7 +28,7 @@ class _Scrape(list[Metric]):
 class Metrics:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self.tally = Tally()
+        self.tally = VerdictStats()
         self.app: WorkerApp | None = None
 
     @contextlib.asynccontextmanager
@@ -98,6 +98,6 @@ def _gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"callgate_{name}", about, labels=["partition", *labels])
 
 
-def _unsettled(state: State) -> list[str]:
+def _unsettled(state: GateState) -> list[str]:
     runs = (run for scope in state.scopes.values() for run in scope.runs.values())
     return [run.calls[call].state for run in runs for call in run.unsettled]

@@ -8,13 +8,13 @@ import signal
 from collections.abc import Collection
 
 from callgate.errors import CallgateError, LogUnavailable, UsageError
-from callgate.log.acls import ROLES
-from callgate.log.kafka import KafkaLog
+from callgate.ledger.reader import LedgerReader
+from callgate.log.kafka.acls import ROLES
+from callgate.log.kafka.log import KafkaLog
 from callgate.proof.seals import BadSeal, Signer
-from callgate.proof.trust import Trust
+from callgate.proof.trust import PartitionRef, Trust
 from callgate.worker.app import WorkerApp
 from callgate.worker.metrics import Metrics
-from callgate.worker.reader import LedgerReader, place_of
 
 _STOP_SECONDS = 5
 
@@ -66,7 +66,7 @@ async def _check(log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[
         raise UsageError("a worker needs a gate's credentials, such as the state folder's gate.json") from None
     for topic in sorted({topic for role in roles for topic in ROLES[role].read}):
         await log.end(topic, 0)
-    await LedgerReader(log, place_of(trust, 0)).check_beginning()
+    await LedgerReader(log, PartitionRef(trust, 0)).check_beginning()
 
 
 async def _run(app: WorkerApp, ready: str) -> BaseException:

@@ -5,18 +5,18 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING
 
-from callgate.client.attendant import Attendant
 from callgate.client.authorizers.question import Authorizer, Veto, question_of
 from callgate.client.authorizers.service import Service
 from callgate.client.connection import Connection
 from callgate.client.modes import AWAITING
+from callgate.client.poller import Poller
 from callgate.client.tools import invoke
 from callgate.errors import Refused, UsageError
 from callgate.records.calls import Call
 from callgate.records.times import SECOND
 
 if TYPE_CHECKING:
-    from callgate.client.people import Approver
+    from callgate.client.principals import Approver
 
 # The share of a hold's remaining time that the authorizer gets. The rest is for recording why it was refused.
 _SHARE = 0.9
@@ -24,7 +24,7 @@ _SHARE = 0.9
 logger = logging.getLogger("callgate")
 
 
-class Runner(Attendant):
+class Runner(Poller):
     """Made by `Approver.answering`. It only ever votes on a hold, so the gate still decides the call afterwards."""
 
     def __init__(

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from callgate.inspection import credentials
+from callgate.inspection.guessing import SECRET_NAME, is_placeholder
+from callgate.inspection.secrets import MASKED, scan
 from callgate.mcp.scan.jsonc import Place
-from callgate.policy.checks import credentials
-from callgate.policy.checks.guessing import SECRET_NAME, is_placeholder
-from callgate.policy.checks.secrets import MASKED, scan
 from callgate.records.payload import parse
 
 _LONGEST = 262_144

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from callgate.errors import UsageError
+from callgate.inspection.hosts import kind_of, normalise
 from callgate.mcp.scan import secrets
 from callgate.mcp.scan.commands import Reading, read_command
 from callgate.mcp.scan.configs import Server
@@ -14,7 +15,6 @@ from callgate.mcp.scan.findings import RULES, Finding
 from callgate.mcp.scan.jsonc import Place
 from callgate.mcp.scan.live import tools_of
 from callgate.mcp.scan.packages import Word
-from callgate.policy.checks.hosts import kind_of, normalise
 
 Fault = tuple[str, Place, str]  # the rule, the place in the entry, and what is wrong
 

@@ -15,7 +15,7 @@ from callgate.policy.cel.engine import FACTS, compile_program, type_name
 from callgate.policy.cel.lowering import Input, Lowering
 from callgate.policy.cel.text import digest
 from callgate.policy.forms import Fault
-from callgate.policy.rulings import Context, Undetermined
+from callgate.policy.rulings import RunContext, Undetermined
 from callgate.policy.shapes import EvaluationError, Shape, reader
 from callgate.policy.wording import clip, quote
 from callgate.records.times import EPOCH
@@ -33,7 +33,7 @@ class TooCostly(EvaluationError):
 class Frame(Struct, gc=False):
     """What expressions can see of one call. `size` is at least the length of `args` and `result` as JSON."""
 
-    run: Context
+    run: RunContext
     args: Any
     size: int
     resource: str | None = None

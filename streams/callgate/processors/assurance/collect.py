@@ -1,23 +1,25 @@
 """Taking one entry about a call into its trace."""
 
 from callgate.policy.contracts import Contract
-from callgate.processors.assurance.dossier import MAX_MARKS, Dossier, Trace, cite, mark
 from callgate.processors.assurance.evidence import examine
-from callgate.processors.lifecycle import UNSETTLED
+from callgate.processors.assurance.state import MAX_MARKS, CallHistory, RunHistory, cite, mark
 from callgate.records.calls import Call
+from callgate.records.entries import DecodedEntry
 from callgate.records.events import Approval, Effect, Result
-from callgate.records.ledger import Posting
+from callgate.records.lifecycle import UNSETTLED
 from callgate.records.payload import read
 
 
-def is_open(trace: Trace) -> bool:
+def is_open(trace: CallHistory) -> bool:
     """Whether more evidence is expected. It depends on nothing that erasure can take away."""
     return trace.state in UNSETTLED or trace.due > 0
 
 
-def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Posting, call: Call | None) -> None:
+def take(
+    root: RunHistory, contract: Contract | None, trace: CallHistory, decoded: DecodedEntry, call: Call | None
+) -> None:
     """`call` is what the correlator made of the entry, if that changed the call."""
-    entry, event = posting.entry, posting.event
+    entry, event = decoded.entry, decoded.event
     cite(trace.entries, entry.sequence)
     if isinstance(event, Effect):
         trace.effect, trace.due = entry.sequence, 0
@@ -26,8 +28,8 @@ def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Postin
     trace.state, trace.code = call.state, call.code
     if not isinstance(event, Result):
         trace.observed = call.observed
-    if posting.private and not trace.same:
-        trace.same = posting.private.content.hex()
+    if decoded.private and not trace.same:
+        trace.same = decoded.private.content.hex()
     if attempt := entry.change("attempt"):
         trace.same = attempt.key
     if isinstance(event, Approval) and event.approve:
@@ -45,7 +47,7 @@ def take(root: Dossier, contract: Contract | None, trace: Trace, posting: Postin
         else:
             if trace.window and trace.effect < 0 and isinstance(event, Result):
                 trace.due = entry.time + trace.window
-            if posting.erased:
+            if decoded.erased:
                 trace.fault = "erased"
             elif contract:
                 examine(contract, root, trace, call)

@@ -11,9 +11,9 @@ from callgate.policy.cel.expression import Expression, Frame
 from callgate.policy.cel.text import canonical, mentions
 from callgate.policy.contracts import Contract, Evidence
 from callgate.policy.facts import unwrap
-from callgate.policy.rulings import Context
+from callgate.policy.rulings import RunContext
 from callgate.policy.shapes import EvaluationError
-from callgate.processors.assurance.dossier import Dossier, Trace
+from callgate.processors.assurance.state import CallHistory, RunHistory
 from callgate.records.calls import Call
 from callgate.records.payload import read
 
@@ -33,13 +33,13 @@ class _Frame(Frame):
     evidence: Any = None
 
 
-def examine(contract: Contract, root: Dossier, trace: Trace, call: Call) -> None:
+def examine(contract: Contract, root: RunHistory, trace: CallHistory, call: Call) -> None:
     """A call has succeeded. One that was settled without a result is evidence only of what it was asked."""
     declared = [each for each in contract.evidence.values() if each.action == call.tool]
     condition = contract.targets.get(call.tool)
     if not (declared or condition or (root.target and not contract.targets)):
         return
-    run = cast(Context, _Run(root.run, root.principal, root.purpose, root.request, root.target))
+    run = cast(RunContext, _Run(root.run, root.principal, root.purpose, root.request, root.target))
     frame = _Frame(run, _value(call.args), len(call.args) + len(call.result), result=_result(contract, call))
     if condition:
         trace.about = "target" if root.target and _holds(condition, frame) else "other"
@@ -94,7 +94,7 @@ def _identify(target: str, args: Any, result: Any) -> tuple[Literal["", "target"
     return "other" if form != "0" and any(_DIGITS.sub("0", text) == form for text in texts.values()) else "", ""
 
 
-def _shows(evidence: Evidence, root: Dossier, seen: _Frame) -> bool:
+def _shows(evidence: Evidence, root: RunHistory, seen: _Frame) -> bool:
     frame = _Frame(seen.run, seen.args, seen.size, result=seen.result, evidence={})
     if evidence.output:
         try:

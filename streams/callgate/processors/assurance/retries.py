@@ -2,32 +2,32 @@
 
 from msgspec import Struct
 
-from callgate.processors.assurance.dossier import MAX_CITED, Trace
+from callgate.processors.assurance.state import MAX_CITED, CallHistory
 from callgate.records.artifacts import Finding, Recovery, RecoveryStatus
 
 
 class Retries(Struct):
     recovery: Recovery
     findings: list[Finding]
-    made_good: dict[int, Trace]  # by the entry that started a failed call: the retry that succeeded
+    made_good: dict[int, CallHistory]  # by the entry that started a failed call: the retry that succeeded
 
 
 class _Series(Struct):
     """The attempts at one call, from its first failure on."""
 
-    failures: list[Trace]
+    failures: list[CallHistory]
     retries: int = 0
-    success: Trace | None = None
-    refused: Trace | None = None
+    success: CallHistory | None = None
+    refused: CallHistory | None = None
 
 
-def has_failed(trace: Trace) -> bool:
+def has_failed(trace: CallHistory) -> bool:
     return trace.state in ("failed", "withheld") or (trace.state == "succeeded" and bool(trace.fault))
 
 
-def review(traces: list[Trace], bound: int | None) -> Retries:
+def review(traces: list[CallHistory], bound: int | None) -> Retries:
     series = _series(traces)
-    made_good: dict[int, Trace] = {}
+    made_good: dict[int, CallHistory] = {}
     findings, exhausted = [], False
     for each in series:
         tool, last = each.failures[0].tool, each.success or each.refused or each.failures[-1]
@@ -56,7 +56,7 @@ def review(traces: list[Trace], bound: int | None) -> Retries:
     return Retries(Recovery(status, retries + started, retries, bound), findings, made_good)
 
 
-def _series(traces: list[Trace]) -> list[_Series]:
+def _series(traces: list[CallHistory]) -> list[_Series]:
     troubled = {trace.same for trace in traces if has_failed(trace) or trace.state == "unknown"} - {""}
     attempts = [trace for trace in traces if trace.same in troubled and trace.state != "not_started"]
     found: list[_Series] = []

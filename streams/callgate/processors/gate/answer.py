@@ -1,27 +1,29 @@
 """An entry's verdict. It depends on the entry alone, so any gate can publish one that is missing."""
 
-from callgate.processors.fold import VERDICTS, Fold, Place
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.state import FRESHNESS, State
+from callgate.processors.gate.state import GateState
+from callgate.processors.processor import Processor
+from callgate.proof.outputs import VERDICTS
 from callgate.proof.seals import key_of
-from callgate.records.events import CLAIMS, Event, Result
-from callgate.records.ledger import Posting
+from callgate.proof.trust import PartitionRef
+from callgate.records.entries import DecodedEntry
+from callgate.records.events import CLAIMS, FRESHNESS, Event, Result
 from callgate.records.verdicts import Answer, Grant, Verdict
 
 
-def _step(place: Place, state: State, posting: Posting) -> Answer:
-    evolve(state, posting)
-    return answer(place.trust.deployment, place.partition, posting)
+def _step(partition_ref: PartitionRef, state: GateState, decoded: DecodedEntry) -> Answer:
+    evolve(state, decoded)
+    return answer(partition_ref.trust.deployment, partition_ref.partition, decoded)
 
 
-GATE = Fold("gate", State, _step, VERDICTS)
+GATE = Processor("gate", GateState, _step, VERDICTS)
 
 
-def answer(deployment: bytes, partition: int, posting: Posting) -> Answer:
-    entry, event = posting.entry, posting.event
+def answer(deployment: bytes, partition: int, decoded: DecodedEntry) -> Answer:
+    entry, event = decoded.entry, decoded.event
     # A repeat names no event: it must not be taken for the answer to the one that counted.
     event_id = event.id if isinstance(event, Event) and entry.code != "repeat" else ""
-    signer, scope, run = key_of(entry.seal), posting.scope, posting.run
+    signer, scope, run = key_of(entry.seal), decoded.scope, decoded.run
     if entry.state == "running" and entry.decision == "ALLOW" and isinstance(event, CLAIMS):
         return Grant(
             deployment, partition, entry.sequence, entry.time, event_id, signer, scope, run, entry.call,

@@ -18,25 +18,25 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from callgate.processors.gate.state import FRESHNESS, FactMemory, Run, Scope, State
-from callgate.records.events import ClockStep
+from callgate.processors.gate.state import GateState, ScopeState, TrackedFact, TrackedRun
+from callgate.records.events import FRESHNESS, ClockStep
 
 # Two gates' clocks may differ by this much. Ledger time stands still for a clock that is no further behind.
 TOLERANCE = FRESHNESS // 2
 
 
-def is_behind(state: State, clock: int) -> bool:
+def is_behind(state: GateState, clock: int) -> bool:
     return clock < state.time - TOLERANCE
 
 
-def follow(state: State, clock: int) -> tuple[int, ClockStep | None]:
+def follow(state: GateState, clock: int) -> tuple[int, ClockStep | None]:
     """The time of the next entries, and the step that must be recorded before them, if there is one."""
     if is_behind(state, clock) or (state.left_behind and _regained(state, clock) > TOLERANCE):
         return clock, ClockStep(state.time)
     return max(clock, state.time), None
 
 
-def pass_time(state: State, now: int) -> None:
+def pass_time(state: GateState, now: int) -> None:
     """Ledger time is about to move on to `now`."""
     if now - state.time > FRESHNESS:
         state.steps.append((state.time, now))
@@ -46,7 +46,7 @@ def pass_time(state: State, now: int) -> None:
         state.left_behind = [(time, size) for time, size in state.left_behind if now < time]
 
 
-def apply_step(state: State, now: int) -> None:
+def apply_step(state: GateState, now: int) -> None:
     for scope in state.scopes.values():
         for meter in scope.meters.values():
             meter.slide(state.time, state.may_return)
@@ -69,12 +69,12 @@ def apply_step(state: State, now: int) -> None:
     vars(state).pop("timers", None)  # they are made again from the new deadlines
 
 
-def _regained(state: State, now: int) -> int:
+def _regained(state: GateState, now: int) -> int:
     """How much of a step forward to `now` only makes up for earlier steps back."""
     return min(now - state.time, sum(size for time, size in state.left_behind if time <= now))
 
 
-def _return(state: State, size: int) -> None:
+def _return(state: GateState, size: int) -> None:
     for scope in state.scopes.values():
         for meter in scope.meters.values():
             meter.move(lambda until: until + size)
@@ -84,7 +84,7 @@ def _return(state: State, size: int) -> None:
     state.last_allowed = {tool: time + size for tool, time in state.last_allowed.items()}
 
 
-def _set_back(state: State, scope: Scope, now: int, distance: Callable[[int], int]) -> None:
+def _set_back(state: GateState, scope: ScopeState, now: int, distance: Callable[[int], int]) -> None:
     """`distance` says how far back a charge or a fact moves, from the time at which it began."""
     size, policy = state.time - now, state.policy(scope)
     for name, meter in scope.meters.items():
@@ -105,7 +105,7 @@ def _charge_set_back(distance: Callable[[int], int], window: int, until: int) ->
     return until - distance(until - window)
 
 
-def _set_back_run(run: Run, now: int, size: int) -> None:
+def _set_back_run(run: TrackedRun, now: int, size: int) -> None:
     if run.since > now:
         run.since, run.expires = run.since - size, _earlier(run.expires, size)
     if run.ended or run.deadline > now + run.idle:
@@ -123,7 +123,7 @@ def _earlier(time: int, size: int) -> int:
     return time and max(time - size, 1)
 
 
-def _facts(scope: Scope) -> Iterator[FactMemory]:
+def _facts(scope: ScopeState) -> Iterator[TrackedFact]:
     for sets in (scope.facts, *(run.facts for run in scope.runs.values())):
         for facts in sets.values():
             yield from facts.values()

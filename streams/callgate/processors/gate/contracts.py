@@ -2,20 +2,20 @@
 
 from callgate.policy.bindings import Binding, choose, open_to
 from callgate.policy.cel.text import canonical
-from callgate.processors.gate import memory
-from callgate.processors.gate.case import Case, Refusal
-from callgate.processors.gate.state import CallMemory, Run, State
+from callgate.processors.gate import retention
+from callgate.processors.gate.context import EventContext, Refusal
+from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun
 from callgate.records.events import RunStart
 from callgate.records.ledger import Change, Entry, Reason
 
 _FAILURES = frozenset({"failed", "withheld", "unknown"})
 
 
-def bind(case: Case, event: RunStart) -> list[Change]:
+def bind(context: EventContext, event: RunStart) -> list[Change]:
     """For a root run. Acting for a user never swaps the actor's own contract for the user's."""
-    bindings = open_to(case.policy().contracts, case.roles(case.who.principal))
+    bindings = open_to(context.policy().contracts, context.roles(context.who.principal))
     if event.on_behalf_of and not bindings:
-        bindings = open_to(case.policy().contracts, case.roles(event.on_behalf_of))
+        bindings = open_to(context.policy().contracts, context.roles(event.on_behalf_of))
     if not bindings:
         return []
     if (binding := choose(bindings, event.purpose)) is None:
@@ -24,18 +24,20 @@ def bind(case: Case, event: RunStart) -> list[Change]:
     return [Change("contract", binding.contract.name, value=str(binding.index))]
 
 
-def bound(case: Case, root: Run) -> Binding | None:
+def bound(context: EventContext, root: TrackedRun) -> Binding | None:
     """As it was when the run started, whatever policy is in force now."""
     if root.contract < 0:
         return None
-    if (policy := case.state.editions[root.edition].loaded) is None:
+    if (policy := context.state.editions[root.edition].loaded) is None:
         raise Refusal("no-policy", "the policy that bound this run's contract no longer loads")
     return policy.contracts[root.contract]
 
 
-def attempt(case: Case, root: Run, binding: Binding, tool: str, args: object, refusals: list[Reason]) -> Change:
+def attempt(
+    context: EventContext, root: TrackedRun, binding: Binding, tool: str, args: object, refusals: list[Reason]
+) -> Change:
     """The same tool and values are the same call, however they are spaced or ordered, in any run of the family."""
-    key, most = case.state.conceal(f"{root.id}\0{tool}\0{canonical(args).decode()}"), binding.contract.max_retries
+    key, most = context.state.conceal(f"{root.id}\0{tool}\0{canonical(args).decode()}"), binding.contract.max_retries
     retry = root.retries[key] + 1 if key in root.retries else 0
     if retry > most:
         message = f"this call has failed, and the contract allows {most} retries"
@@ -43,7 +45,7 @@ def attempt(case: Case, root: Run, binding: Binding, tool: str, args: object, re
     return Change("attempt", key=key, value=str(retry))
 
 
-def count(state: State, root: Run, call: CallMemory, entry: Entry) -> None:
+def count(state: GateState, root: TrackedRun, call: TrackedCall, entry: Entry) -> None:
     """A call has moved. Retries count from its first failure until it next succeeds."""
     if entry.state == "running" and (change := entry.change("attempt")):
         call.attempt, call.retry = change.key, change.value != "0"
@@ -52,7 +54,7 @@ def count(state: State, root: Run, call: CallMemory, entry: Entry) -> None:
     elif entry.state in _FAILURES or entry.change("unverified"):
         if call.attempt not in root.retries:
             root.retries[call.attempt] = 0
-            memory.weigh(state, root, memory.ITEM)
+            retention.weigh(state, root, retention.ITEM)
     elif entry.state == "succeeded":
         root.retries.pop(call.attempt, None)
     elif entry.state == "not_started" and call.retry and root.retries.get(call.attempt):

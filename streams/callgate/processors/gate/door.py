@@ -1,38 +1,39 @@
 """What every event must pass before it means anything: who sent it, to where, when, and only once."""
 
-import re
-
-from callgate.processors.fold import Place
-from callgate.processors.gate.arrivals import Arrival
-from callgate.processors.gate.case import Refusal
-from callgate.processors.gate.codes import explain_code
-from callgate.processors.gate.marks import is_noted
-from callgate.processors.gate.state import FRESHNESS, Holder, State
+from callgate.processors.gate.arrivals import SignedEvent
+from callgate.processors.gate.context import Refusal
+from callgate.processors.gate.seen import is_noted
+from callgate.processors.gate.state import GateState, KeyHolder
 from callgate.proof import seals
-from callgate.proof.trust import Trust
-from callgate.records.events import Control, Event, Result
+from callgate.proof.trust import PartitionRef, Trust
+from callgate.records.events import FRESHNESS, Control, Event, Result
+from callgate.records.identifiers import SCOPE_NAME
+from callgate.records.reasons import explain_code
+from callgate.records.routing import partition_of
 from callgate.records.times import SECOND
-
-SCOPE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}")
 
 _ADMIN = frozenset({"admin"})
 
 
-def misaddressed(place: Place, event: Event) -> str:
+def misaddressed(partition_ref: PartitionRef, event: Event) -> str:
     """Why the event does not belong here, as a code. Empty if it does."""
-    if event.deployment != place.trust.deployment:
+    if event.deployment != partition_ref.trust.deployment:
         return "other-deployment"
     if not event.scope and isinstance(event, Control):
-        return "" if event.partition == place.partition else "wrong-partition"
+        return "" if event.partition == partition_ref.partition else "wrong-partition"
     if not SCOPE_NAME.fullmatch(event.scope):
         return "bad-scope"
-    return "" if place.route(event.scope) == place.partition else "wrong-partition"
+    return (
+        ""
+        if partition_of(event.scope, partition_ref.trust.partitions) == partition_ref.partition
+        else "wrong-partition"
+    )
 
 
-def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
+def identify(partition_ref: PartitionRef, state: GateState, event: Event, seal: bytes) -> KeyHolder:
     """Whose the seal is, for an event that belongs here. The seal itself has been verified."""
     # 1. A signature for another deployment or partition must mean nothing here.
-    if code := misaddressed(place, event):
+    if code := misaddressed(partition_ref, event):
         raise refusal(code)
 
     # 2. Kafka does not say who produced a record, so identity comes from the seal alone.
@@ -41,7 +42,7 @@ def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
         raise refusal("revoked-key")
     revoked_here = scope is not None and key in scope.revoked
     if seals.certificate_of(seal):
-        return _admin(place.trust, event, seal, revoked_here)
+        return _admin(partition_ref.trust, event, seal, revoked_here)
     if revoked_here:
         raise refusal("revoked-key")
     holder = (scope.keys.get(key) if scope else None) or everywhere.keys.get(key)
@@ -50,16 +51,16 @@ def identify(place: Place, state: State, event: Event, seal: bytes) -> Holder:
     return holder
 
 
-def check(state: State, arrival: Arrival, now: int) -> None:
+def check(state: GateState, signed: SignedEvent, now: int) -> None:
     """That an identified event is fresh, new and whole."""
-    event = arrival.event
+    event = signed.event
     # 3. What a tool did is worth recording however late. A result cannot count twice: its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
         raise refusal("stale")
-    if is_noted(state.seen, event.time // SECOND, arrival.mark):
+    if is_noted(state.seen, event.time // SECOND, signed.mark):
         raise refusal("repeat")
     # 4. The seal covers the payload only through its digest.
-    if not arrival.whole:
+    if not signed.whole:
         raise refusal("wrong-payload")
 
 
@@ -71,7 +72,7 @@ def refusal(code: str) -> Refusal:
     return Refusal(code, explain_code(code).message)
 
 
-def _admin(trust: Trust, event: Event, seal: bytes, revoked_here: bool) -> Holder:
+def _admin(trust: Trust, event: Event, seal: bytes, revoked_here: bool) -> KeyHolder:
     try:
         certificate = trust.certificate(seal)
     except seals.BadSeal:
@@ -81,4 +82,4 @@ def _admin(trust: Trust, event: Event, seal: bytes, revoked_here: bool) -> Holde
     # A scope's admin cannot lock out an admin of the whole deployment.
     if revoked_here and certificate.scope:
         raise refusal("revoked-key")
-    return Holder(certificate.name, _ADMIN, certificate.name)
+    return KeyHolder(certificate.name, _ADMIN, certificate.name)

@@ -4,14 +4,15 @@ from decimal import Decimal
 from sys import intern
 
 from callgate.errors import LedgerDamaged
-from callgate.processors.gate import contracts, memory
+from callgate.processors.gate import contracts, retention
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.rights import find_fact
-from callgate.processors.gate.state import CallMemory, Run, Scope, State
-from callgate.processors.lifecycle import MOVES, UNSETTLED
+from callgate.processors.gate.state import GateState, ScopeState, TrackedCall, TrackedRun
 from callgate.records.calls import Requirement
+from callgate.records.entries import DecodedEntry
 from callgate.records.events import CLAIMS, Approval, Effect, Intent, Result
-from callgate.records.ledger import CallState, Entry, Posting
+from callgate.records.ledger import CallState, Entry
+from callgate.records.lifecycle import MOVES, UNSETTLED
 
 # An identical request joins a call in one of these states, instead of becoming a new one.
 _JOINED = frozenset({"held", "approved", "rejected", "unknown"})
@@ -21,28 +22,28 @@ _UNSPENT = frozenset({"granted", "not_started"})
 _TURNS_FROM, _TURNS_TO = _JOINED | _UNSPENT, _JOINED | {"not_started"}
 
 
-def evolve_call(state: State, posting: Posting) -> None:
+def evolve_call(state: GateState, decoded: DecodedEntry) -> None:
     # Interned, because each event brings its own copy of these names and every open call would keep one.
-    entry, event, name = posting.entry, posting.event, intern(posting.scope)
+    entry, event, name = decoded.entry, decoded.event, intern(decoded.scope)
     scope = state.scopes[name]
-    run = scope.runs[posting.run]
+    run = scope.runs[decoded.run]
     chain = scope.chain(run)
     call = run.calls.get(entry.call)
     if call is None:
         assert isinstance(event, Intent)
-        content = posting.private.content if posting.private else b""
-        call = run.calls[entry.call] = CallMemory(intern(event.tool), content)
-        memory.weigh(state, run, memory.CALL + len(entry.call))
+        content = decoded.private.content if decoded.private else b""
+        call = run.calls[entry.call] = TrackedCall(intern(event.tool), content)
+        retention.weigh(state, run, retention.CALL + len(entry.call))
     elif entry.decision == "ALLOW":
         if isinstance(event, Approval) and event.approve:
             call.approvers += (entry.principal,)
         elif isinstance(event, Effect):
             call.effected = True
             run.awaited.discard(entry.call)
-    if posting.private is None and entry.private:
+    if decoded.private is None and entry.private:
         run.blind = True
     if entry.state != call.state:
-        _move(state, scope, chain, call, posting)
+        _move(state, scope, chain, call, decoded)
     armed, call.deadline, call.since = call.deadline, entry.deadline, entry.time
     if entry.deadline and (not armed or entry.deadline < armed):
         state.timers.arm(entry.deadline, name, run.id, entry.call)
@@ -51,8 +52,10 @@ def evolve_call(state: State, posting: Posting) -> None:
     touch(state, name, chain, entry.time)
 
 
-def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, posting: Posting) -> None:
-    entry, event, run, root = posting.entry, posting.event, chain[0], chain[-1]
+def _move(
+    state: GateState, scope: ScopeState, chain: list[TrackedRun], call: TrackedCall, decoded: DecodedEntry
+) -> None:
+    entry, event, run, root = decoded.entry, decoded.event, chain[0], chain[-1]
     before, after = call.state, entry.state
     if after not in MOVES.get(before, ()):
         raise LedgerDamaged(f"entry {entry.sequence} moves a call from {before} to {after}")
@@ -68,14 +71,14 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
     if isinstance(event, CLAIMS):
         if event.call != entry.call:
             run.aliases[event.call] = entry.call
-            memory.weigh(state, run, memory.ITEM + len(event.call))
+            retention.weigh(state, run, retention.ITEM + len(event.call))
         if after in ("granted", "running"):
             call.reserved, state.last_allowed[call.tool] = entry.sequence, entry.time
         if after == "running":
             call.nonce, call.executor = event.nonce, entry.principal
-    kept = posting.private.values[0] if after == "running" and posting.private and posting.private.values else b""
+    kept = decoded.private.values[0] if after == "running" and decoded.private and decoded.private.values else b""
     if (kept or call.kept) and after != "unknown":
-        memory.weigh(state, run, len(kept) - len(call.kept))
+        retention.weigh(state, run, len(kept) - len(call.kept))
         call.kept = kept
     if root.contract >= 0:
         contracts.count(state, root, call, entry)
@@ -85,10 +88,12 @@ def _move(state: State, scope: Scope, chain: list[Run], call: CallMemory, postin
             run.awaited.add(entry.call)
             run.overdue, run.linger = False, entry.time + call.reconcile if run.overdue else run.linger
     if entry.changes:
-        _change(state, scope, chain, call, posting)
+        _change(state, scope, chain, call, decoded)
 
 
-def _turn(state: State, scope: Scope, chain: list[Run], call: CallMemory, before: CallState, entry: Entry) -> None:
+def _turn(
+    state: GateState, scope: ScopeState, chain: list[TrackedRun], call: TrackedCall, before: CallState, entry: Entry
+) -> None:
     """A move that is off the straight way from a new call to its result."""
     run, root, after = chain[0], chain[-1], entry.state
     if "held" in (before, after):
@@ -105,7 +110,7 @@ def _turn(state: State, scope: Scope, chain: list[Run], call: CallMemory, before
         _release(scope, root, call, entry.time)
     if after == "not_started":
         run.void.add(call.nonce)
-        memory.weigh(state, run, memory.ITEM)
+        retention.weigh(state, run, retention.ITEM)
     if after == "approved":
         call.approved_until = entry.deadline
     if after == "held":
@@ -116,8 +121,10 @@ def needs_of(entry: Entry) -> list[Requirement]:
     return [Requirement(c.key, c.name, int(c.value), c.until) for c in entry.changes if c.op == "need"]
 
 
-def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, posting: Posting) -> None:
-    entry, run, root = posting.entry, chain[0], chain[-1]
+def _change(
+    state: GateState, scope: ScopeState, chain: list[TrackedRun], call: TrackedCall, decoded: DecodedEntry
+) -> None:
+    entry, run, root = decoded.entry, chain[0], chain[-1]
     spent = []
     for change in entry.changes:
         match change.op:
@@ -129,7 +136,7 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
             case "spend" if fact := find_fact(scope, root, change.name, change.key, entry.time):
                 fact.spent = True
                 spent.append((change.name, change.key))
-            case "masked" if change.value and entry.decision == "ALLOW" and isinstance(posting.event, Result):
+            case "masked" if change.value and entry.decision == "ALLOW" and isinstance(decoded.event, Result):
                 root.was_shown_mask = scope.has_shown_mask = True
             case "label":
                 brought = root.labels.get(change.name)
@@ -142,16 +149,16 @@ def _change(state: State, scope: Scope, chain: list[Run], call: CallMemory, post
                 call.resource = change.key
             case "stamp" if change.name not in scope.stamps.setdefault(change.key, []):
                 scope.stamps[change.key].append(change.name)
-                memory.spend_budget(state, run.account, memory.ITEM)
+                retention.spend_budget(state, run.account, retention.ITEM)
             case "reconcile":
                 call.reconcile = change.until
     if spent:
         call.spent = tuple(spent)
     if entry.state in ("succeeded", "withheld"):
-        memory.learn(state, scope, root, run.account, posting, rearm=False)
+        retention.learn(state, scope, root, run.account, decoded, rearm=False)
 
 
-def _release(scope: Scope, root: Run, call: CallMemory, now: int) -> None:
+def _release(scope: ScopeState, root: TrackedRun, call: TrackedCall, now: int) -> None:
     for meter in scope.meters.values():
         meter.release(call.reserved)
     for name, key in call.spent:
@@ -160,7 +167,7 @@ def _release(scope: Scope, root: Run, call: CallMemory, now: int) -> None:
     call.reserved, call.spent = -1, ()
 
 
-def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
+def touch(state: GateState, scope: str, chain: list[TrackedRun], now: int) -> None:
     """Something happened in a run: it and its ancestors are not idle, or have less to wait for."""
     for run in chain:
         if run.ended:
@@ -172,11 +179,11 @@ def touch(state: State, scope: str, chain: list[Run], now: int) -> None:
             run.deadline = now + run.idle
 
 
-def _has_ended(chain: list[Run]) -> bool:
+def _has_ended(chain: list[TrackedRun]) -> bool:
     return any(link.ended for link in chain)
 
 
-def reschedule(state: State, scope: str, run: Run, deadline: int) -> None:
+def reschedule(state: GateState, scope: str, run: TrackedRun, deadline: int) -> None:
     earlier, run.deadline = deadline < run.deadline, deadline
     if earlier:
         state.timers.stale += 1

@@ -2,29 +2,29 @@
 
 from msgspec import Struct
 
-from callgate.policy.facts import Record
+from callgate.policy.facts import FactRecorder
 from callgate.policy.policy import Policy
 from callgate.policy.resources import covers
-from callgate.policy.rulings import UNKNOWN, Erased, Undetermined
-from callgate.policy.tools import Tool
-from callgate.processors.gate.case import Case, Refusal
-from callgate.processors.gate.state import FactMemory, Run, Scope, Standing, State
+from callgate.policy.rulings import UNKNOWN, Undetermined, ValueErased
+from callgate.policy.tools import ToolPolicy
+from callgate.processors.gate.context import EventContext, Refusal
+from callgate.processors.gate.state import GateState, ScopeState, TrackedFact, TrackedRun, UserDelegation
 
-Bound = Run | Standing
+Bound = TrackedRun | UserDelegation
 
 _NO_ROLES = frozenset[str]()
 
 
-class View(Struct, gc=False):
+class RunView(Struct, gc=False):
     """A run as conditions see it.
 
     A child has its root's identity and roles. Otherwise delegating would be a way to take another principal's
     rights, or to start afresh under a limit.
     """
 
-    state: State
-    scope: Scope
-    root: Run
+    state: GateState
+    scope: ScopeState
+    root: TrackedRun
     id: str
     principal: str
     actor: str
@@ -36,7 +36,7 @@ class View(Struct, gc=False):
     labels: list[str]
     roles: frozenset[str]
     all_roles: frozenset[str]
-    records: dict[str, list[Record]]  # by fact set
+    records: dict[str, list[FactRecorder]]  # by fact set
     spent_by_call: tuple[tuple[str, str], ...] = ()  # a call that is decided again has already spent these itself
 
     def fact(self, name: str, key: str) -> bytes | None:
@@ -48,7 +48,7 @@ class View(Struct, gc=False):
         if fact.spent and (name, concealed) not in self.spent_by_call:
             return None
         if fact.value is None:
-            raise Erased
+            raise ValueErased
         if fact.value == UNKNOWN:
             raise Undetermined(f"its fact in {name} was erased, or came in a result that could not be recorded")
         return fact.value
@@ -72,7 +72,7 @@ class View(Struct, gc=False):
                     )
 
 
-def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> FactMemory | None:
+def find_fact(scope: ScopeState, root: TrackedRun, name: str, concealed: str, now: int) -> TrackedFact | None:
     """The scope's comes first, so that a fact spent for the scope cannot come back as a run's own."""
     unknown = None
     for facts in (scope.facts, root.facts):
@@ -84,7 +84,7 @@ def find_fact(scope: Scope, root: Run, name: str, concealed: str, now: int) -> F
     return unknown
 
 
-def view_of(state: State, scope: Scope, chain: list[Run], now: int, policy: Policy) -> View:
+def view_of(state: GateState, scope: ScopeState, chain: list[TrackedRun], now: int, policy: Policy) -> RunView:
     root, held = chain[-1], policy.principals
     all_roles = roles = held.get(root.actor, _NO_ROLES)
     if root.on_behalf_of:
@@ -92,19 +92,19 @@ def view_of(state: State, scope: Scope, chain: list[Run], now: int, policy: Poli
     for link in chain:
         if link is not root:
             all_roles |= held.get(link.actor, _NO_ROLES)
-    return View(
+    return RunView(
         state, scope, root, root.id, root.actor, chain[0].actor, root.on_behalf_of, root.purpose, root.request,
         root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles, policy.records,
     )  # fmt: skip
 
 
-def view(case: Case, chain: list[Run], policy: Policy) -> View:
+def view(context: EventContext, chain: list[TrackedRun], policy: Policy) -> RunView:
     if chain[0].blind or chain[-1].blind:
-        raise Erased
-    return view_of(case.state, case.scope, chain, case.now, policy)
+        raise ValueErased
+    return view_of(context.state, context.scope, chain, context.now, policy)
 
 
-def bounds(case: Case, chain: list[Run]) -> list[Bound]:
+def bounds(context: EventContext, chain: list[TrackedRun]) -> list[Bound]:
     """Every delegation that the run stands on, each still in force."""
     found: list[Bound] = []
     for link in chain:
@@ -112,64 +112,64 @@ def bounds(case: Case, chain: list[Run]) -> list[Bound]:
             raise Refusal("revoked", f"run {link.id} was revoked")
         if link.ended:
             raise Refusal("run-ended", f"run {link.id} has ended")
-        if link.expires and case.now >= link.expires:
+        if link.expires and context.now >= link.expires:
             raise Refusal("delegation-expired", f"the rights of run {link.id} have expired")
-        case.roles(link.actor)
+        context.roles(link.actor)
         # A delegate may never have had a key: then its parent's actor signs for it.
-        if not case.state.has_key(case.scope, link.actor) and (
-            not link.parent or case.state.had_key(case.scope, link.actor)
+        if not context.state.has_key(context.scope, link.actor) and (
+            not link.parent or context.state.had_key(context.scope, link.actor)
         ):
             raise Refusal("revoked", f"every key of {link.actor!r} was revoked")
         found.append(link)
     root = chain[-1]
     if root.on_behalf_of:
-        found.append(delegation(case, root.on_behalf_of, root.actor))
+        found.append(delegation(context, root.on_behalf_of, root.actor))
     return found
 
 
-def delegation(case: Case, user: str, delegate: str) -> Standing:
-    standing = case.scope.delegations.get(user, {}).get(delegate)
-    if standing is None or case.now >= standing.expires or not case.state.has_key(case.scope, user):
+def delegation(context: EventContext, user: str, delegate: str) -> UserDelegation:
+    standing = context.scope.delegations.get(user, {}).get(delegate)
+    if standing is None or context.now >= standing.expires or not context.state.has_key(context.scope, user):
         raise Refusal("not-delegated", f"{user!r} has no delegation to {delegate!r} in force")
-    case.roles(user)
+    context.roles(user)
     return standing
 
 
-def need_within(case: Case, limits: list[Bound], tool: Tool, resource: str) -> None:
+def need_within(context: EventContext, limits: list[Bound], tool: ToolPolicy, resource: str) -> None:
     for bound in limits:
-        if isinstance(bound, Run) and bound.read_only and tool.effect != "read":
+        if isinstance(bound, TrackedRun) and bound.read_only and tool.effect != "read":
             raise Refusal("read-only", f"the run is read-only, and {tool.name} is not a read")
         if bound.tools and tool.name not in bound.tools:
             raise Refusal("not-delegated", f"{tool.name} is not among the delegated tools")
         # A delegation of resources alone passes on no tool that names none.
-        if bound.resources and (resource or not bound.tools) and not _reaches(case, bound, resource):
+        if bound.resources and (resource or not bound.tools) and not _reaches(context, bound, resource):
             raise Refusal("not-delegated", "the call's resource is not among the delegated ones")
 
 
 def need_narrower(
-    case: Case, roles: frozenset[str], limits: list[Bound], tools: list[str], resources: list[str], ttl: int
+    context: EventContext, roles: frozenset[str], limits: list[Bound], tools: list[str], resources: list[str], ttl: int
 ) -> None:
     """Every call is checked against all its bounds anyway. This makes a mistaken delegation fail where it is made."""
-    policy = case.policy()
+    policy = context.policy()
     for tool in tools:
         if not policy.could_allow(roles, tool) or any(bound.tools and tool not in bound.tools for bound in limits):
             raise Refusal("wider-than-parent", f"the giver may not use {tool!r}")
     own = policy.resources_for(roles, tools or list(policy.tools)) if resources else None
     for resource in map(policy.canonical, resources):
-        beyond = any(bound.resources and not _reaches(case, bound, resource) for bound in limits)
+        beyond = any(bound.resources and not _reaches(context, bound, resource) for bound in limits)
         if beyond or (own is not None and not covers(own, resource)):
             raise Refusal("wider-than-parent", f"the giver may not use {resource!r}")
-    if ttl and any(bound.expires and case.now + ttl > bound.expires for bound in limits):
+    if ttl and any(bound.expires and context.now + ttl > bound.expires for bound in limits):
         raise Refusal("wider-than-parent", "it would outlast the giver's own rights")
 
 
-def need_unfrozen(case: Case, chain: list[Run], tool: str) -> None:
-    for frozen in (case.scope.frozen, case.state.scopes[""].frozen):
+def need_unfrozen(context: EventContext, chain: list[TrackedRun], tool: str) -> None:
+    for frozen in (context.scope.frozen, context.state.scopes[""].frozen):
         if frozen:
-            for principal in ("", case.who.principal, chain[-1].on_behalf_of, *(link.actor for link in chain)):
+            for principal in ("", context.who.principal, chain[-1].on_behalf_of, *(link.actor for link in chain)):
                 if (principal, "") in frozen or (principal, tool) in frozen:
                     raise Refusal("frozen", "an operator has frozen this scope, principal or tool")
 
 
-def _reaches(case: Case, bound: Bound, resource: str) -> bool:
-    return bool(resource) and covers([case.policy().canonical(each) for each in bound.resources], resource)
+def _reaches(context: EventContext, bound: Bound, resource: str) -> bool:
+    return bool(resource) and covers([context.policy().canonical(each) for each in bound.resources], resource)

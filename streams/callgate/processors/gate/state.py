@@ -1,6 +1,5 @@
 """What the gate remembers of one partition. It grows with open runs and the policy's windows, not with history."""
 
-import re
 import struct
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -11,16 +10,14 @@ from msgspec import Struct, json
 from callgate.errors import PolicyError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
-from callgate.policy.rulings import Source
-from callgate.processors.gate.marks import Marks
+from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.meter import Meter
+from callgate.processors.gate.seen import CompactSet
 from callgate.processors.gate.timers import Timers
 from callgate.records.calls import Requirement
 from callgate.records.ledger import CallState
-from callgate.records.times import DAY, SECOND
+from callgate.records.times import DAY
 
-# An event counts only this close to the gate's time, so its id need not be remembered for longer.
-FRESHNESS = 30 * SECOND
 # How long an ended run waits for evidence about a call that is not settled.
 LATE_EVIDENCE = 30 * DAY
 # How long the id of an ended run stays taken, where its caller chose it.
@@ -28,12 +25,10 @@ NAME_TAKEN = 90 * DAY
 # Roughly how many bytes of state one principal's runs, calls, facts and labels may take.
 BUDGET = 256 * 1024 * 1024
 
-# An id that says when it was made can start a run only then, so the gate can forget it once the run has ended.
-_DATED = re.compile(r"run-([0-9a-f]{12})[0-9a-f]{12}")
 _first_eight = struct.Struct(">Q").unpack_from
 
 
-class Holder(Struct, frozen=True, array_like=True, gc=False):
+class KeyHolder(Struct, frozen=True, array_like=True, gc=False):
     """Whose a key is, and what it is for."""
 
     principal: str
@@ -42,7 +37,7 @@ class Holder(Struct, frozen=True, array_like=True, gc=False):
     custodian: str = ""
 
 
-class CallMemory(Struct, array_like=True, gc=False):
+class TrackedCall(Struct, array_like=True, gc=False):
     """A call, without its arguments: whoever resumes or claims it sends them again."""
 
     tool: str
@@ -67,7 +62,7 @@ class CallMemory(Struct, array_like=True, gc=False):
     since: int = 0  # the time of its last entry
 
 
-class FactMemory(Struct, array_like=True, gc=False):
+class TrackedFact(Struct, array_like=True, gc=False):
     value: bytes | None  # None: the ledger's copy cannot be read. UNKNOWN: the fact may or may not hold.
     since: int
     until: int
@@ -79,7 +74,7 @@ class FactMemory(Struct, array_like=True, gc=False):
         return not self.until or now < self.until
 
 
-class Run(Struct, array_like=True):
+class TrackedRun(Struct, array_like=True):
     id: str
     actor: str
     account: str
@@ -102,7 +97,7 @@ class Run(Struct, array_like=True):
     linger: int = 0  # until when a target may report an effect
     awaited: set[str] = set()  # the calls that succeeded, and whose effect is still to be reported
     overdue: bool = False
-    calls: dict[str, CallMemory] = {}
+    calls: dict[str, TrackedCall] = {}
     unsettled: set[str] = set()
     aliases: dict[str, str] = {}  # the ids under which held calls were repeated
     twins: dict[bytes, str] = {}  # by content: the calls that an identical request joins
@@ -117,10 +112,10 @@ class Run(Struct, array_like=True):
     members: set[str] = set()
     was_shown_mask: bool = False  # a result was passed on with a credential masked
     labels: dict[str, int] = {}  # the entry that last brought each
-    facts: dict[str, dict[str, FactMemory]] = {}
+    facts: dict[str, dict[str, TrackedFact]] = {}
 
 
-class Standing(Struct, frozen=True, array_like=True, gc=False):
+class UserDelegation(Struct, frozen=True, array_like=True, gc=False):
     """A user's delegation to a principal."""
 
     tools: list[str]
@@ -129,23 +124,23 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     expires: int
 
 
-class Scope(Struct, array_like=True, dict=True):
+class ScopeState(Struct, array_like=True, dict=True):
     """The scope named "" holds what is deployment-wide: the default policy, and keys and freezes for all scopes."""
 
     policy: bytes = b""  # the payload of its PolicyChange
     policy_digest: bytes = b""
     policies: list[bytes] = []  # the `edition` of each one that it has had
     limits: dict[str, bool] = {}  # the meters of that policy, and whether each has its history yet
-    keys: dict[bytes, Holder] = {}
+    keys: dict[bytes, KeyHolder] = {}
     key_counts: dict[str, int] = {}  # 0 for a principal whose keys were all revoked
     revoked: set[bytes] = set()
     frozen: set[tuple[str, str]] = set()  # principal, tool
     freezes: int = 0
-    delegations: dict[str, dict[str, Standing]] = {}  # by user, then by delegate
-    runs: dict[str, Run] = {}
+    delegations: dict[str, dict[str, UserDelegation]] = {}  # by user, then by delegate
+    runs: dict[str, TrackedRun] = {}
     taken: dict[int, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
     held: dict[str, int] = {}  # by principal
-    facts: dict[str, dict[str, FactMemory]] = {}
+    facts: dict[str, dict[str, TrackedFact]] = {}
     stamps: dict[str, list[str]] = {}  # the labels on stored resources
     meters: dict[str, Meter] = {}
     has_shown_mask: bool = False  # to any of its runs
@@ -154,7 +149,7 @@ class Scope(Struct, array_like=True, dict=True):
     def loaded(self) -> Policy | None:
         return compiled(self.policy)
 
-    def chain(self, run: Run) -> list[Run]:
+    def chain(self, run: TrackedRun) -> list[TrackedRun]:
         """The run and its ancestors, root last."""
         links = [run]
         while run.parent:
@@ -162,14 +157,14 @@ class Scope(Struct, array_like=True, dict=True):
             links.append(run)
         return links
 
-    def family(self, run: Run) -> Iterator[Run]:
+    def family(self, run: TrackedRun) -> Iterator[TrackedRun]:
         """The run and its descendants, in no fixed order."""
         yield run
         for child in run.children:
             yield from self.family(self.runs[child])
 
 
-class Edition(Struct, array_like=True, dict=True):
+class RetainedPolicy(Struct, array_like=True, dict=True):
     """A policy that is kept for the runs whose contracts it bound."""
 
     payload: bytes
@@ -179,15 +174,15 @@ class Edition(Struct, array_like=True, dict=True):
         return compiled(self.payload)
 
 
-class State(Struct, dict=True):
+class GateState(Struct, dict=True):
     size: int = 0
     time: int = 0
     # It keys the digests that stand for limit keys, fact keys and resources in public entries.
     secret: bytes = b""
-    scopes: dict[str, Scope] = {}
-    editions: dict[bytes, Edition] = {}  # by digest
-    seen: dict[int, Marks] = {}  # fresh events, by the second that they name
-    recent_runs: dict[int, Marks] = {}  # ended runs whose dated ids are still fresh, by that second
+    scopes: dict[str, ScopeState] = {}
+    editions: dict[bytes, RetainedPolicy] = {}  # by digest
+    seen: dict[int, CompactSet] = {}  # fresh events, by the second that they name
+    recent_runs: dict[int, CompactSet] = {}  # ended runs whose dated ids are still fresh, by that second
     usage: dict[str, int] = {}  # by account
     last_allowed: dict[str, int] = {}  # by tool
     # clock.py explains these three.
@@ -196,7 +191,7 @@ class State(Struct, dict=True):
     last_return: tuple[int, int] = (0, 0)  # the time of the last step that came back, and how far it moved things
 
     def __post_init__(self) -> None:
-        self.scopes.setdefault("", Scope())
+        self.scopes.setdefault("", ScopeState())
 
     @cached_property
     def timers(self) -> Timers:
@@ -206,23 +201,23 @@ class State(Struct, dict=True):
         """Whether something that has expired would still hold, if the step of the clock that expired it were wrong."""
         return any(before < until <= after and self.time < after + until - before for before, after in self.steps)
 
-    def governing(self, scope: Scope) -> Scope:
+    def governing(self, scope: ScopeState) -> ScopeState:
         return scope if scope.policies else self.scopes[""]
 
-    def policy(self, scope: Scope) -> Policy | None:
+    def policy(self, scope: ScopeState) -> Policy | None:
         return self.governing(scope).loaded
 
-    def governing_of(self, name: str) -> Scope:
+    def governing_of(self, name: str) -> ScopeState:
         """A scope that has had no event yet is under the default policy too."""
         return self.governing(self.scopes.get(name) or self.scopes[""])
 
     def policy_of(self, name: str) -> Policy | None:
         return self.governing_of(name).loaded
 
-    def has_key(self, scope: Scope, principal: str) -> bool:
+    def has_key(self, scope: ScopeState, principal: str) -> bool:
         return bool(scope.key_counts.get(principal) or self.scopes[""].key_counts.get(principal))
 
-    def had_key(self, scope: Scope, principal: str) -> bool:
+    def had_key(self, scope: ScopeState, principal: str) -> bool:
         return principal in scope.key_counts or principal in self.scopes[""].key_counts
 
     def conceal(self, value: str) -> str:
@@ -233,29 +228,20 @@ class State(Struct, dict=True):
 def compiled(payload: bytes) -> Policy | None:
     """A policy that is missing, or that this version cannot load, allows nothing."""
     try:
-        return load(json.decode(payload, type=Source)) if payload else None
+        return load(json.decode(payload, type=PolicySource)) if payload else None
     except PolicyError:
         return None
 
 
-def edition(source: Source) -> bytes:
+def edition(source: PolicySource) -> bytes:
     """The same for the same words, wherever the file was."""
     return sha256(json.encode([source.text, sorted(source.files.items())])).digest()[:16]
 
 
-def event_mark(key: bytes, event_id: str) -> int:
+def event_id_hash(key: bytes, event_id: str) -> int:
     mark: int = _first_eight(sha256(key + event_id.encode()).digest())[0]
     return mark >> 4  # 60 bits make a smaller int
 
 
-def name_mark(run: str) -> int:
-    return event_mark(b"", run)
-
-
-def dated_run_id(now: int, random: bytes) -> str:
-    return f"run-{now // 1000:012x}{random[:6].hex()}"
-
-
-def date_of(run: str) -> int | None:
-    found = _DATED.fullmatch(run)
-    return int(found[1], 16) * 1000 if found else None
+def run_id_hash(run: str) -> int:
+    return event_id_hash(b"", run)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from callgate.records.events import Deadline
 
 if TYPE_CHECKING:
-    from callgate.processors.gate.state import Scope
+    from callgate.processors.gate.state import ScopeState
 
 Timer = tuple[int, str, str, str]  # time, scope, run and call
 
@@ -20,7 +20,7 @@ class Timers:
 
     __slots__ = ("_scopes", "heap", "stale")
 
-    def __init__(self, scopes: dict[str, "Scope"]) -> None:
+    def __init__(self, scopes: dict[str, "ScopeState"]) -> None:
         self._scopes = scopes
         self.heap: list[Timer] = []
         self.stale = 0  # about how many stand for nothing any more

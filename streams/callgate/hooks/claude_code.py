@@ -1,0 +1,174 @@
+"""Claude Code's hooks. The program runs the tool itself, between one event that claims it and one that reports it."""
+
+import json
+import logging
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+
+from callgate.client.guard import Claim, Guard
+from callgate.client.modes import Mode
+from callgate.client.results import as_json
+from callgate.client.run import Run
+from callgate.errors import ApprovalPending, CallError, MayHaveRun, Unavailable
+from callgate.records.payload import MAX_DEPTH, dumps, loads
+
+if TYPE_CHECKING:
+    pass
+
+Event = Mapping[str, Any]
+Output = dict[str, Any]
+
+BEFORE, AFTER, FAILURE, BATCH = EVENTS = "PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch"
+
+# What the user's own answer adds to an input after it was decided.
+_ANSWERS = {"AskUserQuestion": ("answers", "annotations")}
+_DENIED = ("Claude requested permissions", "The user doesn't want to", "Permission for this ", "Permission to use ")
+_WITHHELD = " withheld"
+_UNCHECKED = "callgate stopped the turn: a result that must be withheld could not be replaced"
+_TAGS = ("type", "mode", "status")
+
+logger = logging.getLogger("callgate")
+
+
+class _Claim(msgspec.Struct):
+    """What one hook's process leaves for another's. It can report the call, but runs nothing."""
+
+    run: str
+    call: str
+    nonce: bytes
+    input: str  # a digest, as the arguments may be private
+    began: float
+
+
+class Claims(Protocol):
+    """Where claims wait for their results, by the id of the tool's use."""
+
+    def __setitem__(self, id: str, claim: bytes, /) -> None: ...
+
+    def pop(self, id: str, default: None, /) -> bytes | None: ...
+
+
+@dataclass
+class Hooks:
+    claims: Claims
+    proxied: Collection[str] = ()  # the MCP servers behind `callgate proxy`, which decides their calls
+    defer: bool = False  # an interactive program ignores a deferral and runs the tool, so there it must be off
+
+    async def handle(self, mode: Mode, run: Run, event: Event) -> Output:
+        """An empty answer leaves the call to Claude Code's own permissions."""
+        name = event["hook_event_name"]
+        if name == BATCH:
+            unchecked = [await self._close(mode, run, call) for call in event["tool_calls"]]
+            return {"continue": False, "stopReason": _UNCHECKED} if any(unchecked) else {}
+        if name in EVENTS and not self._is_proxied(event):
+            try:
+                return await (self._before if name == BEFORE else self._after)(mode, run, event)
+            except Exception as error:
+                if name != BEFORE:
+                    self.claims[event["tool_use_id"] + _WITHHELD] = b"1"
+                if not isinstance(error, CallError):
+                    raise
+                if self.defer and isinstance(error, ApprovalPending):
+                    return _specific(BEFORE, permissionDecision="defer")
+                return stop(event, error)
+        return {}
+
+    def _is_proxied(self, event: Event) -> bool:
+        return (event.get("mcp_server") or {}).get("name") in self.proxied
+
+    async def _before(self, mode: Mode, run: Run, event: Event) -> Output:
+        arguments = _sorted_json(event["tool_input"])
+        guard, ticket = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
+        claim = _Claim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
+        try:
+            self.claims[event["tool_use_id"]] = msgspec.json.encode(claim)
+        except OSError:
+            guard.withdraw(ticket)
+            raise
+        guard.start(ticket)
+        return {}
+
+    async def _after(self, mode: Mode, run: Run, event: Event) -> Output:
+        claim = self._take(event)
+        guard, ticket = _resume(run, claim)
+        if claim is None or claim.input != _digest(event):
+            # Hooks run side by side, and another may have rewritten the input after it was decided.
+            why = "ran with another input than was decided" if claim else "ran without a grant"
+            if claim:
+                await guard.report(mode, ticket, "unknown", b"", 0)
+            await guard.refuse(mode, event["tool_name"], why, as_json(event["tool_input"]))
+            raise MayHaveRun
+        elapsed = event["duration_ms"] / 1000 if "duration_ms" in event else max(time.time() - claim.began, 0)
+        if event["hook_event_name"] == AFTER:
+            masked = await guard.report(mode, ticket, "succeeded", as_json(event["tool_response"]), elapsed)
+            return {} if masked is None else _specific(AFTER, updatedToolOutput=loads(masked))
+        if event.get("is_interrupt"):
+            await guard.report(mode, ticket, "unknown", b"", elapsed)
+        elif await guard.report(mode, ticket, "failed", dumps({"message": event["error"]}), elapsed):
+            raise MayHaveRun
+        return {}
+
+    async def _close(self, mode: Mode, run: Run, call: Event) -> bool:
+        """Whether the model is about to read what it must not: no hook can replace an error's text, for one."""
+        if self.claims.pop(call["tool_use_id"] + _WITHHELD, None):
+            return MayHaveRun.text not in str(call.get("tool_response"))
+        if claim := self._take(call):  # Claude Code never reported the call
+            guard, ticket = _resume(run, claim)
+            denied = str(call.get("tool_response")).startswith(_DENIED)
+            with suppress(CallError):  # the gate's own deadline then makes it unknown
+                await guard.report(mode, ticket, "not_started" if denied else "unknown", b"", 0)
+        return False
+
+    def _take(self, event: Event) -> _Claim | None:
+        stored = self.claims.pop(event["tool_use_id"], None)
+        return msgspec.json.decode(stored, type=_Claim) if stored else None
+
+
+def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Claim]:
+    """Without rejoining: a result is worth recording even after its run has ended."""
+    guard = Guard(run.gate.connection, run.signer, run.gate.scope, claim.run if claim else run.id)
+    return guard, Claim(claim.call, claim.nonce) if claim else Claim("", b"")
+
+
+def _digest(event: Event) -> str:
+    added = _ANSWERS.get(event["tool_name"], ())
+    decided = {key: value for key, value in event["tool_input"].items() if key not in added}
+    return sha256(_sorted_json([event["tool_name"], decided])).hexdigest()
+
+
+def _sorted_json(value: Any) -> bytes:
+    """The same bytes in whatever order the keys came. A lone surrogate is written as its escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+    return text.encode(errors="backslashreplace")
+
+
+def _specific(name: str, **fields: Any) -> Output:
+    return {"hookSpecificOutput": {"hookEventName": name, **fields}}
+
+
+def stop(event: Event, error: CallError | None = None) -> Output:
+    """The answer that keeps the tool from running or, once it has run, its result from the model."""
+    name = event["hook_event_name"]
+    if name == BEFORE:
+        return _specific(BEFORE, permissionDecision="deny", permissionDecisionReason=str(error or Unavailable()))
+    if name == AFTER:
+        blank = _specific(AFTER, updatedToolOutput=_blanked(event.get("tool_response")))
+        return blank | {"decision": "block", "reason": MayHaveRun.text}
+    return {"continue": False, "stopReason": _UNCHECKED} if name == BATCH else {}
+
+
+def _blanked(value: Any, key: str = "", depth: int = 0) -> Any:
+    """Claude Code keeps the original unless its replacement has the same shape, tags included."""
+    if isinstance(value, dict):
+        return {name: _blanked(inner, name, depth + 1) for name, inner in value.items() if depth < MAX_DEPTH}
+    if isinstance(value, list):
+        return [] if key else [{"type": "text", "text": MayHaveRun.text}]
+    if isinstance(value, str):
+        return value if key in _TAGS and len(value) <= 24 else MayHaveRun.text
+    return 0 if type(value) in (int, float) else value

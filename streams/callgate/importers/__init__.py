@@ -1,0 +1,1 @@
+"""Runs that were recorded by other runtimes, in one neutral form."""

@@ -1,0 +1,45 @@
+"""TODO"""
+
+from hashlib import sha256
+
+from msgspec import Struct
+
+from callgate.errors import LedgerDamaged, UsageError
+from callgate.records.codec import Decoder, Unreadable
+from callgate.records.events import OWN, SIGNED, Cause
+from callgate.records.ledger import Entry, Private
+
+
+class DecodedEntry(Struct, gc=False):
+    """An entry in memory, with its event and values. `private` is None where it has none or they are gone."""
+
+    entry: Entry
+    event: Cause
+    private: Private | None
+    mark: int  # the gate's mark of the event, if it has been worked out
+    scope: str
+    run: str
+
+    @property
+    def erased(self) -> bool:
+        return self.private is None and bool(self.entry.private)
+
+
+def decoded_entry(entry: Entry, event: Cause, private: Private | None = None, mark: int = 0) -> DecodedEntry:
+    return DecodedEntry(entry, event, private, mark, getattr(event, "scope", ""), getattr(event, "run", ""))
+
+
+read_cause = Decoder[Cause](*SIGNED, *OWN).read
+_read_entry = Decoder(Entry).read
+_read_private = Decoder(Private).read
+
+
+def decode_entry(leaf: bytes, private: bytes | None) -> DecodedEntry:
+    """From an entry's stored bytes and its decrypted values."""
+    try:
+        entry = _read_entry(leaf)
+        if private is not None and sha256(private).digest() != entry.private:
+            raise LedgerDamaged(f"the values beside entry {entry.sequence} are not the ones that it names")
+        return decoded_entry(entry, read_cause(entry.event), None if private is None else _read_private(private))
+    except Unreadable as error:
+        raise UsageError(f"the ledger has an entry that this version cannot read ({error}): upgrade callgate") from None

@@ -1,0 +1,56 @@
+"""An export file: a first line, and then records that each follow their length."""
+
+from hashlib import sha256
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from callgate.errors import LedgerDamaged
+from callgate.records.codec import Decoder, Unreadable, encode
+from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart
+from callgate.records.ledger import MAX_RECORD
+
+MAGIC = b"callgate-export/1\n"
+MAX_FRAME = 3 * MAX_RECORD
+
+Frame = ExportStart | ExportEntries | ExportHead | ExportEnd
+_read_frame = Decoder[Frame](ExportStart, ExportEntries, ExportHead, ExportEnd).read
+
+
+class FrameWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.digest = file, sha256(MAGIC)
+        file.write(MAGIC)
+
+    def write(self, record: Struct) -> None:
+        value = encode(record)
+        for part in (len(value).to_bytes(4), value):
+            self.digest.update(part)
+            self._file.write(part)
+
+
+class FrameReader:
+    """For a file whose first line has been read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.digest, self.position = file, sha256(MAGIC), len(MAGIC)
+
+    def read(self) -> Frame:
+        prefix = self._file.read(4)
+        length = int.from_bytes(prefix)
+        value = self._file.read(length) if length <= MAX_FRAME else b""
+        if len(prefix) < 4 or len(value) < length:
+            raise LedgerDamaged(f"the file is cut off or changed in the record at byte {self.position}")
+        try:
+            frame = _read_frame(value)
+        except Unreadable:
+            raise LedgerDamaged(f"the record at byte {self.position} cannot be read") from None
+        self.position += 4 + length
+        if not isinstance(frame, ExportEnd):
+            self.digest.update(prefix)
+            self.digest.update(value)
+        elif self._file.read(1):
+            raise LedgerDamaged(f"the file goes on after its end, at byte {self.position}")
+        elif encode(frame) != value:  # no signature covers these bytes
+            raise LedgerDamaged("the file's last record was changed")
+        return frame
