@@ -20,7 +20,7 @@ from callgate.records.exports import Selection
 # VmHWM, because ru_maxrss starts at that of the parent process.
 CHILD = """
 import json, pathlib, sys, time
-from callgate.audit.verify import read_root_key, verify
+from callgate.verify.verifier import read_root_key, verify
 start = time.process_time()
 with open(sys.argv[1], "rb") as file:
     result = verify(file, read_root_key(pathlib.Path(sys.argv[2])), rederive=sys.argv[3] == "True")

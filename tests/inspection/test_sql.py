@@ -238,7 +238,7 @@ def test_a_long_statement_is_not_a_deep_one():
 
 COMPILED = """
 import json, sys, sqlglot.parser
-from callgate.policy.checks.sql import check_sql
+from callgate.inspection.sql import check_sql
 assert not sqlglot.parser.__file__.endswith(".py")
 print(json.dumps([check_sql(sql, dialect, True) for sql, dialect in json.load(sys.stdin)]))
 """

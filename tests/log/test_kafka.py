@@ -239,7 +239,8 @@ def test_creating_topics_refuses_what_cannot_work(deployment):
 def test_a_process_that_never_closes_its_log_exits_quietly(deployment):
     script = """
 import asyncio, gc, sys
-from callgate.log import background, broker, kafka
+from callgate.log import background
+from callgate.log.kafka import broker, log as kafka
 def used():
     log = kafka.KafkaLog(broker.Broker(address=sys.argv[1]), sys.argv[2])
     return log, log.run(log.end("events", 0))

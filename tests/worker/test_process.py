@@ -128,7 +128,7 @@ def test_a_partition_that_is_busy_for_longer_than_a_session_keeps_its_place_and_
         "from callgate.ledger.writer import GateWriter\n"
         "start = GateWriter.start\n"
         "async def slow(self):\n"
-        "    for pause in [6.5, *[0.02] * 5000] if self.place.partition == 0 else []:\n"
+        "    for pause in [6.5, *[0.02] * 5000] if self.partition_ref.partition == 0 else []:\n"
         "        time.sleep(pause)\n"
         "        await asyncio.sleep(0)\n"
         "    await start(self)\n"

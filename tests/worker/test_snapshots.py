@@ -141,10 +141,11 @@ def test_another_process_can_use_a_snapshot(embedded, processor):
         made.decide(islice(runs(lambda: made.now), 15))
         save_all(embedded, made.log)
     code = f"""
-        from callgate.worker.follower import Follower
-        from callgate.client.embedded import ASSURANCE, CORRELATOR
+        from callgate.ledger.follower import Follower
+        from callgate.processors.assurance.processor import ASSURANCE
+        from callgate.processors.correlator import CORRELATOR
         from callgate.processors.gate.answer import GATE
-        follower = Follower(gate.connection.log, gate.connection.place(0), {processor.name.upper()})
+        follower = Follower(gate.connection.log, gate.connection.partition_ref(0), {processor.name.upper()})
         follower.log.run(follower.start())
         print(follower.reader.head.size)
     """

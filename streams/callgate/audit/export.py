@@ -22,7 +22,7 @@ from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import ClockStep, Opening, PolicyChange, RunStart
 from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart, Sealed, Selection
-from callgate.verify.decisions import Progress, is_erasure, revoked_by
+from callgate.verify.decisions import Progress
 from callgate.verify.export_file import MAGIC, FrameWriter
 
 _FRAME_BYTES = 256 * 1024
@@ -103,7 +103,7 @@ class _Partition:
         if frame:
             yield frame
         for counted in self._ledger.reader.blocks():
-            if any(is_erasure(decode_entry(leaf, None)) for leaf in counted.body.entries):
+            if any(decode_entry(leaf, None).is_erasure for leaf in counted.body.entries):
                 raise UsageError("a run was erased after the last checkpoint: with a gate running, export again")
 
     def _last_set_back(self) -> int:
@@ -160,7 +160,7 @@ class _Partition:
         if scope and isinstance(event, Opening) and any(balance.scope != scope for balance in event.balances):
             return False
         # These say what may be missing from the entries before them, and which heads no longer count.
-        return not self._beyond or is_erasure(decoded) or bool(revoked_by(decoded))
+        return not self._beyond or decoded.is_erasure or bool(decoded.revoked_key)
 
     def _is_selected(self, decoded: DecodedEntry) -> bool:
         wanted, event = self._selection, decoded.event

@@ -7,7 +7,6 @@ from callgate.processors.gate.decide import complete, size_of
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import encode
 from callgate.records.entries import DecodedEntry
-from callgate.records.events import KeyChange
 from callgate.records.routing import key_of_run
 from callgate.records.verdicts import Answer
 
@@ -50,5 +49,4 @@ class BlockBuilder:
 
     def revoked(self) -> list[bytes]:
         """The keys that the block revokes for the whole deployment."""
-        accepted = (each.event for each in self.others)
-        return [event.key for event in accepted if isinstance(event, KeyChange) and event.revoked and not event.scope]
+        return [key for each in self.others if (key := each.revoked_key)]

@@ -14,7 +14,6 @@ from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.entries import DecodedEntry
-from callgate.records.events import Erasure
 from callgate.records.ledger import SEMANTICS
 from callgate.records.routing import key_of_run
 from callgate.records.times import SECOND
@@ -29,8 +28,7 @@ _SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS = 50, 2
 
 
 def erased_runs(decoded_entries: Sequence[DecodedEntry]) -> list[bytes]:
-    accepted = (each for each in decoded_entries if type(each.event) is Erasure and each.entry.decision == "ALLOW")
-    return [key_of_run(each.scope, each.run) for each in accepted]
+    return [key_of_run(each.scope, each.run) for each in decoded_entries if each.is_erasure]
 
 
 class Follower(Generic[S]):

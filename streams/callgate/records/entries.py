@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.records.codec import Decoder, Unreadable
-from callgate.records.events import OWN, SIGNED, Cause
+from callgate.records.events import OWN, SIGNED, Cause, Erasure, KeyChange
 from callgate.records.ledger import Entry, Private
 
 
@@ -23,6 +23,17 @@ class DecodedEntry(Struct, gc=False):
     @property
     def erased(self) -> bool:
         return self.private is None and bool(self.entry.private)
+
+    @property
+    def is_erasure(self) -> bool:
+        """Whether the entry records that its run's values are about to be deleted."""
+        return type(self.event) is Erasure and self.entry.decision == "ALLOW"
+
+    @property
+    def revoked_key(self) -> bytes:
+        """The key that the entry revokes for the whole deployment, or nothing."""
+        event, is_accepted = self.event, self.entry.decision == "ALLOW"
+        return event.key if is_accepted and type(event) is KeyChange and event.revoked and not event.scope else b""
 
 
 def decoded_entry(entry: Entry, event: Cause, private: Private | None = None, mark: int = 0) -> DecodedEntry:

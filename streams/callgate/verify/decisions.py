@@ -20,10 +20,8 @@ from callgate.records.entries import DecodedEntry
 from callgate.records.events import (
     ClockStep,
     Deadline,
-    Erasure,
     Event,
     Gap,
-    KeyChange,
     Opening,
     PolicyChange,
     Unusable,
@@ -79,16 +77,6 @@ def differing(found: Struct, expected: Struct) -> str:
     was, due = getattr(found, names[0]), getattr(expected, names[0])
     quotable = isinstance(was, str | int) and names[0] != "resource"
     return f"its {names[0]} is {was!r}, but should be {due!r}" if quotable else f"its field {names[0]} differs"
-
-
-def is_erasure(decoded: DecodedEntry) -> bool:
-    return isinstance(decoded.event, Erasure) and decoded.entry.decision == "ALLOW"
-
-
-def revoked_by(decoded: DecodedEntry) -> bytes:
-    """The key that the entry revokes for the whole deployment, if any."""
-    event, accepted = decoded.event, decoded.entry.decision == "ALLOW"
-    return event.key if accepted and isinstance(event, KeyChange) and event.revoked and not event.scope else b""
 
 
 class Rederiver:
@@ -159,7 +147,7 @@ class Rederiver:
         self._owed.setdefault(run, what)
 
     def note_erasure(self, decoded: DecodedEntry) -> None:
-        if is_erasure(decoded):
+        if decoded.is_erasure:
             self._owed.pop((decoded.scope, decoded.run), None)
 
     def finish(self) -> None:

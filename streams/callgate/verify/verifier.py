@@ -20,7 +20,7 @@ from callgate.records.exports import HASHED, ExportEnd, ExportEntries, ExportHea
 from callgate.records.ledger import Checkpoint
 from callgate.records.routing import partition_of
 from callgate.verify.call_reports import CallReports
-from callgate.verify.decisions import DecisionCounts, Incomplete, Progress, revoked_by
+from callgate.verify.decisions import DecisionCounts, Incomplete, Progress
 from callgate.verify.export_file import MAGIC, FrameReader
 from callgate.verify.outputs import OutputCounts
 from callgate.verify.partition import PartitionVerifier
@@ -180,7 +180,7 @@ class _Verifier:
             hashes.append(leaf if form == HASHED else leaf_hash(leaf))
             if self._key_change in leaf:
                 try:
-                    self._revoked.add(revoked_by(decode_entry(leaf, None)))
+                    self._revoked.add(decode_entry(leaf, None).revoked_key)
                 except UsageError:
                     raise LedgerDamaged(f"entry {first + len(hashes) - 1} cannot be read") from None
         return hashes
