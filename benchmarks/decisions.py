@@ -16,10 +16,10 @@ from callgate.clock import wall_clock
 from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import Ack, Record, run_now
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.admission import open_records
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.meter import Meter
-from callgate.processors.gate.rights import view_of
+from callgate.processors.gate.run_view import run_view_of
 from callgate.processors.gate.state import TrackedFact
 from callgate.proof import seals
 from callgate.proof.keys import SecretKey
@@ -59,7 +59,7 @@ class Bench:
     def decisions(self, count, seed):
         """From the JSON bytes: strict parsing, the schema, the default checks, the rules."""
         policy = self.gate.policy
-        view = view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy)
+        view = run_view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy)
         payloads = [json.dumps(args).encode() for args in calls(count, seed=seed)]
         assert not policy.judge("pay", parse(payloads[0]), view).refusals
         for change in ({"amount": 201}, {"url": "http://127.0.0.1/admin"}):
@@ -94,7 +94,7 @@ class Bench:
         """The gate's whole decision, with its state, for a batching client."""
 
         def one(record):
-            decoded = decide(self.gate.partition_ref, self.gate.state, 0, *arrivals([record[2:]]), self.gate.now)
+            decoded = decide(self.gate.partition_ref, self.gate.state, 0, *open_records([record[2:]]), self.gate.now)
             assert decoded.entry.decision == "ALLOW"
 
         return timings(one, self.records(count, seed, batch=128))

@@ -10,7 +10,7 @@ from callgate.authoring.simulation import Simulation
 from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import LATE_SHARES, Assurance, assure
 from callgate.processors.gate import state
-from callgate.processors.gate.arrivals import open_submission
+from callgate.processors.gate.admission import open_records
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
 from callgate.proof.seals import key_of
@@ -77,7 +77,7 @@ def test_an_old_report_that_is_published_again_takes_no_more_of_its_signers_budg
     usage = dict(gate.state.usage)
     gate.advance(HOUR)
     gate.send("bot", events.RunStart(run="r"))
-    again = open_submission(events.Submission(gave_up.event, b"", b""), gave_up.seal)
+    [again] = open_records([(encode(events.Submission(gave_up.event, b"", b"")), gave_up.seal)])
     evolve(gate.state, decide(gate.partition_ref, gate.state, gate.state.size, again, gate.now))
     assert gate.state.usage == usage
 

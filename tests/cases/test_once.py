@@ -71,7 +71,7 @@ def test_an_approval_outlives_a_claim_that_came_too_late_to_use(embedded, monkey
     with gate.run("bot") as run:
         gate.approver("dana").approve(hold(embedded, run, "pay", LARGE))
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
-            patch.setattr("callgate.processors.gate.answer.FRESHNESS", 0)
+            patch.setattr("callgate.processors.gate.verdicts.FRESHNESS", 0)
             embedded.call(run, "pay", LARGE)
         works(embedded, run, "pay", LARGE)
 

@@ -24,13 +24,13 @@ def block_check():
 def first_claim():
     """A call that has been claimed can be claimed again. The decision and the table of moves each forbid it."""
     MOVES["succeeded"] = {"running": "claim"}
-    find = calls._find
+    find = calls._find_call
 
     def forgetful(*arguments):
         name, call = find(*arguments)
         return name, replace(call, state="not_started") if call and call.state in ("running", "succeeded") else call
 
-    _patch(calls, "_find", forgetful)
+    _patch(calls, "_find_call", forgetful)
 
 
 def reservations():
@@ -79,7 +79,7 @@ def service():
     def frozen(*_):
         raise Refusal("frozen", "everything is")
 
-    _patch(rights, "need_unfrozen", frozen)
+    _patch(rights, "require_unfrozen", frozen)
 
 
 def _patch(owner, name, replacement):

@@ -13,9 +13,9 @@ from callgate.errors import LedgerDamaged, UsageError
 from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.admission import open_records
 from callgate.processors.gate.decide import decide
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.chain import Head, extend, propose
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import BadSeal
@@ -136,7 +136,7 @@ def records(data):
     with contextlib.suppress(ValueError):
         event = decode(data, Submission).event
         seals += [signer.seal("event", [event])[0] for signer in gate._signers.values()]
-    for signed in arrivals([(data, seal) for seal in seals]):
+    for signed in open_records([(data, seal) for seal in seals]):
         decoded = decide(gate.partition_ref, gate.state, gate.state.size, signed, NOW)
         assert decoded.entry.code != "internal-error"
         assert decode_entry(encode(decoded.entry), None).entry == decoded.entry

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from callgate.authoring.simulation import SCOPE, Simulation
 from callgate.policy.rulings import PolicySource
 from callgate.processors.assurance.processor import Assurance, assure
-from callgate.processors.gate.answer import answer
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.runs import executing
 from callgate.processors.gate.state import GateState
+from callgate.processors.gate.verdicts import answer
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.times import DAY, HOUR, SECOND
@@ -215,7 +215,7 @@ def test_any_history(seed):
     gate.send(None, events.Freeze(frozen=True))
     follow()
     scope = gate.state.scopes[SCOPE]
-    assert not (scope.runs or scope.held or scope.meters or scope.facts or scope.taken)
+    assert not (scope.runs or scope.held or scope.meters or scope.facts or scope.used_run_ids)
     assert not (gate.state.timers.heap or gate.state.usage)
     assert not (steady.runs or steady.calls.runs or steady.calls.waiting)
 

@@ -12,13 +12,14 @@ from benchmarks import fill
 from callgate.client.transport.envelope import Envelope, seal_envelopes
 from callgate.errors import LedgerDamaged, LogUnavailable
 from callgate.inspection import defaults
-from callgate.ledger import follower, pipelined_writer, writer
+from callgate.ledger import follower, pipelined_writer
 from callgate.ledger.pipelined_writer import PipelinedWriter
 from callgate.ledger.writer import Overtaken
 from callgate.log.protocol import Record, scan
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.decide import outline
+from callgate.processors.gate import pipeline
+from callgate.processors.gate.decide import decide
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.outputs import VERDICTS
 from callgate.records.events import Erasure, Intent, PolicyChange, RunStart
 from tests.support.world import eventually
@@ -155,14 +156,14 @@ def test_a_block_is_not_left_under_way_beside_slow_events(busy, monkeypatch, siz
         monkeypatch.setattr(pipelined_writer, "_SLOW_SECONDS", 0.05)
         busy.log.let.set()
         time.sleep(0.1)
-        return outline(*args)
+        return decide(*args)
 
     async def step():
         if not decided_beside:
             asyncio.get_running_loop().call_later(0.2, busy.log.let.set)
         await busy.writer.step(records, busy.made.now)
 
-    monkeypatch.setattr(writer, "outline", slowly)
+    monkeypatch.setattr(pipeline, "decide", slowly)
     busy.run(step())
     assert beside == [True] * decided_beside + [False] * (4 - decided_beside)
 
@@ -176,7 +177,7 @@ def test_slow_events_leave_the_event_loop_to_other_partitions(busy, monkeypatch)
             turns.append(await asyncio.sleep(0))
         await stepping
 
-    monkeypatch.setattr(writer, "outline", lambda *args: seen.append(len(turns)) or time.sleep(0.01) or outline(*args))
+    monkeypatch.setattr(pipeline, "decide", lambda *args: seen.append(len(turns)) or time.sleep(0.01) or decide(*args))
     busy.run(step(busy.burst()[:10]))
     assert len(set(seen)) == 10
 

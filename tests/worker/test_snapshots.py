@@ -12,7 +12,7 @@ from callgate.ledger.follower import SNAPSHOT_ENTRIES, Follower
 from callgate.log.protocol import scan
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
 from callgate.records.codec import decode, encode
@@ -144,7 +144,7 @@ def test_another_process_can_use_a_snapshot(embedded, processor):
         from callgate.ledger.follower import Follower
         from callgate.processors.assurance.processor import ASSURANCE
         from callgate.processors.correlator import CORRELATOR
-        from callgate.processors.gate.answer import GATE
+        from callgate.processors.gate.verdicts import GATE
         follower = Follower(gate.connection.log, gate.connection.partition_ref(0), {processor.name.upper()})
         follower.log.run(follower.start())
         print(follower.reader.head.size)

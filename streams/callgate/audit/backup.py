@@ -20,7 +20,7 @@ from callgate.ledger.publisher import latest
 from callgate.log.sqlite import locks
 from callgate.log.sqlite.files import SIDE_FILES, open_private
 from callgate.log.sqlite.log import RESTORING, SqliteLog
-from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.outputs import VERDICTS
 from callgate.proof.trust import PartitionRef
 

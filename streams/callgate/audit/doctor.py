@@ -17,7 +17,7 @@ from callgate.log.kafka.diagnose import Diagnosis, diagnose
 from callgate.log.kafka.log import KafkaLog
 from callgate.log.protocol import Log
 from callgate.log.sqlite.log import SqliteLog
-from callgate.processors.gate.answer import GATE
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.outputs import VERDICTS
 from callgate.proof.trust import PartitionRef, Trust
 from callgate.records.times import SECOND

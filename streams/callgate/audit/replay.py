@@ -10,7 +10,7 @@ from callgate.log.protocol import Log, scan
 from callgate.log.search import at
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
-from callgate.processors.gate.answer import answer
+from callgate.processors.gate.verdicts import answer
 from callgate.proof.checkpoints import read_checkpoint
 from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS, Output
 from callgate.proof.seals import BadSeal

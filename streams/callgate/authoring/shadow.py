@@ -11,14 +11,15 @@ from callgate.authoring.simulation import Simulation
 from callgate.policy.rulings import PolicySource, ValueErased
 from callgate.processors.correlator import RunKey
 from callgate.processors.gate.decide import decide_again
-from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun, event_id_hash
+from callgate.processors.gate.seen import event_id_hash
+from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun
 from callgate.proof.seals import key_of
 from callgate.proof.trust import PartitionRef
 from callgate.records import events
 from callgate.records.entries import DecodedEntry, decoded_entry
 from callgate.records.events import Approval, Event, Execution, Intent, Result
+from callgate.records.reasons import UNCOUNTED
 from callgate.records.times import SECOND
 
 
@@ -87,7 +88,7 @@ class Shadow:
     def _decide(self, before: DecodedEntry, real: TrackedCall | None, ours: TrackedCall | None) -> DecodedEntry | None:
         """None where its values, or those that it depends on, are gone."""
         entry, run = before.entry, _run(self._state, before)
-        blind = run and self._state.scopes[before.scope].chain(run)[-1].blind
+        blind = run and self._state.scopes[before.scope].chain(run)[-1].values_lost
         if before.erased or entry.change("masked") or blind:
             return None
         event = before.event

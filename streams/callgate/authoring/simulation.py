@@ -8,9 +8,7 @@ from msgspec import json
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
 from callgate.processors.gate import clock
-from callgate.processors.gate.arrivals import open_submission
-from callgate.processors.gate.decide import decide, decide_own
-from callgate.processors.gate.evolve import evolve
+from callgate.processors.gate.pipeline import InboundRecord, process
 from callgate.processors.gate.state import GateState
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
@@ -47,28 +45,24 @@ class Simulation:
         event.deployment, event.id, event.time = self.partition_ref.trust.deployment, str(self.state.size), self.now
         event.digest = payload_digest(salt, payload)
         body = encode(event)
-        submission, seal = Submission(body, salt, payload), signer.seal("event", [body])[0]
-        return self._post(
-            decide(self.partition_ref, self.state, self.state.size, open_submission(submission, seal), self.now)
-        )
+        offset, seal = self.state.size, signer.seal("event", [body])[0]
+        return self._process([(offset, b"", encode(Submission(body, salt, payload)), seal)], self.now)[0]
 
     def advance(self, microseconds: int) -> None:
         """Let time pass, and what falls due happen."""
-        self.now, step = clock.follow(self.state, self.now + microseconds)
-        if step:
-            self._post(decide_own(self.state, step, self.now))
-        while deadline := self.state.timers.next_due(self.now):
-            self._post(decide_own(self.state, deadline, self.now))
+        clock_time = self.now + microseconds
+        self.now = clock.follow(self.state, clock_time)[0]
+        self._process([], clock_time)
 
     def _register(self, principal: str) -> Signer:
         signer = self._signers[principal] = Signer(_secret(f"principal {principal}"))
         self.send(None, KeyChange(partition=0, key=signer.key, principal=principal, kinds=list(get_args(KeyKind))))
         return signer
 
-    def _post(self, decoded: DecodedEntry) -> DecodedEntry:
-        evolve(self.state, decoded)
-        self.decoded_entries.append(decoded)
-        return decoded
+    def _process(self, records: list[InboundRecord], clock_time: int) -> list[DecodedEntry]:
+        made = list(process(self.partition_ref, self.state, records, self.state.size, clock_time, {}))
+        self.decoded_entries += made
+        return made
 
 
 def _secret(name: str) -> SecretKey:

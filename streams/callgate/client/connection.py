@@ -22,8 +22,8 @@ from callgate.log.protocol import Log, Record, run_now
 from callgate.log.search import newest
 from callgate.log.sqlite.log import SqliteLog
 from callgate.policy.policy import Policy
-from callgate.processors.gate.answer import GATE
 from callgate.processors.gate.state import GateState
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.seals import BadSeal, Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode

@@ -1,11 +1,15 @@
-"""The opening balances of a new limit: what the ledger's earlier calls count towards it."""
+"""The opening balances of a new limit: what the ledger's earlier calls count towards it.
+
+Without them, editing a policy would reset its limits. The writer records them as `Opening` entries, so a replay takes
+them from the ledger and does not have to work them out again.
+"""
 
 from callgate.ledger.reader import LedgerReader
 from callgate.log.protocol import Log
 from callgate.policy.policy import Policy
 from callgate.policy.rulings import Limit, ValueErased
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.rights import view_of
+from callgate.processors.gate.run_view import run_view_of
 from callgate.processors.gate.state import GateState, ScopeState, TrackedCall
 from callgate.proof.trust import PartitionRef
 from callgate.records.entries import DecodedEntry
@@ -16,7 +20,10 @@ _PER_ENTRY = 400
 
 
 async def openings(log: Log, partition_ref: PartitionRef, present: GateState, holder: str, now: int) -> list[Opening]:
-    """It evolves a second state from the start, because a limit's key may depend on the run as it then was."""
+    """Give the Opening events for the new limits of the scope `holder`.
+
+    It evolves a second state from the start, because a limit's key may depend on the run as it then was.
+    """
     governing = present.scopes[holder]
     policy = governing.loaded
     if policy is None:
@@ -91,7 +98,7 @@ def _balance(past: GateState, decoded: DecodedEntry, tool: str, policy: Policy, 
     if decoded.private is None:
         return None
     scope = past.scopes[decoded.scope]
-    view = view_of(past, scope, scope.chain(scope.runs[decoded.run]), entry.time, policy)
+    view = run_view_of(past, scope, scope.chain(scope.runs[decoded.run]), entry.time, policy)
     try:
         charges = policy.charges(tool, parse(decoded.private.payload), view, [limit])
     except (ValueErased, BadPayload):

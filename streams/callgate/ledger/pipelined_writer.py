@@ -1,4 +1,4 @@
-"""A gate's driver that goes on deciding while the broker stores its last block, or a snapshot.
+"""A ledger writer that goes on deciding while the broker stores its last block, or a snapshot.
 
 Only the deciding runs ahead. A block is sent only once the one before it counts and its verdicts are out, so the log
 sees what it would from a plain writer. After a fault the writer is dropped, with all that it had decided since.
@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from callgate.ledger.background_task import BackgroundTask
 from callgate.ledger.block_builder import BlockBuilder
 from callgate.ledger.follower import erased_runs
-from callgate.ledger.writer import EventFault, GateWriter
+from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import Ack, Log, Record
+from callgate.processors.gate.pipeline import EventFault
 from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef
@@ -24,17 +25,24 @@ _BUSY_BYTES = 256 * 1024
 _YIELD_SECONDS, _SLOW_SECONDS = 0.004, 0.05
 _TURNS = 5  # of the event loop: what an acknowledgement takes from the socket to the task that awaits it
 
-Report = Callable[[Sequence[Output], float], None]
+OnPublished = Callable[[Sequence[Output], float], None]
 
 
 class PipelinedWriter(GateWriter):
-    """It needs an event loop, and must be closed. A step may leave a block in flight, whose fault the next one raises.
+    """A writer that needs an event loop, and must be closed.
+
+    A step may return while its block is still being stored. If that fails, the next step raises the fault.
 
     `report` is told each block's verdicts once they are out, and the seconds since work on them began.
     """
 
     def __init__(
-        self, log: Log, partition_ref: PartitionRef, signer: Signer, report: Report, faults: Sequence[EventFault] = ()
+        self,
+        log: Log,
+        partition_ref: PartitionRef,
+        signer: Signer,
+        report: OnPublished,
+        faults: Sequence[EventFault] = (),
     ) -> None:
         super().__init__(log, partition_ref, signer, faults)
         self._report = report
@@ -50,7 +58,7 @@ class PipelinedWriter(GateWriter):
         return await super().step(records, now)
 
     def close(self) -> None:
-        """A block in flight may count all the same, as after a crash."""
+        """Stop waiting for the block that is being stored. It may count all the same, as after a crash."""
         self._pending.abandon()
         self._saving.abandon()
 
@@ -70,7 +78,10 @@ class PipelinedWriter(GateWriter):
             self._saving.start(self._capture())
 
     async def _yield_to_loop(self, before_large: bool) -> None:
-        """Requests' time-outs run on while a record is decided, so none is left under way beside slow ones."""
+        """Give the event loop some turns.
+
+        A request's time-out runs on while a record is decided, so no request is left open beside a slow record.
+        """
         if before_large or time.monotonic() > self._yield_at + _SLOW_SECONDS:
             await self._wait_for_pending()
             await self._saving.finish()

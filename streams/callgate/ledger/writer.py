@@ -1,6 +1,10 @@
-"""The gate's driver: it decides events, appends their block, and publishes verdicts only if that block counts.
+"""The ledger's writer: it runs the gate over events, stores their entries as a block, and publishes the verdicts.
 
-Safety never rests on there being one writer. A block counts if it is the first to extend the chain.
+Safety never rests on there being one writer, and needs no transaction. A block counts only if it is the first to
+extend the chain. A writer learns that from the offset that its block got, and publishes a verdict only afterwards. A
+writer that lost the race raises Overtaken, and is dropped with all that it had decided.
+
+Call `start` once, and then `step` with each batch of records. After any exception, drop the writer and start another.
 """
 
 import logging
@@ -14,28 +18,22 @@ from callgate.ledger.follower import Follower
 from callgate.ledger.limit_history import openings
 from callgate.ledger.reader import CHECKPOINT_KEY, RESTORE, Position
 from callgate.log.protocol import Ack, Log, Record
-from callgate.processors.gate import clock
-from callgate.processors.gate.answer import GATE
-from callgate.processors.gate.arrivals import SignedEvent, UnusableRecord, arrivals
-from callgate.processors.gate.decide import decide_own, outline
+from callgate.processors.gate.decide import decide_own
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.prepare import prepare
+from callgate.processors.gate.pipeline import EventFault, process
 from callgate.processors.gate.state import GateState
+from callgate.processors.gate.verdicts import GATE
 from callgate.proof.chain import extend, propose
 from callgate.proof.checkpoints import checkpoint
 from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import encode
-from callgate.records.entries import DecodedEntry
-from callgate.records.events import Gap, PolicyChange
+from callgate.records.events import ClockStep, Gap, PolicyChange
 from callgate.records.ledger import BlockBody
 from callgate.records.routing import key_of_run
 from callgate.records.times import SECOND
 
-# Each stage is run over this many records before the next. Fewer would push its code out of the processor's caches,
-# and more their data.
-_AT_ONCE = 128
 _LARGE = 64 * 1024  # past this, one record may take long to decide
 
 logger = logging.getLogger("callgate.gate")
@@ -45,18 +43,9 @@ class Overtaken(Exception):
     """Another writer's block came first. What this one computed since its last block is void."""
 
 
-class EventFault(Exception):
-    """An event met a fault of ours that may have left the state half changed.
-
-    Drop the writer, and give the next one this exception. It refuses that event unread, and decides the others.
-    """
-
-    def __init__(self, mark: int, cause: Exception) -> None:
-        super().__init__(mark)
-        self.mark, self.kind = mark, type(cause).__name__
-
-
 class GateWriter(Follower[GateState]):
+    """A follower of the ledger that also writes it. `faults` names the events that made earlier writers raise."""
+
     def __init__(
         self, log: Log, partition_ref: PartitionRef, signer: Signer, faults: Sequence[EventFault] = ()
     ) -> None:
@@ -64,8 +53,8 @@ class GateWriter(Follower[GateState]):
         self.signer = signer
         self.checkpointed = -1  # the size at this writer's last checkpoint
         self._block = BlockBuilder(partition_ref)
-        self._faults = {fault.mark: fault.kind for fault in faults}
-        self._may_open = True
+        self._faults = {fault.id_hash: fault.kind for fault in faults}
+        self._may_have_new_limit = True
         self._yield_at = math.inf
 
     @property
@@ -79,97 +68,72 @@ class GateWriter(Follower[GateState]):
 
     async def advance(self, wait: float = 0) -> bool:
         advanced = await super().advance(wait)
-        self._may_open |= advanced
+        self._may_have_new_limit |= advanced
         return advanced
 
     async def recheck(self, position: Position) -> None:
-        """After a pause: Kafka is assumed to keep what it acknowledged, and this is where we would notice if not."""
+        """Check, after a pause, that the log still holds what it acknowledged up to this position."""
         partition = self.partition_ref.partition
         if not await self.reader.still_holds(position):
             raise LedgerDamaged(f"the last block of partition {partition} has changed or is gone. {RESTORE}")
         await self.reader.check_events(position)
 
     async def step(self, records: Sequence[Record], now: int) -> list[Output]:
-        """Decide what is due and then these records, which are the next on `events`. Returns their verdicts."""
-        state, offset, self._block.began = self.state, self.next_offset, time.monotonic()
-        now, clock_step = clock.follow(state, now)
-        if clock_step:
-            logger.warning("ledger time steps by %+d s, to follow this gate's clock", (now - state.time) // SECOND)
-            self._add(decide_own(state, clock_step, now))
-        timers = state.timers
-        answers = await self._decide_due(offset, now)
-        for start in range(0, len(records), _AT_ONCE):
-            if start:
-                self._block.settle()
-            some = records[start : start + _AT_ONCE]
-            opened = arrivals([(value, seal) for _, _, value, seal in some])
-            prepare(self.partition_ref, state, opened)
-            for (at, _, value, _), signed in zip(some, opened, strict=True):
-                if (is_large := len(value) > _LARGE) or time.monotonic() > self._yield_at:
-                    await self._yield_to_loop(is_large)
-                if at > offset:
-                    self._add(decide_own(state, Gap(at - offset), now, offset))
-                offset = at + 1
-                if self._decide_record(at, signed, now):
-                    answers += await self._commit(offset)
-                if self._may_open or timers.may_be_due(now):
-                    answers += await self._decide_due(offset, now)
-        return answers + await self._commit(offset)
+        """Decide what is due and then these records, which are the next on `events`, and give their verdicts."""
+        offset, self._block.began = self.next_offset, time.monotonic()
+        entries = process(self.partition_ref, self.state, records, offset, now, self._faults)
+        large = {record.offset for record in records if len(record.value) > _LARGE}
+        answers: list[Output] = []
+        while True:
+            if self._may_have_new_limit:
+                answers += await self._open_limits(offset)
+            if offset in large or time.monotonic() > self._yield_at:
+                await self._yield_to_loop(before_large=offset in large)
+            if (decoded := next(entries, None)) is None:
+                return answers + await self._commit(offset)
+            entry, event = decoded.entry, decoded.event
+            if entry.offset >= 0:
+                offset = entry.offset + (event.count if type(event) is Gap else 1)
+            elif type(event) is ClockStep:
+                logger.warning(
+                    "ledger time steps by %+d s, to follow the clock", (entry.time - event.previous) // SECOND
+                )
+            self._may_have_new_limit = type(event) is PolicyChange
+            if self._block.add(decoded):
+                answers += await self._commit(offset)
 
     async def checkpoint(self) -> Ack:
+        """Sign and publish the head of the blocks that count."""
         head = self.reader.head
         value = encode(checkpoint(self.partition_ref.trust, self.signer, head, self.state.time))
         message = (CHECKPOINT_KEY, value, self.signer.seal("checkpoint", [value])[0])
         self.checkpointed = head.size
         return await self.log.append("checkpoints", head.partition, [message])
 
-    def _decide_record(self, offset: int, signed: SignedEvent | UnusableRecord, now: int) -> bool:
-        """Returns whether the block is full."""
-        if self._faults and isinstance(signed, SignedEvent):
-            signed.raised = self._faults.get(signed.mark, "")
-        try:
-            decoded = outline(self.partition_ref, self.state, offset, signed, now)
-            self._may_open = type(decoded.event) is PolicyChange
-            return self._add(decoded)
-        except Exception as error:
-            if not isinstance(signed, SignedEvent) or signed.raised:
-                raise
-            logger.exception("the event at offset %d met a fault in the gate, and will be refused", offset)
-            raise EventFault(signed.mark, error) from error
-
-    def _add(self, decoded: DecodedEntry) -> bool:
-        """Returns whether the block is full."""
-        evolve(self.state, decoded)
-        return self._block.add(decoded)
-
-    async def _decide_due(self, offset: int, now: int) -> list[Output]:
-        answers = await self._open_limits(offset, now) if self._may_open else []
-        while deadline := self.state.timers.next_due(now):
-            if self._add(decide_own(self.state, deadline, now)):
-                answers += await self._commit(offset)
-        return answers
-
-    async def _open_limits(self, offset: int, now: int) -> list[Output]:
-        """A new limit gets its history before the next event is decided."""
-        self._may_open, answers = False, []
-        for name, scope in list(self.state.scopes.items()):
+    async def _open_limits(self, offset: int) -> list[Output]:
+        """Give each new limit its history from the ledger, before the next event is decided."""
+        state, answers = self.state, []
+        self._may_have_new_limit = False
+        for name, scope in list(state.scopes.items()):
             if not all(scope.limits.values()):
                 answers += await self._commit(offset)
                 await self._wait_for_pending()
-                for opening in await openings(self.log, self.partition_ref, self.state, name, now):
-                    if self._add(decide_own(self.state, opening, now)):
+                for opening in await openings(self.log, self.partition_ref, state, name, state.time):
+                    evolve(state, decoded := decide_own(state, opening, state.time))
+                    if self._block.add(decoded):
                         answers += await self._commit(offset)
         return answers
 
     async def _yield_to_loop(self, before_large: bool) -> None:
-        """Let other work go on between two records. This writer has none."""
+        """Let other tasks run between two records. PipelinedWriter does; this writer runs without an event loop."""
 
     async def _wait_for_pending(self) -> None:
-        """Wait until every block that was sent counts, and its verdicts are out. This writer's already do."""
+        """Wait for a block that is still being stored. PipelinedWriter leaves one; this writer never does."""
 
     async def _commit(self, next_offset: int) -> list[Output]:
+        """Close the block that is being built, and send it unless it is empty."""
         block, self._block = self._block, BlockBuilder(self.partition_ref)
-        block.settle()
+        block.encode_added()
         await self._wait_for_pending()
         return await self._send(block, next_offset) if block.leaves else []
 
@@ -206,15 +170,13 @@ class GateWriter(Follower[GateState]):
         await self._deliver(block.others, block.answers)
 
     async def _check_first(self, before: Position, own: Record) -> None:
-        """Only a read that gets as far as our own block shows that no other came before it."""
-        offset = before.offset
+        """Raise Overtaken if a block that counts came before ours. Only a read as far as ours shows that none did."""
+        offset, trust = before.offset, self.partition_ref.trust
         while records := await self.log.read("ledger", self.partition_ref.partition, offset):
             for record in records:
                 if record == own:
                     return
-                if record.offset >= own.offset or extend(
-                    self.partition_ref.trust, before.head, record.value, record.seal
-                ):
+                if record.offset >= own.offset or extend(trust, before.head, record.value, record.seal):
                     raise Overtaken
             offset = records[-1].offset + 1
         raise LogUnavailable("the ledger does not show a block that it has just acknowledged")

@@ -5,11 +5,10 @@ from copy import copy
 
 from msgspec import DecodeError, Struct, json
 
-from callgate.processors.gate.evolve_calls import needs_of
 from callgate.processors.processor import Processor
 from callgate.proof.outputs import CALLS
 from callgate.proof.trust import PartitionRef
-from callgate.records.calls import Call, Vote
+from callgate.records.calls import Call, Vote, needs_of
 from callgate.records.entries import DecodedEntry
 from callgate.records.events import Approval, Execution, Intent, Result, RunStart
 from callgate.records.lifecycle import MOVES, WAITING

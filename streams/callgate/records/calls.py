@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from callgate.records.ledger import CallState, Decision, Reason
+from callgate.records.ledger import CallState, Decision, Entry, Reason
 
 
 class Requirement(Struct, frozen=True, gc=False):
@@ -60,3 +60,8 @@ class Call(Struct, kw_only=True, gc=False):
     time: Annotated[int, "When it last changed."] = 0
     deadline: int = 0
     entries: Annotated[list[int], "The ledger entries that changed it."] = []
+
+
+def needs_of(entry: Entry) -> list[Requirement]:
+    """List the approvals that the entry which held a call asks for."""
+    return [Requirement(c.key, c.name, int(c.value), c.until) for c in entry.changes if c.op == "need"]

@@ -16,7 +16,8 @@ class DecodedEntry(Struct, gc=False):
     entry: Entry
     event: Cause
     private: Private | None
-    mark: int  # the gate's mark of the event, if it has been worked out
+    id_hash: int  # the gate's hash of the event's key and id, or 0 if it has not been worked out
+    encoded_private: bytes  # `private` as it was hashed, in an entry that was just decided
     scope: str
     run: str
 
@@ -36,8 +37,11 @@ class DecodedEntry(Struct, gc=False):
         return event.key if is_accepted and type(event) is KeyChange and event.revoked and not event.scope else b""
 
 
-def decoded_entry(entry: Entry, event: Cause, private: Private | None = None, mark: int = 0) -> DecodedEntry:
-    return DecodedEntry(entry, event, private, mark, getattr(event, "scope", ""), getattr(event, "run", ""))
+def decoded_entry(
+    entry: Entry, event: Cause, private: Private | None = None, id_hash: int = 0, encoded_private: bytes = b""
+) -> DecodedEntry:
+    scope, run = getattr(event, "scope", ""), getattr(event, "run", "")
+    return DecodedEntry(entry, event, private, id_hash, encoded_private, scope, run)
 
 
 read_cause = Decoder[Cause](*SIGNED, *OWN).read

@@ -33,3 +33,7 @@ def reasons_of(decoded: DecodedEntry) -> list[Reason]:
     if decoded.private:
         return decoded.private.reasons
     return [explain_code(decoded.entry.code)] if decoded.entry.code else []
+
+
+# An event that is refused with one of these has not counted, and its payload is not kept.
+UNCOUNTED = frozenset({"stale", "repeat", "wrong-payload"})

@@ -7,7 +7,7 @@ from msgspec import Struct
 from callgate.errors import LedgerDamaged
 from callgate.policy.rulings import ValueErased
 from callgate.processors.correlator import RunKey
-from callgate.processors.gate import clock, door
+from callgate.processors.gate import admission, clock
 from callgate.processors.gate.context import Refusal
 from callgate.processors.gate.decide import decide_again, decide_own
 from callgate.processors.gate.evolve import evolve
@@ -226,7 +226,7 @@ class Rederiver:
                         return ""
             # Who signed it needs no values, so that much is always checked.
             seals.verify("event", entry.event, entry.seal)
-            signer = door.identify(self.partition_ref, self.state, event, entry.seal).principal
+            signer = admission.identify(self.partition_ref, self.state, event, entry.seal).principal
         except seals.BadSeal:
             raise Difference(f"{self._name(decoded)} holds an event whose signature is wrong") from None
         except Refusal:

@@ -13,7 +13,7 @@ from callgate.client.transport.envelope import Envelope
 from callgate.client.transport.http import MAX_BATCH, Reply
 from callgate.errors import CallgateError
 from callgate.log.protocol import scan
-from callgate.processors.gate.arrivals import SignedEvent, UnusableRecord, arrivals
+from callgate.processors.gate.admission import SignedEvent, UnusableRecord, open_records
 from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.codec import encode
@@ -42,7 +42,7 @@ async def relay(request: Request, partition: int) -> Response:
         batch = _read_batch(await request.body())
     except DecodeError:
         raise Problem(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
-    opened = [_opened(caller, partition, signed) for signed in arrivals(batch)]
+    opened = [_opened(caller, partition, signed) for signed in open_records(batch)]
     answered = await _ask(connection, [each for each in opened if isinstance(each, Envelope)])
     if unsealed := {envelope: answer for envelope, answer in answered.items() if not envelope.published}:
         await run_in_threadpool(_find_seals, connection, partition, unsealed)

@@ -13,8 +13,9 @@ from callgate.clock import wall_clock
 from callgate.errors import LogUnavailable
 from callgate.ledger.pipelined_writer import PAUSE_SECONDS, PipelinedWriter
 from callgate.ledger.reader import Position
-from callgate.ledger.writer import EventFault, GateWriter, Overtaken
+from callgate.ledger.writer import GateWriter, Overtaken
 from callgate.log.protocol import Log, Record
+from callgate.processors.gate.pipeline import EventFault
 from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef

@@ -14,13 +14,14 @@ from callgate.client.transport.envelope import Envelope, fail, seal_envelopes, s
 from callgate.clock import wall_clock
 from callgate.errors import CallgateError, LogUnavailable
 from callgate.ledger.follower import Follower
-from callgate.ledger.writer import EventFault, GateWriter
+from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import Record, run_now
 from callgate.log.search import between
 from callgate.log.sqlite.log import SqliteLog
 from callgate.processors.assurance.processor import ASSURANCE
 from callgate.processors.correlator import CORRELATOR
 from callgate.processors.gate import clock as ledger_clock
+from callgate.processors.gate.pipeline import EventFault
 from callgate.processors.gate.state import GateState
 from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer

@@ -17,7 +17,6 @@ from callgate.processors.assurance import statements as claiming
 from callgate.processors.assurance.artifact import judge
 from callgate.processors.assurance.state import MAX_NOTED, CallHistory, RunHistory, cite
 from callgate.processors.correlator import Correlation, RunKey, correlate
-from callgate.processors.gate.door import UNCOUNTED
 from callgate.processors.gate.state import RetainedPolicy
 from callgate.processors.processor import Processor
 from callgate.proof.outputs import ARTIFACTS
@@ -30,6 +29,7 @@ from callgate.records.events import ClockStep, Effect, Execution, Intent, Policy
 from callgate.records.identifiers import is_name
 from callgate.records.ledger import Entry
 from callgate.records.payload import dumps, read
+from callgate.records.reasons import UNCOUNTED
 from callgate.records.times import HOUR
 
 # A run with more calls than this is judged again once per this share of them, so late evidence stays linear.

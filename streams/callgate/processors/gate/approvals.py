@@ -1,4 +1,4 @@
-"""Holding a call, and the answers to a hold."""
+"""The rules for holding a call, and for the approvals, rejections and cancellations that answer a hold."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -16,7 +16,7 @@ N = TypeVar("N", Need, Requirement)
 
 
 def unmet(context: EventContext, chain: list[TrackedRun], approvers: Sequence[str], needs: Sequence[N]) -> list[N]:
-    """An approval counts only while its giver has the role and a key, and has no part in the run."""
+    """List the needs that are not met. An approval counts only while its giver has the role and a key."""
     principals = context.policy().principals
     roles = [
         principals.get(name, frozenset())
@@ -29,6 +29,7 @@ def unmet(context: EventContext, chain: list[TrackedRun], approvers: Sequence[st
 def hold(
     context: EventContext, chain: list[TrackedRun], needs: list[Need], waiting: list[Need], draft: DraftEntry
 ) -> None:
+    """Make the draft a hold, unless the run's principal has too many of them."""
     principal, most = chain[-1].actor, context.policy().max_pending
     if context.scope.held.get(principal, 0) >= most:
         raise Refusal("too-many-pending", f"{principal!r} already has {most} calls waiting for approval")
@@ -41,11 +42,11 @@ def hold(
 
 
 def decide_approval(context: EventContext, event: Approval) -> DraftEntry:
-    context.need_key("approver")
+    context.require_key("approver")
     run = context.run(event.run)
     chain = context.scope.chain(run)
     call_id, call = context.call(run, event.call)
-    approver = context.who.principal
+    approver = context.signer.principal
     # Until the call is resumed, an approver may still change a yes to a no.
     if call.hold != event.hold or call.state not in (("held",) if event.approve else ("held", "approved")):
         return refusal_with_state(call_id, call, "no-such-hold", f"the call is {call.state}, and not under this hold")
@@ -55,7 +56,7 @@ def decide_approval(context: EventContext, event: Approval) -> DraftEntry:
         raise Refusal("self-approval", f"{approver!r} has a part in the run, so cannot answer for it")
     if not event.approve:
         return DraftEntry("ALLOW", call_id, "rejected")
-    rights.need_unfrozen(context, chain, call.tool)
+    rights.require_unfrozen(context, chain, call.tool)
     if approver in call.approvers:
         return refusal_with_state(call_id, call, "already-approved", f"{approver!r} has already approved this call")
     if waiting := unmet(context, chain, (*call.approvers, approver), call.needs):
@@ -65,8 +66,8 @@ def decide_approval(context: EventContext, event: Approval) -> DraftEntry:
 
 def decide_cancel(context: EventContext, event: Cancel) -> DraftEntry:
     run = context.run(event.run)
-    if "admin" not in context.who.kinds:
-        context.need_actor(context.scope.chain(run))
+    if "admin" not in context.signer.kinds:
+        context.require_actor(context.scope.chain(run))
     call_id, call = context.call(run, event.call)
     if call.state not in WAITING:
         return refusal_with_state(call_id, call, "already-answered", f"the call is already {call.state}")
@@ -74,7 +75,7 @@ def decide_cancel(context: EventContext, event: Cancel) -> DraftEntry:
 
 
 def _is_independent(context: EventContext, chain: list[TrackedRun], approver: str) -> bool:
-    """Not in the run's family, not the user that it acts for, and no delegate of any of those."""
+    """Say whether the approver has no part in the run: not as its actor or user, nor as a delegate of theirs."""
     root = chain[-1]
     parties = root.members | {root.on_behalf_of}
     if approver in parties:

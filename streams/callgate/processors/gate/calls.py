@@ -1,12 +1,18 @@
-"""Deciding a call: an intent, the resumption of a held one, or a claim."""
+"""The rules for a call: a new intent, the resumption of a held call, or a claim.
+
+A call runs only on a claim, which is an event with a nonce, and only the first claim is granted. The gate keeps no
+arguments. Whoever resumes or claims a call sends them again, the gate checks that they are the same bytes, and the call
+is decided again under that moment's policy, freezes and revocations.
+"""
 
 from hashlib import sha256
 
 from callgate.policy.rulings import Ruling
 from callgate.policy.tools import ToolPolicy
 from callgate.processors.gate import approvals, contracts, rights
-from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, need_name, refusal_with_state
+from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, refusal_with_state, require_name
 from callgate.processors.gate.meter import EXACT, ZERO
+from callgate.processors.gate.run_view import RunView, run_view
 from callgate.processors.gate.state import TrackedCall, TrackedRun
 from callgate.records.events import Execution, Intent
 from callgate.records.ledger import Change, Reason
@@ -19,17 +25,17 @@ def decide_call(context: EventContext, event: Intent | Execution) -> DraftEntry:
     tool = policy.tools.get(event.tool) if policy else None
 
     # 1. Only the run's actor may ask, and only the tool's executor may claim.
-    claims = _claims(context, event, chain, tool)
+    claims = _is_claim(context, event, chain, tool)
 
     # 2. A call that the run already has gets its current answer, and never a second effect.
     content = sha256(event.tool.encode() + b"\0" + (context.document.raw if context.document else b"")).digest()[:16]
-    call_id, call = _find(context, run, event, content, tool)
+    call_id, call = _find_call(context, run, event, content, tool)
     if call is None:
         if type(event) is Execution:
             raise Refusal("unknown-call", "the run has no such call")
-        need_name("a call id", call_id)
+        require_name("a call id", call_id)
         if tool is None:
-            need_name("a tool's name", event.tool)
+            require_name("a tool's name", event.tool)
         if run.ended or run.ending or (run.parent and any(link.ending for link in chain)):
             raise Refusal("run-ended", "the run has ended")
         call = TrackedCall(event.tool, content)
@@ -46,26 +52,29 @@ def decide_call(context: EventContext, event: Intent | Execution) -> DraftEntry:
             call_id, call, "approval-expired", "the call never started, and its approval is too old now"
         )
     if call.state == "none" or event.call != call_id:
-        context.need_room(run.account)
-    if claims and event.nonce in run.void:
+        context.require_budget(run.account)
+    if claims and event.nonce in run.withdrawn_nonces:
         raise Refusal("claim-withdrawn", "the guard gave this claim up before it arrived")
 
     # 3. Anything else is decided under today's policy and state, even if it was allowed or approved before.
     draft = DraftEntry("BLOCK", call_id, "blocked", content=content)
     try:
-        _judge(context, event, chain, tool, call, claims, draft)
+        _rule_on(context, event, chain, tool, call, claims, draft)
     except Refusal as refusal:
         draft.reasons = [refusal.reason, *draft.reasons]
     return draft
 
 
-def _claims(context: EventContext, event: Intent | Execution, chain: list[TrackedRun], tool: ToolPolicy | None) -> bool:
+def _is_claim(
+    context: EventContext, event: Intent | Execution, chain: list[TrackedRun], tool: ToolPolicy | None
+) -> bool:
+    """Say whether the event claims the call or only asks, and refuse a signer who may do neither."""
     if tool and tool.executor and type(event) is Execution:
-        context.need_key("executor")
-        if tool.executor not in context.roles(context.who.principal):
+        context.require_key("executor")
+        if tool.executor not in context.roles(context.signer.principal):
             raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}")
     else:
-        context.need_actor(chain)
+        context.require_actor(chain)
     if type(event) is Intent and not event.nonce:
         return False
     if type(event) is Intent and tool and tool.executor:
@@ -76,27 +85,28 @@ def _claims(context: EventContext, event: Intent | Execution, chain: list[Tracke
     return True
 
 
-def _find(
+def _find_call(
     context: EventContext, run: TrackedRun, event: Intent | Execution, content: bytes, tool: ToolPolicy | None
 ) -> tuple[str, TrackedCall | None]:
-    """By its id or, for a new id, by being the same request as one that must not be made twice."""
+    """Find the call by its id. A new id joins an earlier call with the same content, if that must not be made twice."""
     call_id = run.aliases.get(event.call, event.call)
-    if call_id in run.calls or type(event) is Execution or content not in run.twins:
+    if call_id in run.calls or type(event) is Execution or content not in run.joinable:
         return call_id, run.calls.get(call_id)
-    twin = run.calls[run.twins[content]]
-    return (run.twins[content], twin) if _is_joined(twin, tool, context.now) else (call_id, None)
+    earlier = run.calls[run.joinable[content]]
+    return (run.joinable[content], earlier) if _is_joined(earlier, tool, context.now) else (call_id, None)
 
 
-def _is_joined(twin: TrackedCall, tool: ToolPolicy | None, now: int) -> bool:
-    if twin.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
-        return any(now < need.until for need in twin.needs)
-    if twin.state == "not_started":
-        return now < twin.approved_until
+def _is_joined(earlier: TrackedCall, tool: ToolPolicy | None, now: int) -> bool:
+    """Say whether an identical request is this earlier call, and not a new one."""
+    if earlier.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
+        return any(now < need.until for need in earlier.needs)
+    if earlier.state == "not_started":
+        return now < earlier.approved_until
     # A read whose outcome is unknown does no harm twice.
-    return twin.state != "unknown" or tool is None or tool.effect != "read"
+    return earlier.state != "unknown" or tool is None or tool.effect != "read"
 
 
-def _judge(
+def _rule_on(
     context: EventContext,
     event: Intent | Execution,
     chain: list[TrackedRun],
@@ -105,16 +115,16 @@ def _judge(
     claims: bool,
     draft: DraftEntry,
 ) -> None:
-    """Leaves the outcome as BLOCK unless every step passes."""
+    """Fill in the draft for a call. It stays a refusal unless every step passes."""
     if type(event) is Intent and event.oversize:
         raise Refusal("bad-payload", f"the arguments have {event.oversize} bytes, and the limit is 8 MiB")
     if context.document is None:
-        raise Refusal("bad-payload", context.fault or "the call has no arguments; none at all is {}")
+        raise Refusal("bad-payload", context.payload_fault or "the call has no arguments; none at all is {}")
     policy = context.current_policy()
     bounds = rights.bounds(context, chain)
-    rights.need_unfrozen(context, chain, event.tool)
+    rights.require_unfrozen(context, chain, event.tool)
 
-    view = rights.view(context, chain, policy)
+    view = run_view(context, chain, policy)
     root, view.spent_by_call = chain[-1], call.spent
     if call.labelled:  # it gave its claim back, and must not be stopped by a label that only it has brought
         view.labels = [label for label in view.labels if (label, root.labels[label]) not in call.labelled]
@@ -133,7 +143,7 @@ def _judge(
     if tool is None or (ruling.refusals and not observed):
         draft.changes = [attempt] if attempt else []
         return
-    rights.need_within(context, bounds, tool, ruling.resource)
+    rights.require_within(context, bounds, tool, ruling.resource)
 
     changes: list[Change] = []
     if ruling.charges or ruling.spends:
@@ -167,9 +177,9 @@ def _judge(
 
 
 def _reserve(
-    context: EventContext, ruling: Ruling, call: TrackedCall, view: rights.RunView, changes: list[Change]
+    context: EventContext, ruling: Ruling, call: TrackedCall, view: RunView, changes: list[Change]
 ) -> list[Reason]:
-    """Add the changes that take the call's share of limits and facts. Returns why it cannot have it."""
+    """Add the changes that take the call's share of limits and facts, and list the reasons why it cannot have it."""
     state, refusals = context.state, []
     ready = context.governing.limits
     for charge in ruling.charges:
@@ -194,12 +204,12 @@ def _reserve(
     return refusals
 
 
-def _start(context: EventContext, tool: ToolPolicy, ruling: Ruling, view: rights.RunView, draft: DraftEntry) -> None:
-    """Labels stick when the tool starts, not when it returns: a parallel call must not slip in between."""
+def _start(context: EventContext, tool: ToolPolicy, ruling: Ruling, view: RunView, draft: DraftEntry) -> None:
+    """Add the changes for a tool that starts. Labels stick now, so that no parallel call slips in before its result."""
     labels = list(tool.labels)
     if ruling.resource:
         key = context.state.conceal(ruling.resource)
-        labels += context.scope.stamps.get(key, ())
+        labels += context.scope.resource_labels.get(key, ())
         draft.changes.append(Change("resource", key=key))
         if tool.effect != "read":
             for label in view.labels:

@@ -30,14 +30,14 @@ def is_behind(state: GateState, clock: int) -> bool:
 
 
 def follow(state: GateState, clock: int) -> tuple[int, ClockStep | None]:
-    """The time of the next entries, and the step that must be recorded before them, if there is one."""
+    """Give the time of the next entries, and the step that must be recorded before them, if there is one."""
     if is_behind(state, clock) or (state.left_behind and _regained(state, clock) > TOLERANCE):
         return clock, ClockStep(state.time)
     return max(clock, state.time), None
 
 
 def pass_time(state: GateState, now: int) -> None:
-    """Ledger time is about to move on to `now`."""
+    """Note a long step forward, as ledger time is about to move on to `now`, and forget old steps."""
     if now - state.time > FRESHNESS:
         state.steps.append((state.time, now))
     if state.steps:
@@ -47,6 +47,7 @@ def pass_time(state: GateState, now: int) -> None:
 
 
 def apply_step(state: GateState, now: int) -> None:
+    """Apply a recorded step of the clock, back or forward, by the second or third rule."""
     for scope in state.scopes.values():
         for meter in scope.meters.values():
             meter.slide(state.time, state.may_return)
@@ -70,7 +71,7 @@ def apply_step(state: GateState, now: int) -> None:
 
 
 def _regained(state: GateState, now: int) -> int:
-    """How much of a step forward to `now` only makes up for earlier steps back."""
+    """Give how much of a step forward to `now` only makes up for earlier steps back."""
     return min(now - state.time, sum(size for time, size in state.left_behind if time <= now))
 
 
@@ -110,7 +111,7 @@ def _set_back_run(run: TrackedRun, now: int, size: int) -> None:
         run.since, run.expires = run.since - size, _earlier(run.expires, size)
     if run.ended or run.deadline > now + run.idle:
         run.deadline = _earlier(run.deadline, size)
-    run.linger = _earlier(run.linger, size)
+    run.report_by = _earlier(run.report_by, size)
     for call in run.calls.values():
         if call.since > now:
             call.since, call.deadline = call.since - size, _earlier(call.deadline, size)

@@ -1,4 +1,4 @@
-"""What each part of the gate is given, and what it answers."""
+"""What the rules for an event are given (EventContext), and how they answer (DraftEntry or Refusal)."""
 
 from typing import TypeVar
 
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class DraftEntry(Struct, gc=False):
+    """A decision that is not yet an entry. `records/ledger.py` describes the fields of an entry and its values."""
+
     decision: Decision = "ALLOW"
     call: str = ""
     state: CallState = "none"
@@ -29,22 +31,25 @@ class DraftEntry(Struct, gc=False):
 
 
 class Refusal(Exception):
-    """The event changes nothing. The message is for operators."""
+    """Raised to refuse an event, which then changes nothing. The reason is for operators, and never for a model."""
 
     def __init__(self, code: str, message: str) -> None:
         self.reason = Reason(code, "", message)
 
 
 class EventContext(Struct, gc=False):
-    """An event that came through the door: its signer is known, and it is fresh and whole."""
+    """An admitted event's surroundings: its signer is known, and it is fresh and whole.
+
+    Each method either gives what is asked for, or raises Refusal.
+    """
 
     state: GateState
     scope: ScopeState
-    who: KeyHolder
+    signer: KeyHolder
     now: int
-    governing: ScopeState  # whose policy applies
+    governing: ScopeState  # the scope whose policy applies: this one, or the deployment's default
     document: Document | None
-    fault: str  # why the payload cannot be read
+    payload_fault: str  # why the payload cannot be read
 
     def policy(self) -> Policy:
         policy = self.governing.loaded
@@ -53,6 +58,7 @@ class EventContext(Struct, gc=False):
         return policy
 
     def current_policy(self) -> Policy:
+        """Give the policy, if it has not expired. Events that only report or withdraw use `policy` instead."""
         policy = self.policy()
         if policy.expires is not None and self.now >= policy.expires:
             raise Refusal("policy-expired", f"the policy {policy.name!r} has expired: apply a new one")
@@ -64,11 +70,11 @@ class EventContext(Struct, gc=False):
             raise Refusal("unknown-principal", f"the policy does not list {principal!r} under principals")
         return roles
 
-    def need_key(self, *kinds: str) -> None:
-        if self.who.kinds.isdisjoint(kinds):
+    def require_key(self, *kinds: str) -> None:
+        if self.signer.kinds.isdisjoint(kinds):
             raise Refusal("wrong-key", f"this takes a key of kind {' or '.join(kinds)}")
 
-    def need_room(self, account: str) -> None:
+    def require_budget(self, account: str) -> None:
         if self.state.usage.get(account, 0) > BUDGET:
             raise Refusal("over-budget", f"{account} has too many open runs, calls or facts: end some runs")
 
@@ -84,34 +90,35 @@ class EventContext(Struct, gc=False):
             raise Refusal("unknown-call", "the run has no such call")
         return call_id, run.calls[call_id]
 
-    def need_actor(self, chain: list[TrackedRun]) -> None:
-        """A parent's actor may act in a child run too: it has no right there that it lacks in its own."""
-        if "agent" not in self.who.kinds:
-            self.need_key("agent")
+    def require_actor(self, chain: list[TrackedRun]) -> None:
+        """Refuse unless the signer acts in this run or an ancestor. An ancestor's actor gains no right by that."""
+        if "agent" not in self.signer.kinds:
+            self.require_key("agent")
         for link in chain:
-            if link.actor == self.who.principal:
+            if link.actor == self.signer.principal:
                 return
-        raise Refusal("not-own-run", f"the run is not {self.who.principal!r}'s")
+        raise Refusal("not-own-run", f"the run is not {self.signer.principal!r}'s")
 
     def payload(self, shape: type[T]) -> T:
-        if self.fault:
-            raise Refusal("bad-payload", self.fault)
+        """Give the payload as this type. A missing payload counts as an empty object."""
+        if self.payload_fault:
+            raise Refusal("bad-payload", self.payload_fault)
         try:
             return convert(self.document.value if self.document else {}, shape)
         except ValidationError:
             raise Refusal("bad-payload", "the payload does not have the fields that its schema describes") from None
 
 
-def need_name(what: str, name: str) -> None:
+def require_name(what: str, name: str) -> None:
     if not is_name(name):
         raise Refusal("bad-name", f"{what} must be 1 to {MAX_NAME} printable characters")
 
 
-def need_ttl(ttl: int, least: int = 0) -> None:
+def require_ttl(ttl: int, least: int = 0) -> None:
     if not least <= ttl <= 3660 * DAY:
         raise Refusal("bad-ttl", "a time to live is positive and at most ten years")
 
 
 def refusal_with_state(call_id: str, call: TrackedCall, code: str, message: str) -> DraftEntry:
-    """A refusal that also tells the sender how the call stands."""
+    """Refuse an event, and tell its sender which state the call is in."""
     return DraftEntry("BLOCK", call_id, call.state, call.deadline, reasons=[Reason(code, "", message)])

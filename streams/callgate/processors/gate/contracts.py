@@ -1,4 +1,4 @@
-"""What the gate does for a run's contract: it binds one at the start, and bounds the retries of each call."""
+"""The gate's part in a run's contract: it binds one when the run starts, and bounds the retries of each call."""
 
 from callgate.policy.bindings import Binding, choose, open_to
 from callgate.policy.cel.text import canonical
@@ -12,8 +12,8 @@ _FAILURES = frozenset({"failed", "withheld", "unknown"})
 
 
 def bind(context: EventContext, event: RunStart) -> list[Change]:
-    """For a root run. Acting for a user never swaps the actor's own contract for the user's."""
-    bindings = open_to(context.policy().contracts, context.roles(context.who.principal))
+    """Choose a root run's contract. Acting for a user never swaps the actor's own contract for the user's."""
+    bindings = open_to(context.policy().contracts, context.roles(context.signer.principal))
     if event.on_behalf_of and not bindings:
         bindings = open_to(context.policy().contracts, context.roles(event.on_behalf_of))
     if not bindings:
@@ -25,7 +25,7 @@ def bind(context: EventContext, event: RunStart) -> list[Change]:
 
 
 def bound(context: EventContext, root: TrackedRun) -> Binding | None:
-    """As it was when the run started, whatever policy is in force now."""
+    """Give the run's contract as it was when the run started, whatever policy is in force now."""
     if root.contract < 0:
         return None
     if (policy := context.state.editions[root.edition].loaded) is None:
@@ -36,7 +36,10 @@ def bound(context: EventContext, root: TrackedRun) -> Binding | None:
 def attempt(
     context: EventContext, root: TrackedRun, binding: Binding, tool: str, args: object, refusals: list[Reason]
 ) -> Change:
-    """The same tool and values are the same call, however they are spaced or ordered, in any run of the family."""
+    """Give the change that says which try at a call this is, and add a refusal if it is one too many.
+
+    The same tool and values are the same call, however they are spaced or ordered, in any run of the family.
+    """
     key, most = context.state.conceal(f"{root.id}\0{tool}\0{canonical(args).decode()}"), binding.contract.max_retries
     retry = root.retries[key] + 1 if key in root.retries else 0
     if retry > most:
@@ -46,7 +49,7 @@ def attempt(
 
 
 def count(state: GateState, root: TrackedRun, call: TrackedCall, entry: Entry) -> None:
-    """A call has moved. Retries count from its first failure until it next succeeds."""
+    """Count a call's retries, from its first failure until it next succeeds."""
     if entry.state == "running" and (change := entry.change("attempt")):
         call.attempt, call.retry = change.key, change.value != "0"
         if call.retry:
@@ -54,7 +57,7 @@ def count(state: GateState, root: TrackedRun, call: TrackedCall, entry: Entry) -
     elif entry.state in _FAILURES or entry.change("unverified"):
         if call.attempt not in root.retries:
             root.retries[call.attempt] = 0
-            retention.weigh(state, root, retention.ITEM)
+            retention.charge_run(state, root, retention.ITEM)
     elif entry.state == "succeeded":
         root.retries.pop(call.attempt, None)
     elif entry.state == "not_started" and call.retry and root.retries.get(call.attempt):

@@ -1,4 +1,4 @@
-"""Policies, keys, freezes and given facts."""
+"""The rules for an admin's control events (policies, keys and freezes), and for facts that a source gives."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from callgate.errors import PolicyError
 from callgate.inspection import credentials
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, need_name, need_ttl
+from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, require_name, require_ttl
 from callgate.processors.gate.state import compiled
 from callgate.proof.keys import is_sound
 from callgate.records.events import Fact, Freeze, KeyChange, PolicyChange
@@ -22,8 +22,8 @@ class FactPayload(Struct, forbid_unknown_fields=True):
 
 
 def decide_policy(context: EventContext, event: PolicyChange) -> DraftEntry:
-    context.need_key("admin")
-    _need_version(event.replaces, len(context.scope.policies), "policy")
+    context.require_key("admin")
+    _require_version(event.replaces, len(context.scope.policies), "policy")
     source = context.payload(PolicySource)
     if context.document and well_formed(context.document.raw) != context.document.raw:
         raise Refusal("bad-policy", "the policy is not valid Unicode text")
@@ -42,21 +42,21 @@ def decide_policy(context: EventContext, event: PolicyChange) -> DraftEntry:
 
 
 def decide_freeze(context: EventContext, event: Freeze) -> DraftEntry:
-    context.need_key("admin")
+    context.require_key("admin")
     if not event.frozen:  # stopping is always safe, and must not lose a race
-        _need_version(event.replaces, context.scope.freezes, "freeze")
+        _require_version(event.replaces, context.scope.freezes, "freeze")
         if (event.principal, event.tool) not in context.scope.frozen:
             raise Refusal("not-frozen", "there is no such freeze")
     return DraftEntry()
 
 
 def decide_key(context: EventContext, event: KeyChange) -> DraftEntry:
-    context.need_key("admin")
+    context.require_key("admin")
     if not is_sound(event.key):
         raise Refusal("bad-key", "this is not a sound Ed25519 public key")
     if event.revoked:
         return DraftEntry()
-    need_name("a principal's name", event.principal)
+    require_name("a principal's name", event.principal)
     if not event.kinds:
         raise Refusal("bad-key", "a key needs at least one kind")
     if event.key in context.scope.revoked or event.key in context.state.scopes[""].revoked:
@@ -68,13 +68,15 @@ def decide_key(context: EventContext, event: KeyChange) -> DraftEntry:
 
 
 def decide_fact(context: EventContext, event: Fact) -> DraftEntry:
-    context.need_key("source")
-    if context.roles(context.who.principal).isdisjoint(context.current_policy().fact_writers.get(event.name, ())):
-        raise Refusal("not-trusted", f"the policy does not let {context.who.principal!r} give facts to {event.name!r}")
+    context.require_key("source")
+    if context.roles(context.signer.principal).isdisjoint(context.current_policy().fact_writers.get(event.name, ())):
+        raise Refusal(
+            "not-trusted", f"the policy does not let {context.signer.principal!r} give facts to {event.name!r}"
+        )
     if event.run and context.run(event.run).ended:
         raise Refusal("run-ended", "the run has ended")
-    need_ttl(event.ttl)
-    context.need_room(context.who.account)
+    require_ttl(event.ttl)
+    context.require_budget(context.signer.account)
     given = context.payload(FactPayload)
     if context.document and credentials.find(context.document):
         raise Refusal("credential", "a fact may not hold a credential")
@@ -83,6 +85,6 @@ def decide_fact(context: EventContext, event: Fact) -> DraftEntry:
     return DraftEntry(changes=[change], values=[json.encode(given.value)], masks=[])
 
 
-def _need_version(named: int, current: int, what: str) -> None:
+def _require_version(named: int, current: int, what: str) -> None:
     if named != current:
         raise Refusal("replaced", f"it replaces {what} version {named}, but the current one is {current}")

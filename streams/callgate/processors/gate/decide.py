@@ -1,4 +1,8 @@
-"""From a record on `events`, or a deadline, to its ledger entry. Nothing here changes what the gate remembers."""
+"""Building the ledger entry for a record on `events`, or for an event that the gate makes itself.
+
+Each kind of event has a function that holds its rules. That function returns a DraftEntry or raises Refusal, and this
+module turns either into an entry and its private values. Nothing here changes what the gate remembers.
+"""
 
 from collections.abc import Callable
 from hashlib import sha256
@@ -6,8 +10,8 @@ from typing import Any
 
 from callgate.inspection import credentials, hits
 from callgate.policy.rulings import ValueErased
-from callgate.processors.gate import approvals, calls, control, door, results, runs
-from callgate.processors.gate.arrivals import SignedEvent, UnusableRecord, open_submission
+from callgate.processors.gate import admission, approvals, calls, control, facts, results, runs
+from callgate.processors.gate.admission import SignedEvent, UnusableRecord
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal
 from callgate.processors.gate.state import GateState, KeyHolder, ScopeState
 from callgate.proof.trust import PartitionRef
@@ -52,53 +56,42 @@ def decide(
     now: int,
     replaying: bool = False,
 ) -> DecodedEntry:
-    """Whatever the record held, it gets an entry and the stream goes on. Only a replay is told of Erased."""
-    decoded = outline(partition_ref, state, offset, signed, now, replaying)
-    complete(decoded)
-    return decoded
-
-
-def outline(
-    partition_ref: PartitionRef,
-    state: GateState,
-    offset: int,
-    signed: SignedEvent | UnusableRecord,
-    now: int,
-    replaying: bool = False,
-) -> DecodedEntry:
-    """All of `decide` that the next event depends on. It can be evolved, but not stored before `complete`."""
+    """Give the entry for a record on `events`. It raises ValueErased if `replaying`, and otherwise nothing."""
     if not isinstance(signed, SignedEvent):
-        return _own(state, signed.record, DraftEntry("BLOCK"), now, offset, signed.code)
-    event, submission, seal = signed.event, signed.submission, signed.seal
+        return _own_entry(state, signed.record, DraftEntry("BLOCK"), now, offset, signed.code)
+    event, submission = signed.event, signed.submission
     principal, policy, private = "", b"", None
     try:
-        if signed.had_credential:
-            raise door.refusal("credential-in-name")
-        who = signed.who or door.identify(partition_ref, state, event, seal)
-        principal = who.principal
-        door.check(state, signed, now)
+        # 1. Admission. An event that fails it changes nothing, and its payload is not kept.
+        signer = admission.admit(partition_ref, state, signed)
+        principal = signer.principal
+        admission.check(state, signed, now)
     except Refusal as refusal:
         draft = DraftEntry("BLOCK", reasons=[refusal.reason])
     else:
+        # 2. The rules for this kind of event.
         scope = state.scopes.get(event.scope) or ScopeState()
-        context = EventContext(state, scope, who, now, state.governing(scope), signed.document, signed.fault)
+        context = EventContext(state, scope, signer, now, state.governing(scope), signed.document, signed.payload_fault)
         policy = context.governing.policy_digest
-        if signed.raised:
-            draft, context.document, context.fault = _internal_error(signed.raised), None, "it was not read"
+        if signed.earlier_fault:
+            context.document, context.payload_fault = None, "it was not read"
+            draft = _internal_error(signed.earlier_fault)
         else:
-            draft = _consider(context, event, replaying)
+            draft = _apply_rules(context, event, replaying)
+        # 3. The values that are kept beside the entry. A payload alone always fits.
         if submission.payload or draft.reasons:
-            private = _private(context, submission, draft)
-            # A payload alone always fits.
+            private = _private_values(context, submission, draft)
             if (draft.values or draft.changes or draft.reasons) and size_of(private, draft.changes) > MAX_ENTRY:
-                draft = _too_large(context, event, draft)
-                private = _private(context, submission, draft)
+                draft = _refuse_as_too_large(context, event, draft)
+                private = _private_values(context, submission, draft)
+    # 4. The entry, which holds only a digest of those values.
+    encoded = encode(private) if private else b""
     entry = Entry(
         state.size,
         now,
         offset,
         submission.event,
-        seal,
+        signed.seal,
         principal,
         policy,
         draft.decision,
@@ -108,44 +101,38 @@ def outline(
         draft.state,
         draft.deadline,
         draft.changes,
-        b"",
+        sha256(encoded).digest() if private else b"",
     )
-    return decoded_entry(entry, event, private, signed.mark)
-
-
-def complete(decoded: DecodedEntry) -> bytes:
-    """Name the private part in the entry. Returns that part encoded, and still to be encrypted."""
-    if decoded.private is None:
-        return b""
-    encoded = encode(decoded.private)
-    decoded.entry.private = sha256(encoded).digest()
-    return encoded
+    return decoded_entry(entry, event, private, signed.id_hash, encoded)
 
 
 def decide_again(partition_ref: PartitionRef, state: GateState, recorded: DecodedEntry, event: Event) -> DecodedEntry:
-    """What a recorded event gets in this state, at its own time. Raises Erased, or BadSeal for a forged one."""
+    """Give the entry that a recorded event gets in this state, at its own time.
+
+    Raises ValueErased if that depends on a value that is gone, and BadSeal if the event is forged.
+    """
     entry, private = recorded.entry, recorded.private
     sent = Submission(entry.event, *((private.salt, private.payload) if private else (b"", b"")))
-    return decide(
-        partition_ref, state, entry.offset, open_submission(sent, entry.seal, event), entry.time, replaying=True
-    )
+    signed = admission.open_recorded(sent, entry.seal, event)
+    return decide(partition_ref, state, entry.offset, signed, entry.time, replaying=True)
 
 
 def decide_own(
     state: GateState, cause: Deadline | Gap | Opening | ClockStep, now: int, offset: int = -1
 ) -> DecodedEntry:
+    """Give the entry for an event that the gate made itself. It has no seal and no private values."""
     if not isinstance(cause, Deadline):
-        return _own(state, cause, DraftEntry("BLOCK" if isinstance(cause, Gap) else "ALLOW"), now, offset, "")
+        return _own_entry(state, cause, DraftEntry("BLOCK" if isinstance(cause, Gap) else "ALLOW"), now, offset, "")
     scope = state.scopes[cause.scope]
     draft = runs.decide_deadline(scope, cause, now)
     if draft.state == "succeeded":
         context = EventContext(state, scope, _THE_GATE, now, state.governing(scope), None, "")
-        results.note_unread(context, scope.runs[cause.run], draft)
-    return _own(state, cause, draft, now, offset, draft.reasons[0].code if draft.reasons else "")
+        facts.record_unread(context, scope.runs[cause.run], draft)
+    return _own_entry(state, cause, draft, now, offset, draft.reasons[0].code if draft.reasons else "")
 
 
 def size_of(private: Private | None, changes: list[Change]) -> int:
-    """At least their encoded size."""
+    """Give an upper bound on the encoded size of an entry's private values and changes."""
     size = 0
     if private:
         size += len(private.payload) + 4 * len(private.resource) + 100
@@ -158,12 +145,12 @@ def size_of(private: Private | None, changes: list[Change]) -> int:
     return size
 
 
-def _own(state: GateState, cause: Cause, draft: DraftEntry, now: int, offset: int, code: str) -> DecodedEntry:
+def _own_entry(state: GateState, cause: Cause, draft: DraftEntry, now: int, offset: int, code: str) -> DecodedEntry:
     decided = (draft.decision, code, draft.rules, draft.call, draft.state, draft.deadline, draft.changes)
     return decoded_entry(Entry(state.size, now, offset, encode(cause), b"", "", b"", *decided, b""), cause)
 
 
-def _consider(context: EventContext, event: Event, replaying: bool) -> DraftEntry:
+def _apply_rules(context: EventContext, event: Event, replaying: bool) -> DraftEntry:
     try:
         return _DECIDERS[type(event)](context, event)
     except Refusal as refusal:
@@ -181,22 +168,22 @@ def _internal_error(kind: str) -> DraftEntry:
     return DraftEntry("BLOCK", reasons=[Reason("internal-error", "", kind)])
 
 
-def _too_large(context: EventContext, event: Event, draft: DraftEntry) -> DraftEntry:
+def _refuse_as_too_large(context: EventContext, event: Event, draft: DraftEntry) -> DraftEntry:
     refusal = DraftEntry("BLOCK", reasons=[Reason("too-large", "", "with its facts, it is more than 17 MiB")])
     if draft.state == "succeeded":  # the tool has run, and must not be left running
         refusal.call, refusal.state = draft.call, "withheld"
         if isinstance(event, events.Result):
-            results.note_unread(context, context.run(event.run), refusal)
+            facts.record_unread(context, context.run(event.run), refusal)
     return refusal
 
 
-def _private(context: EventContext, submission: Submission, draft: DraftEntry) -> Private:
-    """What is kept of the payload. Adds a `masked` change to the outcome where that is not all of it."""
+def _private_values(context: EventContext, submission: Submission, draft: DraftEntry) -> Private:
+    """Give what is kept of the payload. Where that is not all of it, add a `masked` change to the draft."""
     payload, masks = submission.payload, draft.masks
     salt = submission.salt if payload else b""  # with no payload nothing vouches for it, or bounds its size
     if masks is None and context.document:
         masks = hits.merge(credentials.find(context.document))
-    if masks or context.fault:
+    if masks or context.payload_fault:
         masks = masks if masks and len(masks) <= results.MAX_MASKS else []
         # What cannot be parsed cannot be searched for credentials, so none of it is kept. With the salt,
         # the event's digest would confirm guesses at what was taken out.

@@ -23,7 +23,7 @@ class Meter(Struct, array_like=True):
         self.charges = OrderedDict(self.charges)
 
     def used(self, key: str, now: int, without: int = -1) -> Decimal:
-        """It passes over the charges that have left the window, so `slide` first to keep those few."""
+        """Give a key's total now, without one call's own charge. Call `slide` first, or this is slow."""
         total = self.totals.get(key, ZERO)
         for sequence, (until, charged, amount) in self.charges.items():
             if until > now:
@@ -47,6 +47,7 @@ class Meter(Struct, array_like=True):
         self.lapsed = {sequence: charge for sequence, charge in self.lapsed.items() if may_return(charge[0])}
 
     def restore(self, may_return: Callable[[int], bool]) -> None:
+        """Count the lapsed charges again, because the clock has been set back."""
         self.forget_lapsed(may_return)
         for _, key, amount in self.lapsed.values():
             self._add(key, amount)

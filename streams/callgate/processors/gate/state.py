@@ -1,6 +1,9 @@
-"""What the gate remembers of one partition. It grows with open runs and the policy's windows, not with history."""
+"""What the gate remembers of one partition.
 
-import struct
+It grows with the open runs and the policy's windows, and not with history. Only `evolve` changes it. A snapshot is this
+state as it stands, so what can be worked out from it (the timers, a loaded policy) is cached outside its fields.
+"""
+
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from hashlib import blake2b, sha256
@@ -10,7 +13,7 @@ from msgspec import Struct, json
 from callgate.errors import PolicyError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
-from callgate.policy.rulings import PolicySource
+from callgate.policy.rulings import UNKNOWN, PolicySource
 from callgate.processors.gate.meter import Meter
 from callgate.processors.gate.seen import CompactSet
 from callgate.processors.gate.timers import Timers
@@ -21,15 +24,13 @@ from callgate.records.times import DAY
 # How long an ended run waits for evidence about a call that is not settled.
 LATE_EVIDENCE = 30 * DAY
 # How long the id of an ended run stays taken, where its caller chose it.
-NAME_TAKEN = 90 * DAY
+RUN_ID_RESERVED = 90 * DAY
 # Roughly how many bytes of state one principal's runs, calls, facts and labels may take.
 BUDGET = 256 * 1024 * 1024
 
-_first_eight = struct.Struct(">Q").unpack_from
-
 
 class KeyHolder(Struct, frozen=True, array_like=True, gc=False):
-    """Whose a key is, and what it is for."""
+    """The principal that a registered key belongs to, and the kinds of event that the key may sign."""
 
     principal: str
     kinds: frozenset[str]
@@ -41,20 +42,20 @@ class TrackedCall(Struct, array_like=True, gc=False):
     """A call, without its arguments: whoever resumes or claims it sends them again."""
 
     tool: str
-    content: bytes
+    content: bytes  # a digest of the tool and the argument bytes
     state: CallState = "none"
     deadline: int = 0
-    hold: int = -1
+    hold: int = -1  # the entry that held it
     needs: tuple[Requirement, ...] = ()
     approvers: tuple[str, ...] = ()
     reserved: int = -1  # the entry under which its charges stand
-    spent: tuple[tuple[str, str], ...] = ()
+    spent: tuple[tuple[str, str], ...] = ()  # the set and the concealed key of each fact that it spent
     labelled: tuple[tuple[str, int], ...] = ()  # the labels that its claim was the first to bring, and in which entry
     nonce: bytes = b""
     executor: str = ""
     resource: str = ""  # keyed digest
-    kept: bytes = b""
-    effected: bool = False
+    kept: bytes = b""  # the arguments that the review of its result needs
+    effect_reported: bool = False
     reconcile: int = 0  # how long its target has to report the effect
     attempt: str = ""  # under a contract: the keyed digest that it shares with its retries
     retry: bool = False
@@ -63,6 +64,8 @@ class TrackedCall(Struct, array_like=True, gc=False):
 
 
 class TrackedFact(Struct, array_like=True, gc=False):
+    """A fact's value, with the run that recorded it and the account that pays for it."""
+
     value: bytes | None  # None: the ledger's copy cannot be read. UNKNOWN: the fact may or may not hold.
     since: int
     until: int
@@ -75,6 +78,8 @@ class TrackedFact(Struct, array_like=True, gc=False):
 
 
 class TrackedRun(Struct, array_like=True):
+    """A run that is open, or has ended and may still get evidence."""
+
     id: str
     actor: str
     account: str
@@ -93,20 +98,20 @@ class TrackedRun(Struct, array_like=True):
     ending: bool = False  # it ends as soon as its executors are done
     executing: set[str] = set()  # once it is ending: its calls that are granted or running
     ended: bool = False
-    blind: bool = False  # some of its values could not be read back
-    linger: int = 0  # until when a target may report an effect
+    values_lost: bool = False  # some of its values could not be read back
+    report_by: int = 0  # until when a target may report an effect
     awaited: set[str] = set()  # the calls that succeeded, and whose effect is still to be reported
-    overdue: bool = False
+    overdue: bool = False  # the time for those reports is over
     calls: dict[str, TrackedCall] = {}
     unsettled: set[str] = set()
     aliases: dict[str, str] = {}  # the ids under which held calls were repeated
-    twins: dict[bytes, str] = {}  # by content: the calls that an identical request joins
-    void: set[bytes] = set()  # the nonces of guards that gave up
-    weight: int = 0
+    joinable: dict[bytes, str] = {}  # by content: the calls that an identical request joins
+    withdrawn_nonces: set[bytes] = set()  # of claims that their guards gave up
+    cost: int = 0  # what it is charged to its account, in bytes
     # A root run keeps these for its whole family, because a parent and a child can tell each other anything.
     request: str = ""
     target: str = ""
-    contract: int = -1  # its place among the contracts of `edition`
+    contract: int = -1  # its index among the contracts of `edition`
     edition: bytes = b""
     retries: dict[str, int] = {}  # by attempt, for calls that have failed
     members: set[str] = set()
@@ -138,10 +143,10 @@ class ScopeState(Struct, array_like=True, dict=True):
     freezes: int = 0
     delegations: dict[str, dict[str, UserDelegation]] = {}  # by user, then by delegate
     runs: dict[str, TrackedRun] = {}
-    taken: dict[int, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
+    used_run_ids: dict[int, tuple[int, str]] = {}  # the chosen ids of ended runs: until when, and on whose account
     held: dict[str, int] = {}  # by principal
     facts: dict[str, dict[str, TrackedFact]] = {}
-    stamps: dict[str, list[str]] = {}  # the labels on stored resources
+    resource_labels: dict[str, list[str]] = {}  # by the resource's keyed digest
     meters: dict[str, Meter] = {}
     has_shown_mask: bool = False  # to any of its runs
 
@@ -150,7 +155,7 @@ class ScopeState(Struct, array_like=True, dict=True):
         return compiled(self.policy)
 
     def chain(self, run: TrackedRun) -> list[TrackedRun]:
-        """The run and its ancestors, root last."""
+        """List the run and its ancestors, with the root last."""
         links = [run]
         while run.parent:
             run = self.runs[run.parent]
@@ -158,7 +163,7 @@ class ScopeState(Struct, array_like=True, dict=True):
         return links
 
     def family(self, run: TrackedRun) -> Iterator[TrackedRun]:
-        """The run and its descendants, in no fixed order."""
+        """Yield the run and its descendants, in no fixed order."""
         yield run
         for child in run.children:
             yield from self.family(self.runs[child])
@@ -175,6 +180,8 @@ class RetainedPolicy(Struct, array_like=True, dict=True):
 
 
 class GateState(Struct, dict=True):
+    """The whole state of one partition, after `size` entries."""
+
     size: int = 0
     time: int = 0
     # It keys the digests that stand for limit keys, fact keys and resources in public entries.
@@ -198,17 +205,18 @@ class GateState(Struct, dict=True):
         return Timers(self.scopes)
 
     def may_return(self, until: int) -> bool:
-        """Whether something that has expired would still hold, if the step of the clock that expired it were wrong."""
+        """Say whether something that has expired would still hold, if the clock's step that expired it were wrong."""
         return any(before < until <= after and self.time < after + until - before for before, after in self.steps)
 
     def governing(self, scope: ScopeState) -> ScopeState:
+        """Give the scope whose policy applies: this one if it has had a policy, or else the deployment's."""
         return scope if scope.policies else self.scopes[""]
 
     def policy(self, scope: ScopeState) -> Policy | None:
         return self.governing(scope).loaded
 
     def governing_of(self, name: str) -> ScopeState:
-        """A scope that has had no event yet is under the default policy too."""
+        """As `governing`, by name. A scope that has had no event yet is under the default policy too."""
         return self.governing(self.scopes.get(name) or self.scopes[""])
 
     def policy_of(self, name: str) -> Policy | None:
@@ -221,12 +229,13 @@ class GateState(Struct, dict=True):
         return principal in scope.key_counts or principal in self.scopes[""].key_counts
 
     def conceal(self, value: str) -> str:
+        """Give the keyed digest that stands for a value in a public entry."""
         return blake2b(value.encode(), key=self.secret, digest_size=16).hexdigest()
 
 
 @lru_cache(maxsize=16)
 def compiled(payload: bytes) -> Policy | None:
-    """A policy that is missing, or that this version cannot load, allows nothing."""
+    """Load a policy from its stored payload. One that is missing, or that does not load, allows nothing."""
     try:
         return load(json.decode(payload, type=PolicySource)) if payload else None
     except PolicyError:
@@ -238,10 +247,13 @@ def edition(source: PolicySource) -> bytes:
     return sha256(json.encode([source.text, sorted(source.files.items())])).digest()[:16]
 
 
-def event_id_hash(key: bytes, event_id: str) -> int:
-    mark: int = _first_eight(sha256(key + event_id.encode()).digest())[0]
-    return mark >> 4  # 60 bits make a smaller int
-
-
-def run_id_hash(run: str) -> int:
-    return event_id_hash(b"", run)
+def find_fact(scope: ScopeState, root: TrackedRun, name: str, concealed: str, now: int) -> TrackedFact | None:
+    """Find a current fact. The scope's comes first, so that one spent for the scope cannot come back as a run's."""
+    unknown = None
+    for facts in (scope.facts, root.facts):
+        fact = facts[name].get(concealed) if name in facts else None
+        if fact and fact.is_current(now):
+            if fact.value != UNKNOWN or fact.spent:
+                return fact
+            unknown = fact
+    return unknown

@@ -16,7 +16,7 @@ Timer = tuple[int, str, str, str]  # time, scope, run and call
 
 
 class Timers:
-    """They follow from the runs and calls, so no snapshot holds them."""
+    """A heap of the deadlines of all runs and calls. It follows from the state, so no snapshot holds it."""
 
     __slots__ = ("_scopes", "heap", "stale")
 
@@ -31,19 +31,20 @@ class Timers:
         heapify(self.heap)
 
     def arm(self, time: int, scope: str, run: str, call: str = "") -> None:
-        """The run or call must have its deadline already, or tidying would drop the new timer."""
+        """Add a timer. The run or call must have its deadline already, or compacting would drop the timer."""
         heappush(self.heap, (time, scope, run, call))
         if 2 * self.stale > len(self.heap) + 1024:
-            self._tidy()
+            self._compact()
 
     def may_be_due(self, now: int) -> bool:
-        """One look at the heap, because a server asks from another thread than the one that changes it."""
+        """Say whether a timer is due, in one look at the heap, since a server asks from another thread."""
         try:
             return self.heap[0][0] <= now
         except IndexError:
             return False
 
     def next_due(self, now: int) -> Deadline | None:
+        """Give the earliest deadline that is due. It stays due until its entry has been applied."""
         heap = self.heap
         while self.may_be_due(now):
             timer = heap[0]
@@ -56,12 +57,13 @@ class Timers:
                 heappop(heap)
         return None
 
-    def _tidy(self) -> None:
+    def _compact(self) -> None:
         self.heap[:] = {(time, *timer[1:]) for timer in self.heap if (time := self._actual(timer))}
         heapify(self.heap)
         self.stale = 0
 
     def _actual(self, timer: Timer) -> int:
+        """Give the deadline that a timer stands for, or 0 if it stands for none any more."""
         _, scope, run_id, call_id = timer
         run = self._scopes[scope].runs.get(run_id) if scope in self._scopes else None
         if run is None or not call_id:

@@ -8,10 +8,9 @@ import pytest
 from msgspec import json
 
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.arrivals import arrivals
+from callgate.processors.gate.admission import look_ahead, open_records
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.evolve import evolve
-from callgate.processors.gate.prepare import prepare
 from callgate.processors.gate.state import GateState
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
@@ -74,11 +73,11 @@ def history(seed):
 def decided(records, size, ahead):
     state, decoded_entries, known = GateState(), [], 0
     for start in range(0, len(records), size):
-        batch = arrivals(records[start : start + size])
+        batch = open_records(records[start : start + size])
         if ahead:
-            prepare(PLACE, state, batch)
+            look_ahead(PLACE, state, batch)
         for signed in batch:
-            known += bool(getattr(signed, "who", None))
+            known += bool(getattr(signed, "signer", None))
             decoded_entries.append(decide(PLACE, state, state.size, signed, NOW))
             evolve(state, decoded_entries[-1])
     return decoded_entries, known

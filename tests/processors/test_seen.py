@@ -20,7 +20,7 @@ def test_marks_answer_as_a_set_does_and_come_back_from_a_snapshot():
         else:
             marks.discard(number)
             plain.discard(number)
-            marks.tidy()
+            marks.compact()
     restored = msgpack.decode(msgpack.encode(marks), type=CompactSet)
     assert {number for number in numbers if restored.has(number)} == plain
     assert len(restored.loose) < len(plain) / 5
@@ -30,7 +30,7 @@ def test_a_second_is_packed_once_its_backlog_slows_down():
     marks, loose = CompactSet(), []
     for first, last in [(0, 1000), (1000, 3000), (3000, 3001), (3001, 3002)]:
         marks.loose.update(range(first, last))
-        marks.tidy()
+        marks.compact()
         loose.append(len(marks.loose))
     assert loose == [1000, 3000, 0, 1]
     assert all(map(marks.has, range(3002)))

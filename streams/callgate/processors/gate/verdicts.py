@@ -1,4 +1,4 @@
-"""An entry's verdict. It depends on the entry alone, so any gate can publish one that is missing."""
+"""The verdict for an entry. It depends on the entry alone, so any gate can publish one that is missing."""
 
 from callgate.processors.gate.evolve import evolve
 from callgate.processors.gate.state import GateState
@@ -20,6 +20,7 @@ GATE = Processor("gate", GateState, _step, VERDICTS)
 
 
 def answer(deployment: bytes, partition: int, decoded: DecodedEntry) -> Answer:
+    """Give a Grant if the entry lets a tool start, and otherwise a Verdict. Neither holds a reason."""
     entry, event = decoded.entry, decoded.event
     # A repeat names no event: it must not be taken for the answer to the one that counted.
     event_id = event.id if isinstance(event, Event) and entry.code != "repeat" else ""
