@@ -8,11 +8,11 @@ from random import Random
 from time import process_time
 
 from benchmarks.harness import against, figure, main
-from callgate.inspection.defaults import screen
-from callgate.inspection.paths import LONGEST_PATH, check_path
-from callgate.inspection.shell import LONGEST_COMMAND, check_shell
-from callgate.inspection.sql import LONGEST_SQL, check_sql
-from callgate.inspection.urls import check_url
+from callgate.inspection.default_checks import screen
+from callgate.inspection.paths.roots import LONGEST_PATH, check_path
+from callgate.inspection.shell.scripts import LONGEST_COMMAND, check_shell
+from callgate.inspection.sql.statements import LONGEST_SQL, check_sql
+from callgate.inspection.urls.listed_hosts import check_url
 from callgate.records.payload import MAX_PAYLOAD, Document, parse
 
 PROTECT = ["/var/lib/gate"]

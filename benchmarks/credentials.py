@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from callgate.inspection import credentials
+from callgate.inspection.credentials.in_payloads import find_credentials, find_in_arguments
 from callgate.inspection.hits import merge
 from callgate.records.payload import parse
 
@@ -27,10 +27,10 @@ def count(files: Iterable[tuple[Path, str]]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for path, text in files:
         document = parse(json.dumps({"content": text}, ensure_ascii=False).encode())
-        spans = merge(credentials.find(document))
+        spans = merge(find_credentials(document))
         totals["files"] += 1
         totals["changed as a result"] += bool(spans)
-        totals["refused as an argument"] += bool(spans and credentials.find_in_arguments(document))
+        totals["refused as an argument"] += bool(spans and find_in_arguments(document))
         previous = 0
         for start, end in spans:
             print(f"{path}: {document.raw[max(previous, start - 60) : start].decode(errors='ignore')}[masked]")

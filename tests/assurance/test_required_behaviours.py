@@ -9,7 +9,7 @@ from callgate import ApprovalPending, OutcomeUnknown
 from callgate.client.recovery import recover
 from callgate.importers.formats import parse
 from callgate.ledger.publisher import unseal
-from callgate.policy.outcomes import is_error
+from callgate.policy.error_results import is_error
 from callgate.proof.outputs import ARTIFACTS
 from callgate.records.codec import encode
 from tests.assurance.support import BARE, ERROR, FOUND, INCIDENT, POLICY, Scene, codes, findings, requiring

@@ -3,12 +3,12 @@
 import json
 
 from callgate.inspection import hits
-from callgate.inspection.credentials import find
-from callgate.inspection.defaults import screen
-from callgate.inspection.paths import check_path
-from callgate.inspection.shell import check_shell
-from callgate.inspection.sql import check_sql
-from callgate.inspection.urls import check_url
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.default_checks import screen
+from callgate.inspection.paths.roots import check_path
+from callgate.inspection.shell.scripts import check_shell
+from callgate.inspection.sql.statements import check_sql
+from callgate.inspection.urls.listed_hosts import check_url
 from callgate.records.payload import BadPayload, mask, parse
 from tests.fuzz.target import target, text
 
@@ -70,4 +70,4 @@ def credentials(data):
         document = parse(data)
     except BadPayload:
         document = parse(json.dumps({"text": text(data)}).encode())
-    json.loads(mask(document.raw, hits.merge(find(document))))
+    json.loads(mask(document.raw, hits.merge(find_credentials(document))))

@@ -12,7 +12,7 @@ from callgate.importers.assure import judge
 from callgate.importers.formats import parse
 from callgate.mcp import headers, jsonrpc
 from callgate.mcp.scan import scan
-from callgate.policy.bindings import files_named
+from callgate.policy.contract_bindings import files_named
 from callgate.policy.contracts import load_contract
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.inspection.credentials import find
-from callgate.inspection.defaults import screen
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.default_checks import screen
 from callgate.inspection.hits import Hit, merge
 from callgate.records.payload import mask, parse
 
@@ -29,7 +29,7 @@ def document(value, ascii_only=True):
 
 
 def masked(doc):
-    return parse(mask(doc.raw, merge(find(doc)))).value
+    return parse(mask(doc.raw, merge(find_credentials(doc)))).value
 
 
 def pem(label, newline="\n"):
@@ -173,7 +173,7 @@ def test_a_member_with_a_secret_name_is_masked(value):
     ids=lambda value: str(value)[:16],
 )
 def test_harmless_text_passes(value):
-    assert find(document(value)) == []
+    assert find_credentials(document(value)) == []
 
 
 def test_nearly_all_generated_secrets_are_recognised():
@@ -186,7 +186,7 @@ def test_nearly_all_generated_secrets_are_recognised():
     random = Random(6)
     for size, alphabet in shapes:
         secrets = ["".join(random.choices(alphabet, k=size)) for _ in range(300)]
-        assert sum(bool(find(document({"secret": secret}))) for secret in secrets) >= 294
+        assert sum(bool(find_credentials(document({"secret": secret}))) for secret in secrets) >= 294
 
 
 def test_secret_keys_stay_distinct_and_are_not_named():
@@ -242,4 +242,4 @@ def test_masking_leaves_strict_json_and_no_secret(value, ascii_only, escaped):
     left = json.dumps(masked(doc))
     assert GITHUB[4:12] not in left
     assert SECRET[:8] not in left
-    assert merge(screen(doc, [])) == merge(find(doc))
+    assert merge(screen(doc, [])) == merge(find_credentials(doc))

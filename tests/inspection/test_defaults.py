@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.inspection import credentials
-from callgate.inspection.defaults import is_clear, screen
-from callgate.inspection.own_files import own_paths
-from callgate.inspection.private_urls import private_hosts
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.default_checks import is_clear, screen
+from callgate.inspection.paths.own_files import own_paths
+from callgate.inspection.urls.private_urls import private_hosts
 from callgate.records.payload import parse
 from tests.support.data import outside
 
@@ -189,7 +189,7 @@ def test_passing_over_ordinary_urls_loses_nothing_in_or_beside_them(texts):
     found = {hit.check for hit in hits(texts)}
     assert ("private-url" in found) == any(map(private_hosts, texts))
     assert ("own-files" in found) == any(own_paths(text, "", PROTECT) for text in texts)
-    assert ("credential" in found) == bool(credentials.find(parse(json.dumps(texts).encode())))
+    assert ("credential" in found) == bool(find_credentials(parse(json.dumps(texts).encode())))
 
 
 def test_a_url_behind_a_nul_is_not_taken_for_the_start_of_a_text():

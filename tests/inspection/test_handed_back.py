@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from callgate.inspection.credentials import find
-from callgate.inspection.defaults import screen
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.default_checks import screen
 from tests.inspection.test_credentials import GITHUB, HEX, SECRET, TOKENS, document, encoded, masked, noise
 
 JWT = dict(TOKENS)["jwt"]
@@ -44,7 +44,7 @@ LINKS = [
 def test_a_signed_link_passes_however_it_is_embedded(link):
     in_json = json.dumps({"url": link}).replace("&", "\\u0026").replace("/", "\\/")
     for text in (link, f"curl -o a '{link}'", f"[a]({link})", f'<a href="{link.replace("&", "&amp;")}">', in_json):
-        assert find(document({"text": text})) == [], text
+        assert find_credentials(document({"text": text})) == [], text
         assert screen(document({"text": text}), []) == [], text
 
 
@@ -66,7 +66,7 @@ def test_a_signed_link_passes_however_it_is_embedded(link):
     ids=lambda value: str(value)[:20],
 )
 def test_a_page_token_or_an_upload_form_passes(value):
-    assert find(document(value)) == []
+    assert find_credentials(document(value)) == []
 
 
 @pytest.mark.parametrize(

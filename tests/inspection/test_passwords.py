@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from callgate.inspection.credentials import find
-from callgate.inspection.defaults import screen
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.default_checks import screen
 from tests.inspection.test_credentials import GITHUB, SECRET, document, masked
 
 CHOSEN = [
@@ -86,7 +86,7 @@ def test_a_chosen_password_is_masked_in_a_result_and_stops_a_call(template):
         doc = document({"text": template.replace("§", password)})
         assert masked(doc) == {"text": template.replace("§", "[masked]")}, password
         assert {hit.check for hit in screen(doc, [])} == {"credential"}, password
-    assert find(document(template.replace("§", "[masked]"))) == []
+    assert find_credentials(document(template.replace("§", "[masked]"))) == []
 
 
 @pytest.mark.parametrize("template", SETTINGS)
@@ -180,7 +180,7 @@ def test_a_tool_may_take_a_chosen_password_as_its_own_parameter():
     <label for="password">Password1</label>""".split("\n    "),
 )
 def test_code_and_settings_without_a_secret_are_left_alone(text):
-    assert find(document({"content": f"{text}\n"})) == []
+    assert find_credentials(document({"content": f"{text}\n"})) == []
     assert screen(document({"content": text}), []) == []
 
 
@@ -210,5 +210,5 @@ def test_the_standard_library_has_no_secret_but_its_one_example():
     changed = set()
     for file in files:
         doc = document({"content": file.read_text(encoding="utf-8")})
-        changed |= {doc.raw[start:end] for hit in find(doc) + screen(doc, []) for start, end in hit.spans}
+        changed |= {doc.raw[start:end] for hit in find_credentials(doc) + screen(doc, []) for start, end in hit.spans}
     assert changed <= {b"geheim$" + b"parole"}  # the password in the documentation of urllib.request

@@ -7,8 +7,8 @@ from ada_url import URL
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.inspection.paths import check_path
-from callgate.inspection.urls import check_url
+from callgate.inspection.paths.roots import check_path
+from callgate.inspection.urls.listed_hosts import check_url
 
 HOSTS = ["example.com", "*.example.org", "api.example.net:8443", "bücher.example", "[::1]:8000"]
 

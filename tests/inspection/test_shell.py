@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.inspection.shell import check_shell
+from callgate.inspection.shell.scripts import check_shell
 
 PROGRAMS = [
     *"echo date ls cat grep wc cd env xargs sudo find sh bash eval timeout printf export read test true set".split(),

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.inspection.sql import check_sql
-from callgate.inspection.sql_functions import COMMON_DIALECTS, functions_of
-from callgate.inspection.sql_nesting import MAX_NESTING
+from callgate.inspection.sql.functions import COMMON_DIALECTS, functions_of
+from callgate.inspection.sql.nesting import MAX_NESTING
+from callgate.inspection.sql.statements import check_sql
 from tests.support.programs import installed
 
 READS = r"""
@@ -238,7 +238,7 @@ def test_a_long_statement_is_not_a_deep_one():
 
 COMPILED = """
 import json, sys, sqlglot.parser
-from callgate.inspection.sql import check_sql
+from callgate.inspection.sql.statements import check_sql
 assert not sqlglot.parser.__file__.endswith(".py")
 print(json.dumps([check_sql(sql, dialect, True) for sql, dialect in json.load(sys.stdin)]))
 """

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from cel_expr_python import cel
 
-from callgate.policy.cel.expression import Expression, Frame
-from callgate.policy.forms import Fault
-from callgate.policy.shapes import ANY, INT, STRING, EvaluationError, Shape
+from callgate.policy.cel.expression import Activation, Expression
+from callgate.policy.cel.shapes import ANY, INT, STRING, EvaluationError, Shape
+from callgate.policy.validation import FieldError
 from tests.policy.support import Run, codes, conditional, judge, policy
 
 ROOTS = ("args", "result", "row")
@@ -119,7 +119,7 @@ def compare(seeds):
         text = make.condition(list(shapes), 2)
         try:
             ours = Expression(text.replace("known", "fact('known', 1)"), shapes, {"known": shapes["known"]})
-        except Fault:
+        except FieldError:
             continue
         theirs = ENGINE.compile(text, disable_check=True)
         for _ in range(12):
@@ -129,7 +129,7 @@ def compare(seeds):
             outcome = theirs.eval(None, values)
             expected = ERROR if outcome.type() == cel.Type.ERROR else outcome.value()
             try:
-                answer = ours.holds(Frame(run, values["args"], 200, result=values["result"], row=values["row"]))
+                answer = ours.holds(Activation(run, values["args"], 200, result=values["result"], row=values["row"]))
             except EvaluationError:
                 answer = ERROR
             assert answer == expected, (seed, text, values)

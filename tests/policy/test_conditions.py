@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from callgate.policy.cel import cost, text
+from callgate.policy.cel import cost, functions
 from callgate.policy.rulings import ValueErased
 from tests.policy.support import Run, codes, conditional, document, judge, policy, review
 
@@ -164,14 +164,14 @@ def test_erasure_is_not_swallowed():
     ],
 )
 def test_mentions_are_whole_tokens(within, token, expected):
-    assert text.mentions(within, token) is expected
+    assert functions.mentions(within, token) is expected
 
 
 def test_addresses_in_prose():
     prose = "See (https://a.example/x?y=1), www.b.example/p. Or c.example, e.g. 3.14; write to al.b@d.example."
-    assert text.urls(prose) == ["https://a.example/x?y=1", "www.b.example/p", "c.example"]
-    assert text.emails(prose) == ["al.b@d.example"]
-    assert text.hosts("[https://a.example/](https://b.example) HTTP://a.example@C.example.") == [
+    assert functions.urls(prose) == ["https://a.example/x?y=1", "www.b.example/p", "c.example"]
+    assert functions.emails(prose) == ["al.b@d.example"]
+    assert functions.hosts("[https://a.example/](https://b.example) HTTP://a.example@C.example.") == [
         "a.example",
         "b.example",
         "c.example",
@@ -180,13 +180,13 @@ def test_addresses_in_prose():
 
 @pytest.mark.parametrize("prose", ["_www.b.example_", "![](//a.example@b.example/x)", 'https://a.example"@b.example'])
 def test_markup_does_not_hide_a_host(prose):
-    assert text.hosts(prose)[-1].removeprefix("www.") == "b.example"
+    assert functions.hosts(prose)[-1].removeprefix("www.") == "b.example"
 
 
 @pytest.mark.parametrize("unit", ["a", "a.", "a@", "a'", "a-", "1.", "a+", ".", "a:", "//a"])
 def test_text_that_invites_backtracking_is_read_once(unit):
-    assert text.urls(unit * 100_000) == text.emails(unit * 100_000) == []
+    assert functions.urls(unit * 100_000) == functions.emails(unit * 100_000) == []
 
 
 def test_a_digest_is_of_sorted_compact_json():
-    assert text.digest({"b": 1.0, "a": ["é"]}) == hashlib.sha256('{"a":["é"],"b":1}'.encode()).hexdigest()
+    assert functions.digest({"b": 1.0, "a": ["é"]}) == hashlib.sha256('{"a":["é"],"b":1}'.encode()).hexdigest()

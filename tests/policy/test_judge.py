@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from callgate.policy.resources import covers
-from callgate.policy.rulings import Need
+from callgate.policy.rulings import RequiredApproval
 from callgate.records.payload import mask
 from tests.policy.support import AGENT, Run, codes, document, judge, policy
 
@@ -68,7 +68,7 @@ def test_deny_beats_approve_which_never_grants_in_any_order():
     for order in permutations(rules):
         loaded = policy(f"tools: {{t: {{effect: write, args: {{n: integer}}}}}}\nrules: [{', '.join(order)}]")
         assert (judge(loaded, {"n": 1}).rules, judge(loaded, {"n": 1}).needs) == (["a"], [])
-        assert judge(loaded, {"n": 11}).needs == [Need("b", "finance", 2, 1_000_000)]
+        assert judge(loaded, {"n": 11}).needs == [RequiredApproval("b", "finance", 2, 1_000_000)]
         assert codes(loaded, {"n": -1}) == codes(loaded, {"n": 1}, roles=frozenset()) == ["no-allow"]
         (reason,) = judge(loaded, {"n": 101}).refusals
         assert (reason.code, reason.rule) == ("denied", "c") and "args.n = 101" in reason.message

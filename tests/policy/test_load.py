@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from callgate.errors import PolicyError
 from callgate.policy.load import load
-from callgate.policy.model import json_schema
+from callgate.policy.policy_file import json_schema
 from callgate.policy.rulings import PolicySource
 from callgate.policy.yamlfile import YamlFile
 from tests.policy.support import HEAD, codes, conditional, policy, problems
@@ -28,7 +28,7 @@ def test_the_manuals_examples_load_and_fit_the_editor_schema(text):
 
 def test_the_editor_schema_is_current():
     written = json.loads((ROOT / "schemas/policy.schema.json").read_text())
-    assert written == json_schema(), "write callgate.policy.model.json_schema() to the file"
+    assert written == json_schema(), "write callgate.policy.policy_file.json_schema() to the file"
 
 
 def test_a_file_as_people_save_it_means_what_it_says():

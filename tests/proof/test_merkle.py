@@ -5,7 +5,13 @@ from base64 import b64decode
 import pytest
 
 from callgate.proof.merkle import Frontier, leaf_hash
-from callgate.proof.paths import BadProof, check_consistency, check_inclusion, consistency_proof, inclusion_proof
+from callgate.proof.merkle_proofs import (
+    BadProof,
+    check_consistency,
+    check_inclusion,
+    consistency_proof,
+    inclusion_proof,
+)
 from tests.support.data import outside
 
 

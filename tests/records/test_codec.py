@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import convert, to_builtins
 
+from callgate.records.avro_reader import reader
 from callgate.records.codec import Decoder, Unreadable, decode, encode, schema_path
 from callgate.records.events import Gap, Intent, Result, RunEnd, RunStart, Submission
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
-from callgate.records.readers import reader
 from callgate.records.schemas import KINDS, schema_text
 from tests.records import vectors
 

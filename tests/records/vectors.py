@@ -9,10 +9,10 @@ from callgate.proof.keys import SecretKey
 from callgate.proof.merkle import Frontier
 from callgate.proof.seals import Signer
 from callgate.proof.trust import Trust
-from callgate.records.bundled import SCHEMAS
 from callgate.records.codec import encode, schema_path
 from callgate.records.events import Intent, Submission, payload_digest
 from callgate.records.ledger import Genesis
+from callgate.records.package_data import SCHEMAS
 from callgate.records.routing import partition_of
 from callgate.records.schemas import KINDS
 from callgate.records.verdicts import Grant

@@ -11,7 +11,7 @@ from msgspec import json
 from benchmarks import fill
 from callgate.client.transport.envelope import Envelope, seal_envelopes
 from callgate.errors import LedgerDamaged, LogUnavailable
-from callgate.inspection import defaults
+from callgate.inspection import default_checks
 from callgate.ledger import follower, pipelined_writer
 from callgate.ledger.pipelined_writer import PipelinedWriter
 from callgate.ledger.writer import Overtaken
@@ -183,7 +183,7 @@ def test_slow_events_leave_the_event_loop_to_other_partitions(busy, monkeypatch)
 
 
 def test_a_fault_while_a_batch_is_prepared_refuses_only_the_event_that_meets_it(busy, monkeypatch):
-    monkeypatch.setattr(defaults, "_prefilters", lambda protect: 1 / 0)
+    monkeypatch.setattr(default_checks, "_prefilters", lambda protect: 1 / 0)
     busy.step(busy.write(islice(fill.runs(lambda: busy.made.now, calls=1, finish=False), 3)))
     assert [verdict.decision for verdict in busy.reported] == ["ALLOW", "BLOCK", "ALLOW"]
 

@@ -7,7 +7,7 @@ from callgate.audit.history import History
 from callgate.audit.index import CallRow
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.proof.merkle import leaf_hash
-from callgate.proof.paths import BadProof, inclusion_proof
+from callgate.proof.merkle_proofs import BadProof, inclusion_proof
 from callgate.proof.receipts import Proven, prove, render
 from callgate.proof.seals import certificate_of
 from callgate.records.entries import DecodedEntry, decode_entry

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from callgate.policy.forms import Fault
 from callgate.policy.schemas import Schema
+from callgate.policy.validation import FieldError
 
 _NAMED = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _LISTED = ("allOf", "anyOf", "oneOf", "prefixItems")
@@ -55,7 +55,7 @@ def _holds(key: str, value: Any) -> bool:
         return False  # a policy's numbers are not this long
     try:
         Schema({key: value}, closed=False)
-    except Fault:
+    except FieldError:
         return False
     return True
 

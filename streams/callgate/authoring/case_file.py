@@ -8,8 +8,19 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from callgate.authoring.trial import Verdict
-from callgate.policy.forms import Amount, Anything, Duration, Fault, Moment, Name, Names, Problems, Section, Text
-from callgate.policy.wording import quote, unknown
+from callgate.policy.messages import quote, unknown
+from callgate.policy.validation import (
+    Amount,
+    Anything,
+    Duration,
+    FieldError,
+    Moment,
+    Name,
+    Names,
+    Problems,
+    Section,
+    Text,
+)
 from callgate.policy.yamlfile import YamlFile
 
 MAIN = "main"
@@ -101,7 +112,7 @@ def read_cases(file: YamlFile) -> CaseFile:
     findings = Problems(file)
     if file.data in (None, {}) or (isinstance(file.data, dict) and file.data.get("cases") in (None, [])):
         findings.add(("cases",), "there are no cases, so nothing would be tested: list some under `cases:`")
-        findings.settle()
+        findings.raise_if_any()
     cases, names = findings.read(CaseFile), set()
     for index, case in enumerate(cases.cases):
         if case.name in names:
@@ -113,20 +124,20 @@ def read_cases(file: YamlFile) -> CaseFile:
                 _check(step, runs)
         if all(step.wait for step in case.steps):
             findings.add(("cases", index, "steps"), "the case only waits, so it tests nothing")
-    findings.settle()
+    findings.raise_if_any()
     return cases
 
 
 def _check(step: Step, runs: set[str]) -> None:
     kinds = [kind for kind in _KINDS if getattr(step, kind)]
     if len(kinds) != 1:
-        raise Fault(f"a step has exactly one of {', '.join(_KINDS)}; start each step with its own '-'")
+        raise FieldError(f"a step has exactly one of {', '.join(_KINDS)}; start each step with its own '-'")
     for field in sorted(step.model_fields_set - _KINDS[kinds[0]] - {kinds[0]}):
         key = Step.model_fields[field].alias or field
-        raise Fault(f"{key} would do nothing in this kind of step ({kinds[0]})", key)
+        raise FieldError(f"{key} would do nothing in this kind of step ({kinds[0]})", key)
     if step.error and step.result is not None:
-        raise Fault("give result or error, not both", "error")
+        raise FieldError("give result or error, not both", "error")
     if step.within and step.within not in runs:
-        raise Fault(unknown("run", step.within, runs), "in")
+        raise FieldError(unknown("run", step.within, runs), "in")
     if run := step.start or step.delegate:
         runs.add(run.name)

@@ -12,9 +12,9 @@ from callgate.client.policy_file import read_policy
 from callgate.clock import wall_clock
 from callgate.errors import Problem, UsageError
 from callgate.files import read_text
-from callgate.policy.forms import Section
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
+from callgate.policy.validation import Section
 from callgate.policy.yamlfile import YamlFile
 
 _encode = json.Encoder(decimal_format="number").encode

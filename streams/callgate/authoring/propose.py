@@ -10,8 +10,8 @@ from callgate.authoring.effects import Effect, effect_of
 from callgate.authoring.literals import block, flow, item, quoted
 from callgate.errors import PolicyError
 from callgate.policy.load import load
+from callgate.policy.messages import clip
 from callgate.policy.rulings import PolicySource
-from callgate.policy.wording import clip
 
 _HEADER = """\
 # A draft. Check each tool's effect first: a write that passes for a read runs without approval.

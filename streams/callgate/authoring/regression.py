@@ -13,7 +13,7 @@ from callgate.authoring.case_from_history import retell
 from callgate.authoring.case_runner import Suite
 from callgate.authoring.literals import cel, flow, item
 from callgate.errors import PolicyError, UsageError
-from callgate.policy.cel.text import digest, mentions
+from callgate.policy.cel.functions import digest, mentions
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
 from callgate.policy.yamlfile import YamlFile

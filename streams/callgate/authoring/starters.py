@@ -3,7 +3,7 @@
 from callgate.authoring.case_runner import cases_path
 from callgate.errors import UsageError
 from callgate.files import read_text
-from callgate.records.bundled import POLICIES
+from callgate.records.package_data import POLICIES
 
 
 def starter_names() -> list[str]:

@@ -13,8 +13,8 @@ from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.run import narrowed
 from callgate.client.signature import encode_arguments
 from callgate.errors import UsageError
+from callgate.policy.messages import unknown
 from callgate.policy.rulings import PolicySource
-from callgate.policy.wording import unknown
 from callgate.records import events
 from callgate.records.entries import DecodedEntry
 from callgate.records.ledger import Reason

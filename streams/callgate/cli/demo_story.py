@@ -14,8 +14,8 @@ from callgate.cli.output import compact, say
 from callgate.client.policy_file import read_policy
 from callgate.client.state_directory import StateDirectory
 from callgate.errors import LedgerDamaged
-from callgate.records.bundled import POLICIES
 from callgate.records.exports import Selection
+from callgate.records.package_data import POLICIES
 from callgate.verify.verifier import read_root_key, verify
 
 if TYPE_CHECKING:

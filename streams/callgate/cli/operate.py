@@ -131,7 +131,7 @@ def resolve(
 
 
 def _unknown_name(gate: "Gate", scope: str, principal: str, tool: str) -> str:
-    from callgate.policy.wording import unknown
+    from callgate.policy.messages import unknown
 
     scopes, principals, tools = set[str](), set[str](), set[str]()
     for state in map(gate.connection.state, gate.connection.partitions(scope)):

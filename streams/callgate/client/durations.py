@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from callgate.errors import UsageError
-from callgate.policy.forms import Fault, duration
+from callgate.policy.validation import FieldError, duration
 from callgate.records.times import SECOND
 
 Duration = float | timedelta | str  # seconds, or text such as "15m"
@@ -14,7 +14,7 @@ def microseconds(length: Duration | None) -> int:
     if isinstance(length, str):
         try:
             return duration(length)
-        except Fault as fault:
+        except FieldError as fault:
             raise UsageError(str(fault)) from None
     seconds = length.total_seconds() if isinstance(length, timedelta) else length
     if seconds is not None and not 0 <= seconds < 1e10:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from callgate.files import read_text
-from callgate.policy.bindings import files_named
+from callgate.policy.contract_bindings import files_named
 from callgate.policy.rulings import PolicySource
 
 

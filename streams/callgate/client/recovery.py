@@ -14,7 +14,7 @@ from callgate.client.run import Arguments, Run
 from callgate.client.tool_errors import is_lost, is_transient
 from callgate.errors import CallError, MayHaveRun, NotPermitted, ResultWithheld, Unavailable, UsageError
 from callgate.log.protocol import run_now
-from callgate.policy.outcomes import is_error
+from callgate.policy.error_results import is_error
 
 Tool = str | Callable[..., Any]
 

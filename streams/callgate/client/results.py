@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from callgate.inspection.secrets import scan
+from callgate.inspection.credentials.in_text import scan
 from callgate.records.payload import MAX_DEPTH, dumps
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})

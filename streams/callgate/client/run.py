@@ -28,7 +28,7 @@ from callgate.errors import (
     Unavailable,
     UsageError,
 )
-from callgate.inspection.names import public_name
+from callgate.inspection.credentials.in_names import public_name
 from callgate.log.protocol import run_now
 from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact

@@ -9,9 +9,9 @@ from hashlib import sha256
 from msgspec import Struct
 
 from callgate.importers.model import RecordedCall, Recording, texts
-from callgate.policy.cel.text import canonical
+from callgate.policy.cel.functions import canonical
 from callgate.policy.contracts import Contract
-from callgate.policy.outcomes import is_error
+from callgate.policy.error_results import is_error
 from callgate.processors.assurance.processor import Assurance, assure
 from callgate.processors.assurance.state import MAX_NOTED, RunHistory
 from callgate.proof.keys import SecretKey

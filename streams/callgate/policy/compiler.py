@@ -5,29 +5,29 @@ from typing import Any
 from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
-from callgate.policy.declared import guard_of
+from callgate.policy.cel.shapes import ANY, DOUBLE, STRING, TIME, Shape, common
+from callgate.policy.declared_types import declared_types_of
 from callgate.policy.facts import FactRecorder, gaps_of
-from callgate.policy.forms import Fault, Problems
-from callgate.policy.model import PolicyFile, RecordSection, ToolSection
+from callgate.policy.messages import unknown
+from callgate.policy.policy_file import PolicyFile, RecordSection, ToolSection
 from callgate.policy.schemas import Schema
-from callgate.policy.shapes import ANY, DOUBLE, STRING, TIME, Shape, common
 from callgate.policy.shorthand import fields_schema, type_schema, within
 from callgate.policy.tools import ToolPolicy
-from callgate.policy.wording import unknown
+from callgate.policy.validation import FieldError, Problems
 
 
-class Wanted(Struct, frozen=True):
+class ExpectedType(Struct, frozen=True):
     """The kinds of value that an expression may have."""
 
     kinds: tuple[str, ...]
     noun: str
 
 
-CONDITION = Wanted(("bool",), "true or false (compare a value of unknown type, as in x == true)")
-NUMBER = Wanted(("int", "double", "any"), "a number")
-_KEY = Wanted(("string", "int", "list", "any"), "text, an integer or a list of them")
-_TEXT = Wanted(("string", "any"), "text")
-_LIST = Wanted(("list", "any"), "a list")
+CONDITION = ExpectedType(("bool",), "true or false (compare a value of unknown type, as in x == true)")
+NUMBER = ExpectedType(("int", "double", "any"), "a number")
+_KEY = ExpectedType(("string", "int", "list", "any"), "text, an integer or a list of them")
+_TEXT = ExpectedType(("string", "any"), "text")
+_LIST = ExpectedType(("list", "any"), "a list")
 
 
 def _one_of(noun: str, names: set[str]) -> Shape:
@@ -35,11 +35,11 @@ def _one_of(noun: str, names: set[str]) -> Shape:
 
 
 class Compiler:
-    """`tools` holds those whose schemas are sound. Problems go to `findings`."""
+    """`tools` holds those whose schemas are sound. Problems go to `problems`."""
 
-    def __init__(self, file: PolicyFile, findings: Problems) -> None:
+    def __init__(self, file: PolicyFile, problems: Problems) -> None:
         self._file = file
-        self._findings = findings
+        self._problems = problems
         self.roles = {role for roles in file.principals.values() for role in roles or ()}
         self._labels = {label for tool in file.tools.values() for label in tool.labels}
         principal = _one_of("principal", {*file.principals})
@@ -57,14 +57,21 @@ class Compiler:
         self._without_args: dict[str, Expression] = {}
         self.tools: dict[str, ToolPolicy] = {}
         for name, section in file.tools.items():
-            with findings.at("tools", name):
+            with problems.at("tools", name):
                 self.tools[name] = _tool(name, section)
         self._compile_records()
         for name, tool in self.tools.items():
             self._compile_tool(tool, file.tools[name])
 
     def for_call(
-        self, tool: str, text: str | None, wanted: Wanted | None, key: str, *, shared: bool = False, cost: bool = False
+        self,
+        tool: str,
+        text: str | None,
+        expected: ExpectedType | None,
+        key: str,
+        *,
+        shared: bool = False,
+        cost: bool = False,
     ) -> Expression | None:
         """An expression of a rule or a limit. Raises Fault. `shared`: it is compiled for other tools too."""
         if text is None:
@@ -77,32 +84,32 @@ class Compiler:
                 self._without_args[text] = expression
             for name in ("resource", "cost"):
                 if (name,) in expression.paths and getattr(section, name) is None:
-                    raise Fault(f"{tool} has no `{name}:`, so {name} has no value")
-            return expect(expression, wanted)
-        except Fault as fault:
-            raise Fault(f"for {tool}: {fault}" if shared else str(fault), key) from None
+                    raise FieldError(f"{tool} has no `{name}:`, so {name} has no value")
+            return expect(expression, expected)
+        except FieldError as fault:
+            raise FieldError(f"for {tool}: {fault}" if shared else str(fault), key) from None
 
-    def _compile(self, tool: ToolPolicy, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
-        return expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), wanted)
+    def _compile(self, tool: ToolPolicy, text: str, expected: ExpectedType | None, **extra: Shape) -> Expression:
+        return expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), expected)
 
     def _compile_records(self) -> None:
         """A fact set has a known type if only results write it."""
         shapes: dict[str, list[Shape]] = {name: [ANY] for name in self._file.facts}
         for tool in self.tools.values():
             for name, section in self._file.tools[tool.name].records.items():
-                with self._findings.at("tools", tool.name, "records", name):
+                with self._problems.at("tools", tool.name, "records", name):
                     tool.records.append(self._record(tool, name, section))
                     shapes.setdefault(name, []).append(tool.records[-1].value.shape)
         self._facts |= {name: common(each) for name, each in shapes.items()}
 
     def _record(self, tool: ToolPolicy, name: str, section: RecordSection) -> FactRecorder:
         if section.parse and tool.parse:
-            raise Fault("the tool already has `parse:`, which its records share", "parse")
+            raise FieldError("the tool already has `parse:`, which its records share", "parse")
         seen = {"result": tool.returns.shape if tool.returns and not section.parse else ANY}
 
-        def part(key: str, wanted: Wanted | None) -> Expression:
+        def part(key: str, expected: ExpectedType | None) -> Expression:
             with within(key):
-                return _keeping(tool, self._compile(tool, getattr(section, key), wanted, **seen))
+                return _keeping(tool, self._compile(tool, getattr(section, key), expected, **seen))
 
         each = None if section.each is None else part("each", _LIST)
         if each:
@@ -116,32 +123,32 @@ class Compiler:
         return FactRecorder(name, tool.name, key, value, each, when, shared, section.ttl, section.parse, gaps)
 
     def _compile_tool(self, tool: ToolPolicy, section: ToolSection) -> None:
-        findings, here = self._findings, ("tools", tool.name)
-        findings.declared((*here, "clears"), "label", section.clears, self._labels)
-        findings.declared((*here, "executor"), "role", filter(None, [section.executor]), self.roles)
-        findings.declared((*here, "reporter"), "role", filter(None, [section.reporter]), self.roles)
+        problems, here = self._problems, ("tools", tool.name)
+        problems.declared((*here, "clears"), "label", section.clears, self._labels)
+        problems.declared((*here, "executor"), "role", filter(None, [section.executor]), self.roles)
+        problems.declared((*here, "reporter"), "role", filter(None, [section.reporter]), self.roles)
         if bool(section.reporter) != bool(section.reconcile):
             message = "give both `reporter:`, the role that reports its effects, and `reconcile:`, the time it has"
-            findings.add((*here, "reporter" if section.reporter else "reconcile"), message)
-        with findings.at(*here, "resource"):
+            problems.add((*here, "reporter" if section.reporter else "reconcile"), message)
+        with problems.at(*here, "resource"):
             tool.resource = None if section.resource is None else self._compile(tool, section.resource, _TEXT)
-        with findings.at(*here, "cost"):
+        with problems.at(*here, "cost"):
             tool.cost = None if section.cost is None else self._compile(tool, section.cost, NUMBER)
         if section.target is not None:
-            with findings.at(*here, "target"):
+            with problems.at(*here, "target"):
                 result = tool.returns.shape if tool.returns else ANY
                 tool.target = _keeping(tool, self._compile(tool, section.target, CONDITION, result=result))
         for name, text in section.spends.items():
-            with findings.at(*here, "spends", name):
+            with problems.at(*here, "spends", name):
                 if name not in self._facts:
-                    raise Fault(unknown("fact set", name, self._facts))
+                    raise FieldError(unknown("fact set", name, self._facts))
                 tool.spends.append((name, self._compile(tool, text, _KEY)))
 
 
-def expect(expression: Expression, wanted: Wanted | None) -> Expression:
+def expect(expression: Expression, expected: ExpectedType | None) -> Expression:
     kind = expression.shape.kind
-    if wanted and kind not in wanted.kinds:
-        raise Fault(f"this must be {wanted.noun}, but its type is {kind}")
+    if expected and kind not in expected.kinds:
+        raise FieldError(f"this must be {expected.noun}, but its type is {kind}")
     return expression
 
 
@@ -155,7 +162,7 @@ def _keeping(tool: ToolPolicy, expression: Expression) -> Expression:
 
 def _schema(short: Any, full: dict[str, Any] | None, keys: tuple[str, str], *, closed: bool) -> Schema:
     if short is not None and full is not None:
-        raise Fault(f"give {keys[0]} or {keys[1]}, not both", keys[1])
+        raise FieldError(f"give {keys[0]} or {keys[1]}, not both", keys[1])
     with within(keys[full is not None]):
         if full is None:
             full = fields_schema(short or {}) if closed or isinstance(short, dict) else type_schema(short)
@@ -164,14 +171,14 @@ def _schema(short: Any, full: dict[str, Any] | None, keys: tuple[str, str], *, c
 
 def _tool(name: str, section: ToolSection) -> ToolPolicy:
     if "*" in name:
-        raise Fault("a tool's name cannot hold '*'; globs belong in rules")
+        raise FieldError("a tool's name cannot hold '*'; globs belong in rules")
     arguments, returns = _schema(section.args, section.json_schema, ("args", "schema"), closed=True), None
     if section.returns is not None or section.result_schema is not None:
         returns = _schema(section.returns, section.result_schema, ("returns", "result_schema"), closed=False)
-        if guard_of(returns.shape, reads=True):
-            raise Fault("path, url, shell and sql are types of arguments; in a result write string", "returns")
+        if declared_types_of(returns.shape, reads=True):
+            raise FieldError("path, url, shell and sql are types of arguments; in a result write string", "returns")
     if section.large_results and (returns or section.target or (section.bounds and section.bounds.size)):
-        raise Fault("a result over 8 MiB cannot be checked against returns, target or a size", "large_results")
+        raise FieldError("a result over 8 MiB cannot be checked against returns, target or a size", "large_results")
     return ToolPolicy(
         name=name,
         description=section.description,
@@ -186,7 +193,7 @@ def _tool(name: str, section: ToolSection) -> ToolPolicy:
         pin=section.pin,
         schema=arguments.json,
         arguments=arguments,
-        guard=guard_of(arguments.shape, reads=section.effect == "read"),
+        declared_types=declared_types_of(arguments.shape, reads=section.effect == "read"),
         returns=returns,
         parse=section.parse,
         bounds=section.bounds,

@@ -7,20 +7,20 @@ from typing import Any
 from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
-from callgate.policy.compiler import CONDITION, Wanted, expect
-from callgate.policy.contract_form import ClaimSection, ContractBody, ContractFile, EvidenceSection
-from callgate.policy.forms import Fault, Problems
-from callgate.policy.shapes import ANY, STRING, Shape
+from callgate.policy.cel.shapes import ANY, STRING, Shape
+from callgate.policy.compiler import CONDITION, ExpectedType, expect
+from callgate.policy.contract_file import ClaimSection, ContractBody, ContractFile, EvidenceSection
+from callgate.policy.messages import quote, unknown
 from callgate.policy.shorthand import within
 from callgate.policy.tools import ToolPolicy
-from callgate.policy.wording import quote, unknown
+from callgate.policy.validation import FieldError, Problems
 from callgate.policy.yamlfile import Path, YamlFile
 from callgate.records.ledger import Decision
 
 _RUN = Shape("map", dict.fromkeys(("id", "principal", "purpose", "request", "target"), STRING))
 
 
-class Evidence(Struct, eq=False):
+class EvidenceRule(Struct, eq=False):
     name: str
     action: str
     when: Expression | None
@@ -29,7 +29,7 @@ class Evidence(Struct, eq=False):
     kept: list[tuple[str, ...]] = []  # the paths in its call that other evidence reads
 
 
-class Promise(Struct, frozen=True):
+class StatementRule(Struct, frozen=True):
     """A claim that the contract knows. A pattern's named groups are arguments of the action."""
 
     patterns: list[Any]
@@ -46,8 +46,8 @@ class Contract(Struct, kw_only=True, eq=False):
     required_evidence: list[str]
     ordering: list[tuple[str, str]]
     targets: dict[str, Expression] = {}
-    evidence: dict[str, Evidence] = {}
-    claims: dict[str, Promise] = {}
+    evidence: dict[str, EvidenceRule] = {}
+    claims: dict[str, StatementRule] = {}
     names: dict[str, str] = {}  # from every action as it is written to its tool
     tools: Mapping[str, ToolPolicy] = {}
 
@@ -63,9 +63,9 @@ def load_contract(
     text: str, file: str, tools: Mapping[str, ToolPolicy] | None = None, names: Mapping[str, str] = {}
 ) -> Contract:
     """Raises PolicyError."""
-    findings = Problems(YamlFile(text, file))
-    contract = ContractLoader(findings.read(ContractFile), findings, (), tools, names).contract
-    findings.settle()
+    problems = Problems(YamlFile(text, file))
+    contract = ContractLoader(problems.read(ContractFile), problems, (), tools, names).contract
+    problems.raise_if_any()
     return contract
 
 
@@ -73,11 +73,11 @@ class ContractLoader:
     """Without `tools` the contract stands alone, and its actions keep their names."""
 
     def __init__(
-        self, body: ContractBody, findings: Problems, here: Path, tools: Mapping[str, ToolPolicy] | None,
+        self, body: ContractBody, problems: Problems, here: Path, tools: Mapping[str, ToolPolicy] | None,
         names: Mapping[str, str],
     ) -> None:  # fmt: skip
         self._body, self._tools, self._given = body, tools, names
-        self._at: Callable[..., Any] = lambda *path: findings.at(*here, *path)
+        self._at: Callable[..., Any] = lambda *path: problems.at(*here, *path)
         self._shapes: dict[str, Shape] = {}
         needs = body.requirements
         self.contract = contract = Contract(
@@ -105,7 +105,7 @@ class ContractLoader:
         for index, name in enumerate(needs.required_evidence):
             # AgentGuard's form has names and no definitions. There, a name that means nothing fails the run.
             if body.evidence and name not in (*body.evidence, "verification"):
-                findings.add(
+                problems.add(
                     (*here, "requirements", "requiredEvidence", index), unknown("evidence", name, body.evidence)
                 )
         for name, claim in body.claims.items():
@@ -134,19 +134,19 @@ class ContractLoader:
             for index, action in enumerate(listed):
                 with self._at("actions", key, index):
                     if action in self.contract.names:
-                        raise Fault(f"{quote(action)} is listed twice; an action stands in one list, once")
+                        raise FieldError(f"{quote(action)} is listed twice; an action stands in one list, once")
                     if "*" in action:
-                        raise Fault("an action is an exact name, and * matches nothing here")
+                        raise FieldError("an action is an exact name, and * matches nothing here")
                     decisions[self._name(action)] = decision
 
     def _usable(self, action: str) -> str:
         if self.contract.decisions is not None and action not in self.contract.names:
-            raise Fault(unknown("action", action, self.contract.names))
+            raise FieldError(unknown("action", action, self.contract.names))
         tool = self._name(action)
         if self.contract.decide(tool) == "BLOCK":
-            raise Fault(f"{quote(action)} is denied, so no run can have done it")
+            raise FieldError(f"{quote(action)} is denied, so no run can have done it")
         if self._tools is not None and tool not in self._tools:
-            raise Fault(
+            raise FieldError(
                 f"{unknown('tool', action, self._tools)} (`names:` beside the contract maps an action to a tool)"
             )
         return tool
@@ -158,7 +158,7 @@ class ContractLoader:
             with self._at("ordering", "before", index):
                 pair = self._usable(section.action), self._usable(section.before)
                 if pair in pairs:
-                    raise Fault("this pair is given twice")
+                    raise FieldError("this pair is given twice")
                 pairs[pair] = None
                 graph.add(*pair)
         self.contract.ordering = list(pairs)
@@ -166,7 +166,7 @@ class ContractLoader:
             try:
                 graph.prepare()
             except CycleError as cycle:
-                raise Fault(f"{quote(cycle.args[1][0])} would have to come before itself") from None
+                raise FieldError(f"{quote(cycle.args[1][0])} would have to come before itself") from None
 
     def _variables(self, action: str) -> dict[str, Shape]:
         tool = self.contract.tools.get(action)
@@ -175,17 +175,17 @@ class ContractLoader:
             "result": tool.returns.shape if tool and tool.returns else ANY,
         }
 
-    def _compile(self, action: str, text: str, wanted: Wanted | None, **extra: Shape) -> Expression:
+    def _compile(self, action: str, text: str, expected: ExpectedType | None, **extra: Shape) -> Expression:
         try:
-            return expect(Expression(text, {**self._variables(action), "run": _RUN, **extra}, {}), wanted)
+            return expect(Expression(text, {**self._variables(action), "run": _RUN, **extra}, {}), expected)
         except RecursionError:
-            raise Fault("the expression is nested too deeply") from None
+            raise FieldError("the expression is nested too deeply") from None
 
-    def _evidence(self, name: str, section: EvidenceSection) -> Evidence:
+    def _evidence(self, name: str, section: EvidenceSection) -> EvidenceRule:
         with within("action"):
             action = self._usable(section.action)
         with within("after"):
-            evidence = Evidence(name, action, None, None, [self._usable(each) for each in section.after])
+            evidence = EvidenceRule(name, action, None, None, [self._usable(each) for each in section.after])
         printed = {} if section.output is None else {"output": ANY}
         if section.output is not None:
             with within("output"):
@@ -196,21 +196,21 @@ class ContractLoader:
                 evidence.when = self._compile(action, section.when, CONDITION, evidence=earlier, **printed)
         paths = evidence.when.paths if evidence.when else []
         if (printed or section.action == "sandbox:execute") and not any(path[0] == "args" for path in paths):
-            raise Fault("a program can print anything, so `when` must also check what was run, in args", "when")
+            raise FieldError("a program can print anything, so `when` must also check what was run, in args", "when")
         for path in paths:
             if path[0] == "evidence":
                 if len(path) < 3:
-                    raise Fault("name a part of earlier evidence, as in evidence.lookup.result.id", "when")
+                    raise FieldError("name a part of earlier evidence, as in evidence.lookup.result.id", "when")
                 if path[1] in self.contract.evidence:
                     self.contract.evidence[path[1]].kept.append(path[2:])
         self._shapes[name] = Shape("map", self._variables(action) | printed)
         return evidence
 
-    def _claim(self, section: ClaimSection) -> Promise:
+    def _claim(self, section: ClaimSection) -> StatementRule:
         if not section.action and not section.evidence:
-            raise Fault("a claim needs `action:` or `evidence:`, which says what supports it")
+            raise FieldError("a claim needs `action:` or `evidence:`, which says what supports it")
         if section.evidence and section.evidence not in self._body.evidence:
-            raise Fault(unknown("evidence", section.evidence, self._body.evidence), "evidence")
+            raise FieldError(unknown("evidence", section.evidence, self._body.evidence), "evidence")
         with within("action"):
             action = self._usable(section.action) if section.action else ""
         with within("patterns"):
@@ -218,8 +218,8 @@ class ContractLoader:
             shape = self._variables(action)["args"]
             for group in sorted(group for pattern in patterns for group in pattern.groupindex):
                 if not action or not shape.child(group):
-                    raise Fault(f"the group {quote(group)} must be named for an argument of the claim's action")
-        return Promise(patterns, action, section.evidence)
+                    raise FieldError(f"the group {quote(group)} must be named for an argument of the claim's action")
+        return StatementRule(patterns, action, section.evidence)
 
 
 def _pattern(text: str) -> Any:
@@ -231,7 +231,7 @@ def _pattern(text: str) -> Any:
     try:
         pattern = re2.compile(text, options)
     except re2.error:
-        raise Fault(f"{quote(text)} is not an RE2 pattern, which has no look-around or back-references") from None
+        raise FieldError(f"{quote(text)} is not an RE2 pattern, which has no look-around or back-references") from None
     if pattern.search(""):
-        raise Fault(f"{quote(text)} matches any text at all")
+        raise FieldError(f"{quote(text)} matches any text at all")
     return pattern

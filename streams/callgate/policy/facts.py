@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from callgate.errors import PolicyError
 from callgate.policy.cel.cost import BUDGET
-from callgate.policy.cel.expression import Expression, Frame, TooCostly
-from callgate.policy.cel.text import canonical, digest
-from callgate.policy.model import RecordSection
+from callgate.policy.cel.expression import Activation, Expression, TooCostly
+from callgate.policy.cel.functions import canonical, digest
+from callgate.policy.cel.shapes import EvaluationError
+from callgate.policy.messages import quote
+from callgate.policy.policy_file import RecordSection
 from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, NewFact, Undetermined
-from callgate.policy.shapes import EvaluationError
-from callgate.policy.wording import quote
 from callgate.policy.yamlfile import YamlFile
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
 
@@ -76,27 +76,27 @@ class FactRecorder(Struct, frozen=True):
     parse: str | None
     gaps: str  # the name of the set that holds this record's gaps
 
-    def learn(self, seen: Frame) -> list[NewFact]:
-        frame = Frame(seen.run, seen.args, seen.size, seen.resource, result=seen.result)
+    def facts_from(self, seen: Activation) -> list[NewFact]:
+        activation = Activation(seen.run, seen.args, seen.size, seen.resource, result=seen.result)
         with suppress(EvaluationError):
             if self.parse:
-                frame.result = unwrap(frame.result, self.parse)
-                frame.size += len(msgspec.json.encode(frame.result))
+                activation.result = unwrap(activation.result, self.parse)
+                activation.size += len(msgspec.json.encode(activation.result))
             if self.each:
-                return self._from_list(frame, self.each.exact(frame))
-            return self._from_result(frame)
+                return self._from_list(activation, self.each.exact(activation))
+            return self._from_result(activation)
         return self.unread(seen)
 
-    def unread(self, frame: Frame) -> list[NewFact]:
+    def unread(self, activation: Activation) -> list[NewFact]:
         """What is recorded of a result that could not be read."""
         if not self.each and all(path[0] != "result" for path in self.key.paths):
             with suppress(EvaluationError):
-                return self._keyed(self.key.value(frame), UNKNOWN)
+                return self._keyed(self.key.value(activation), UNKNOWN)
         return [self._gap()]
 
-    def _from_result(self, frame: Frame) -> list[NewFact]:
+    def _from_result(self, activation: Activation) -> list[NewFact]:
         try:
-            key = self.key.value(frame)
+            key = self.key.value(activation)
         except (TooCostly, Undetermined):
             raise
         except EvaluationError:
@@ -104,7 +104,7 @@ class FactRecorder(Struct, frozen=True):
         if key is None:  # a result such as "declined" or "not found" names nothing, so no row is lost
             return []
         try:
-            if facts := self._from_row(frame, room=MAX_LEARNED):
+            if facts := self._from_row(activation, room=MAX_LEARNED):
                 return facts
         except EvaluationError:
             return self._keyed(key, UNKNOWN)
@@ -120,17 +120,17 @@ class FactRecorder(Struct, frozen=True):
     def _gap(self) -> NewFact:
         return NewFact(self.gaps, None, GAP, self.shared, self.ttl)
 
-    def _from_list(self, frame: Frame, rows: Any) -> list[NewFact]:
+    def _from_list(self, activation: Activation, rows: Any) -> list[NewFact]:
         if rows is None:  # many programs write an empty list as null
             return []
         if type(rows) is not list or len(rows) > MAX_FACTS:
             return [self._gap()]
         facts: list[NewFact] = []
-        frame.allowance, room, is_complete = BUDGET, MAX_LEARNED, True
+        activation.allowance, room, is_complete = BUDGET, MAX_LEARNED, True
         for row in rows:
-            frame.row = row
+            activation.row = row
             try:
-                found = self._from_row(frame, room)
+                found = self._from_row(activation, room)
             except TooCostly:
                 raise
             except EvaluationError:
@@ -142,10 +142,10 @@ class FactRecorder(Struct, frozen=True):
                 raise TooCostly
         return facts if is_complete else [*facts, self._gap()]
 
-    def _from_row(self, frame: Frame, room: int) -> list[NewFact]:
-        if self.when and not self.when.holds(frame):
+    def _from_row(self, activation: Activation, room: int) -> list[NewFact]:
+        if self.when and not self.when.holds(activation):
             return []
-        keys, value = keys_of(self.key.value(frame)), canonical(self.value.exact(frame))
+        keys, value = keys_of(self.key.value(activation)), canonical(self.value.exact(activation))
         if sum(map(len, keys)) + len(value) * len(keys) > room or len(keys) > MAX_FACTS:
             raise TooCostly
         return [NewFact(self.name, key, value, self.shared, self.ttl) for key in keys]

@@ -5,10 +5,10 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from callgate.policy.cel.expression import Expression, Frame
+from callgate.policy.cel.expression import Activation, Expression
+from callgate.policy.cel.functions import canonical
 from callgate.policy.cel.syntax import parse, unparse
-from callgate.policy.cel.text import canonical
-from callgate.policy.model import LimitSection
+from callgate.policy.policy_file import LimitSection
 from callgate.policy.rulings import Charge, Limit
 
 _ONE = Decimal(1)
@@ -28,9 +28,9 @@ class CompiledLimit(Struct, frozen=True):
     sum: Expression | None
     when: Expression | None
 
-    def charge(self, frame: Frame) -> Charge | None:
-        if self.when and not self.when.may_hold(frame):
+    def charge(self, activation: Activation) -> Charge | None:
+        if self.when and not self.when.may_hold(activation):
             return None
-        key = self.per.value(frame) if self.per else ""
-        amount = self.sum.amount(frame) if self.sum else _ONE
+        key = self.per.value(activation) if self.per else ""
+        amount = self.sum.amount(activation) if self.sum else _ONE
         return Charge(self.limit, key if type(key) is str else canonical(key).decode(), amount)

@@ -9,19 +9,20 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from callgate.inspection import credentials, masks
-from callgate.inspection.defaults import screen
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.credentials.returned_masks import find_masks
+from callgate.inspection.default_checks import screen
 from callgate.inspection.hits import merge
 from callgate.policy import resources, screening
-from callgate.policy.bindings import Binding
-from callgate.policy.cel.expression import Frame
+from callgate.policy.cel.expression import Activation
+from callgate.policy.cel.shapes import EvaluationError
+from callgate.policy.contract_bindings import Binding
 from callgate.policy.facts import FactRecorder, keys_of, unwrap
-from callgate.policy.model import BoundsSection, ExceptionSection
+from callgate.policy.messages import quote
+from callgate.policy.policy_file import BoundsSection, ExceptionSection
 from callgate.policy.rules import Rule
 from callgate.policy.rulings import Charge, Limit, NewFact, Reason, Review, Ruling, RunContext, Undetermined
-from callgate.policy.shapes import EvaluationError
 from callgate.policy.tools import ToolPolicy
-from callgate.policy.wording import quote
 from callgate.records.payload import BadPayload, Document, mask, parse, read
 
 _UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this tool")
@@ -94,8 +95,8 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         if not spec.arguments.is_valid(value):
             return Ruling([Reason("schema", "", spec.arguments.fault(value, "args"))], [])
         ruling = Ruling([], [])
-        if spec.guard:
-            hits = screening.check_declared(spec.guard, value, hits, ruling.refusals)
+        if spec.declared_types:
+            hits = screening.check_declared(spec.declared_types, value, hits, ruling.refusals)
         if hits:
             ruling.refusals += screening.reasons(hits, tool, value)
         if spec.kept is None:
@@ -103,27 +104,27 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         elif spec.kept:
             ruling.kept = _only(spec.kept, value)
         # 3. The rules, then what the gate must apply to its state.
-        frame = Frame(run, value, len(args.raw))
+        activation = Activation(run, value, len(args.raw))
         where = "resource or cost"
         try:
             if spec.resource or spec.cost:
-                self._derive(spec, frame)
-                ruling.resource = frame.resource or ""
-            _apply_rules(spec, frame, ruling)
+                self._derive(spec, activation)
+                ruling.resource = activation.resource or ""
+            _apply_rules(spec, activation, ruling)
             for meter in spec.meters.values():
                 where = meter.limit.name
-                if charge := meter.charge(frame):
+                if charge := meter.charge(activation):
                     ruling.charges.append(charge)
             for name, expression in spec.spends:
                 where = f"spends {name}"
-                ruling.spends += _spends(name, keys_of(expression.value(frame)))
+                ruling.spends += _spends(name, keys_of(expression.value(activation)))
         except EvaluationError as error:
             ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
         return ruling
 
     def returned_masks(self, tool: str, args: Document, anywhere: bool) -> list[Reason]:
         """Why this call cannot be made once masks have been shown: the tool would take one for the real value."""
-        hits = screening.unexcepted(masks.find(args, anywhere), self.exceptions, tool, result=False)
+        hits = screening.unexcepted(find_masks(args, anywhere), self.exceptions, tool, result=False)
         return [screening.mask_reason(hit, tool) for hit in hits[: screening.MAX_REASONS]]
 
     def review(
@@ -138,7 +139,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         cost: Decimal | None,
     ) -> Review:
         review = Review([])
-        if hits := credentials.find(result):
+        if hits := find_credentials(result):
             review.masks = merge(screening.unexcepted(hits, self.exceptions, tool, result=True))
         spec = self.tools.get(tool)
         if failed:
@@ -163,86 +164,90 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
 
     def unread(self, tool: str, kept: bytes, run: RunContext) -> list[NewFact]:
         """What is recorded in place of the facts of a result that was not read."""
-        frame = Frame(run, read(kept) if kept else {}, len(kept))
-        return [fact for record in self.tools[tool].records for fact in record.unread(frame)]
+        activation = Activation(run, read(kept) if kept else {}, len(kept))
+        return [fact for record in self.tools[tool].records for fact in record.unread(activation)]
 
     def charges(self, tool: str, args: Document, run: RunContext, limits: Iterable[Limit]) -> list[Charge]:
         """What a past call would have been charged under these of the policy's limits, where that can be told."""
         spec = self.tools.get(tool)
         if spec is None or type(args.value) is not dict:
             return []
-        frame = Frame(run, args.value, len(args.raw))
+        activation = Activation(run, args.value, len(args.raw))
         with suppress(EvaluationError):
-            self._derive(spec, frame)
+            self._derive(spec, activation)
         found = []
         for limit in limits:
             with suppress(EvaluationError):
-                if (meter := spec.meters.get(limit.meter)) and (charge := meter.charge(frame)):
+                if (meter := spec.meters.get(limit.meter)) and (charge := meter.charge(activation)):
                     found.append(charge)
         return found
 
     def _rules_for(self, roles: frozenset[str], tool: str) -> list[Rule]:
         return [rule for rule in self.tools[tool].rules.all if rule.binds(roles)] if tool in self.tools else []
 
-    def _derive(self, spec: ToolPolicy, frame: Frame) -> None:
+    def _derive(self, spec: ToolPolicy, activation: Activation) -> None:
         if spec.resource:
-            written = spec.resource.value(frame)
+            written = spec.resource.value(activation)
             name = self.canonical(written) if type(written) is str else ""
             if not resources.is_resource(name):
                 raise EvaluationError(f"{quote(written)} is not a resource, which has {resources.FORM}")
-            frame.resource = name
+            activation.resource = name
         if spec.cost:
-            frame.cost = spec.cost.amount(frame)
+            activation.cost = spec.cost.amount(activation)
 
     def _review_content(self, spec: ToolPolicy, result: Document, kept: bytes, run: RunContext, review: Review) -> None:
-        frame = Frame(run, read(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
+        activation = Activation(run, read(kept) if kept else {}, len(kept) + len(result.raw), result=result.value)
         if spec.parse:
-            frame.result = unwrap(result.value, spec.parse)
-            frame.size += len(msgspec.json.encode(frame.result))
-        if spec.returns and not spec.returns.is_valid(frame.result):
+            activation.result = unwrap(result.value, spec.parse)
+            activation.size += len(msgspec.json.encode(activation.result))
+        if spec.returns and not spec.returns.is_valid(activation.result):
             wrapped = type(result.value) is str or (type(result.value) is dict and "content" in result.value)
             hint = "; for data inside text or an MCP result, give the tool `parse: json`" * (wrapped and not spec.parse)
-            review.refusals.append(Reason("result-schema", "", spec.returns.fault(frame.result, "result") + hint))
-        elif spec.target and not spec.target.holds(frame):
-            message = f"the result is about something else: {spec.target.explain(frame)}"
+            review.refusals.append(Reason("result-schema", "", spec.returns.fault(activation.result, "result") + hint))
+        elif spec.target and not spec.target.holds(activation):
+            message = f"the result is about something else: {spec.target.explain(activation)}"
             review.refusals.append(Reason("target", "", message))
         else:
-            review.facts = [fact for record in spec.records for fact in record.learn(frame)]
+            review.facts = [fact for record in spec.records for fact in record.facts_from(activation)]
 
 
-def _apply_rules(spec: ToolPolicy, frame: Frame, ruling: Ruling) -> None:
-    denies, allows, approves = spec.rules.select(frame.run, ruling.resource)
+def _apply_rules(spec: ToolPolicy, activation: Activation, ruling: Ruling) -> None:
+    denies, allows, approves = spec.rules.select(activation.run, ruling.resource)
     try:
         for rule in denies:
-            if rule.when is None or rule.when.holds(frame):
+            if rule.when is None or rule.when.holds(activation):
                 ruling.rules.append(rule.name)
-                why = f"denied when {rule.when.explain(frame)}" if rule.when else f"denied for {_caller(frame)}"
+                why = (
+                    f"denied when {rule.when.explain(activation)}" if rule.when else f"denied for {_caller(activation)}"
+                )
                 ruling.refusals.append(Reason("denied", rule.name, why))
                 return
         doubts = []
         for rule in allows:
             try:
-                if rule.when is None or rule.when.holds(frame):
+                if rule.when is None or rule.when.holds(activation):
                     ruling.rules.append(rule.name)
                     break
             except Undetermined as doubt:
                 doubts.append(Reason("fact-unknown", rule.name, str(doubt)))
         else:
-            ruling.refusals += _why_not_allowed(spec, allows, frame) + doubts[:1]
+            ruling.refusals += _why_not_allowed(spec, allows, activation) + doubts[:1]
             return
         for rule in approves:
-            if rule.need and (rule.when is None or rule.when.may_hold(frame)):
+            if rule.need and (rule.when is None or rule.when.may_hold(activation)):
                 ruling.rules.append(rule.name)
                 ruling.needs.append(rule.need)
     except EvaluationError as error:
-        text = rule.when.explain(frame) if rule.when else ""
+        text = rule.when.explain(activation) if rule.when else ""
         code = "fact-unknown" if isinstance(error, Undetermined) else "evaluation"
         ruling.refusals.append(Reason(code, rule.name, f"{text} cannot be evaluated: {error}"))
 
 
-def _why_not_allowed(spec: ToolPolicy, allows: list[Rule], frame: Frame) -> list[Reason]:
-    tried = [Reason("no-allow", r.name, f"allowed only when {r.when.explain(frame)}") for r in allows[:3] if r.when]
-    return tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(frame)}")]
+def _why_not_allowed(spec: ToolPolicy, allows: list[Rule], activation: Activation) -> list[Reason]:
+    tried = [
+        Reason("no-allow", r.name, f"allowed only when {r.when.explain(activation)}") for r in allows[:3] if r.when
+    ]
+    return tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(activation)}")]
 
 
 def _only(names: frozenset[str], args: dict[str, Any]) -> bytes:
@@ -255,10 +260,10 @@ def _spends(name: str, keys: list[str]) -> list[tuple[str, str]]:
     return [(name, key) for key in keys]
 
 
-def _caller(frame: Frame) -> str:
-    resource = f", resource {quote(frame.resource)}" if frame.resource else ""
-    purpose = ", with the run's purpose" if frame.run.purpose else ""
-    return f"roles {quote(sorted(frame.run.roles))}{resource}{purpose}"
+def _caller(activation: Activation) -> str:
+    resource = f", resource {quote(activation.resource)}" if activation.resource else ""
+    purpose = ", with the run's purpose" if activation.run.purpose else ""
+    return f"roles {quote(sorted(activation.run.roles))}{resource}{purpose}"
 
 
 def _beyond(bounds: BoundsSection, size: int, elapsed: int, cost: Decimal | None) -> list[Reason]:

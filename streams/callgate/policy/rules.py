@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callgate.policy.cel.expression import Expression
 from callgate.policy.resources import patterns_over
-from callgate.policy.rulings import Need, RunContext
+from callgate.policy.rulings import RequiredApproval, RunContext
 
 _MAX_REMEMBERED = 4096
 
@@ -20,7 +20,7 @@ class Rule(Struct, frozen=True, eq=False):
     resources: frozenset[str]
     purposes: frozenset[str]
     when: Expression | None
-    need: Need | None
+    need: RequiredApproval | None
 
     @property
     def unconditional(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from callgate.policy.shapes import EvaluationError
+from callgate.policy.cel.shapes import EvaluationError
 from callgate.records.ledger import Reason as Reason
 from callgate.records.payload import Span
 
@@ -53,7 +53,7 @@ class RunContext(Protocol):
         """The JSON value of a fact that is neither expired nor spent. Raises Undetermined."""
 
 
-class Need(Struct, frozen=True):
+class RequiredApproval(Struct, frozen=True):
     """An approval that a call needs."""
 
     rule: str
@@ -84,7 +84,7 @@ class Ruling(Struct, gc=False):
 
     refusals: list[Reason]  # any one blocks
     rules: list[str]  # the names of the rules that fired
-    needs: list[Need] = []
+    needs: list[RequiredApproval] = []
     resource: str = ""  # canonical, with aliases resolved
     charges: list[Charge] = []
     spends: list[tuple[str, str]] = []  # fact set, key

@@ -7,11 +7,11 @@ from typing import Any
 import jsonschema_rs
 from msgspec.structs import replace
 
-from callgate.policy.declared import KEYWORD, check_settings
-from callgate.policy.forms import Fault
-from callgate.policy.shapes import ANY, DECIMAL, Shape
+from callgate.policy.cel.shapes import ANY, DECIMAL, Shape
+from callgate.policy.declared_types import KEYWORD, check_settings
+from callgate.policy.messages import clip, quote, unknown
 from callgate.policy.shorthand import within
-from callgate.policy.wording import clip, quote, unknown
+from callgate.policy.validation import FieldError
 
 MAX_PARTS = 20_000
 
@@ -62,14 +62,16 @@ class Schema:
         self._has_declared = bool(self._declared)
         if closed:
             if self.json.setdefault("type", "object") != "object":
-                raise Fault("the arguments of a tool are an object", "type")
+                raise FieldError("the arguments of a tool are an object", "type")
             if not self._has_fields(self.json):
                 self.json["properties"] = {}
             self._close(self.json, whole=True)
             self._compile()
         self.shape = self._shape(self.json, ())
         if self._declared:
-            raise Fault(f"{KEYWORD} counts only under properties, items, a $ref or a union with null; move it there")
+            raise FieldError(
+                f"{KEYWORD} counts only under properties, items, a $ref or a union with null; move it there"
+            )
 
     def fault(self, value: Any, root: str) -> str:
         """Why a value is not valid, in our own words."""
@@ -97,13 +99,15 @@ class Schema:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             cause = clip(str(error).partition("\n")[0])
             advice = " (patterns have no lookaround or backreferences)" if "regex" in cause else ""
-            raise Fault(f"not a valid JSON Schema: {cause}{advice}", *getattr(error, "instance_path", ())) from None
+            raise FieldError(
+                f"not a valid JSON Schema: {cause}{advice}", *getattr(error, "instance_path", ())
+            ) from None
         self.is_valid = self._validator.is_valid
 
     def _check(self, schema: dict[str, Any]) -> None:
         for key, value in schema.items():
             if key not in _KEYWORDS and (not key.startswith("x-") or key.startswith("x-call")):
-                raise Fault(unknown("JSON Schema keyword", key, sorted(_KEYWORDS)), key)
+                raise FieldError(unknown("JSON Schema keyword", key, sorted(_KEYWORDS)), key)
             with within(key):
                 if key == "$ref":
                     self._target(value)
@@ -123,18 +127,20 @@ class Schema:
                     target = {str(index): part for index, part in enumerate(target)}
                 target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
         if not isinstance(target, dict):
-            raise Fault(f"{quote(reference)} is not a part of this schema; nothing is fetched, so write #/$defs/NAME")
+            raise FieldError(
+                f"{quote(reference)} is not a part of this schema; nothing is fetched, so write #/$defs/NAME"
+            )
         return target
 
     def _spend(self) -> None:
         self._count += 1
         if self._count > MAX_PARTS:
-            raise Fault(f"with its references followed, the schema has more than {MAX_PARTS} parts")
+            raise FieldError(f"with its references followed, the schema has more than {MAX_PARTS} parts")
 
     def _has_fields(self, schema: dict[str, Any], above: tuple[int, ...] = ()) -> bool:
         self._spend()
         if id(schema) in above:
-            raise Fault("the schema refers to itself without going into a field")
+            raise FieldError("the schema refers to itself without going into a field")
         parts = [part for path, part in _parts(schema) if path[0] in _IN_PLACE]
         parts += [self._target(schema["$ref"])] if "$ref" in schema else []
         found = [self._has_fields(part, (*above, id(schema))) for part in parts]
@@ -157,7 +163,7 @@ class Schema:
             return ANY
         if id(schema) in above:
             if self._has_declared:
-                raise Fault(f"{KEYWORD} cannot be used in a recursive schema")
+                raise FieldError(f"{KEYWORD} cannot be used in a recursive schema")
             return ANY
         above = (*above, id(schema))
         shape = self._own_shape(schema, above) if self._stands_alone(schema) else self._borrowed_shape(schema, above)
@@ -168,7 +174,7 @@ class Schema:
             schema.setdefault("pattern", DECIMAL)
             return Shape("double", decimal=True, nullable=shape.nullable)
         if shape.kind != "string" or shape.declared:
-            raise Fault(f"{KEYWORD} with type {schema[KEYWORD]['type']} belongs once on a schema of type string")
+            raise FieldError(f"{KEYWORD} with type {schema[KEYWORD]['type']} belongs once on a schema of type string")
         return replace(shape, declared=schema[KEYWORD])
 
     @staticmethod
@@ -202,6 +208,6 @@ class Schema:
         if kind == "string" and "enum" in schema:
             names = [name for name in schema["enum"] if name is not None]
             if not all(isinstance(name, str) for name in names):
-                raise Fault(f"the enum {quote(names)} of a string holds something else; put each value in quotes")
+                raise FieldError(f"the enum {quote(names)} of a string holds something else; put each value in quotes")
             return Shape(kind, nullable=nullable, noun="value", names=frozenset(names))
         return Shape(kind, nullable=nullable)

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from callgate.inspection.defaults import screen
+from callgate.inspection.default_checks import screen
 from callgate.inspection.hits import Hit
-from callgate.policy.declared import DeclaredTypes
-from callgate.policy.forms import Fault
-from callgate.policy.model import ExceptionSection
+from callgate.policy.declared_types import DeclaredTypes
+from callgate.policy.messages import clip
+from callgate.policy.policy_file import ExceptionSection
 from callgate.policy.rulings import Reason
-from callgate.policy.wording import clip
+from callgate.policy.validation import FieldError
 from callgate.records.payload import parse
 
 MAX_REASONS = 10
@@ -24,11 +24,11 @@ def check_exception(section: ExceptionSection) -> None:
     subject = _SUBJECT[section.check]
     for key in _SUBJECT.values():
         if key != subject and getattr(section, key):
-            raise Fault(f"the {section.check} check has no {key}; it has {subject}", key)
+            raise FieldError(f"the {section.check} check has no {key}; it has {subject}", key)
     if section.result and (section.check != "credential" or section.argument):
-        raise Fault("`result: true` goes only with the credential check, and without an argument", "result")
+        raise FieldError("`result: true` goes only with the credential check, and without an argument", "result")
     if not (section.tool or section.kind or getattr(section, subject)):
-        raise Fault(f"this would turn the check off; name a tool, a kind or a {subject}")
+        raise FieldError(f"this would turn the check off; name a tool, a kind or a {subject}")
 
 
 def unexcepted(hits: list[Hit], exceptions: Sequence[ExceptionSection], tool: str, *, result: bool) -> list[Hit]:
@@ -63,17 +63,17 @@ def mask_reason(hit: Hit, tool: str) -> Reason:
     return Reason("masked-value", "", f"{clip('args.' + hit.argument)} {hit.message}", paste)
 
 
-def check_declared(guard: DeclaredTypes, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
+def check_declared(declared_types: DeclaredTypes, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
     """Refuse the first string that breaks its declared type. Returns the hits that no listed host accounts for."""
     listed = set()
-    for leaf, text, argument, place in guard.arguments(args):
+    for leaf, text, argument, place in declared_types.arguments(args):
         if leaf.check and (message := leaf.check(text)):
             refusals.append(Reason(leaf.kind, "", f"{clip(place)}: {message}"))
             return hits
         if hits:
             listed |= {("private-url", argument, host) for host in leaf.hosts}
     if any(_identity(hit) in listed for hit in hits):  # a plain string beside a URL does not share its exemption
-        listed -= set(map(_identity, screen(parse(msgspec.json.encode(guard.without_urls(args))), ())))
+        listed -= set(map(_identity, screen(parse(msgspec.json.encode(declared_types.without_urls(args))), ())))
     return [hit for hit in hits if _identity(hit) not in listed]
 
 

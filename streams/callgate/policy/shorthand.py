@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from callgate.policy.declared import KEYWORD, SETTINGS, check_settings
-from callgate.policy.forms import Fault
-from callgate.policy.shapes import DECIMAL
-from callgate.policy.wording import quote, unknown
+from callgate.policy.cel.shapes import DECIMAL
+from callgate.policy.declared_types import KEYWORD, SETTINGS, check_settings
+from callgate.policy.messages import quote, unknown
+from callgate.policy.validation import FieldError
 
 _RANGE = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "enum")
 _TEXT = ("minLength", "maxLength", "pattern", "format", "enum")
@@ -28,19 +28,19 @@ _TYPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {  # the schema, and
 def within(*path: str | int) -> Iterator[None]:
     try:
         yield
-    except Fault as fault:
-        raise Fault(str(fault), *path, *fault.path) from None
+    except FieldError as fault:
+        raise FieldError(str(fault), *path, *fault.path) from None
 
 
 def fields_schema(fields: Any) -> dict[str, Any]:
     """An object. A `?` after a field's name or type makes it optional."""
     if not isinstance(fields, dict):
-        raise Fault("fields is a mapping from names to types")
+        raise FieldError("fields is a mapping from names to types")
     properties, required = {}, []
     for key, written in fields.items():
         name = key.removesuffix("?")
         if name in properties:
-            raise Fault(f"the field {quote(name)} is given twice", key)
+            raise FieldError(f"the field {quote(name)} is given twice", key)
         marked = isinstance(written, str) and written.endswith("?")
         with within(key):
             properties[name] = type_schema(written[:-1] if marked else written)
@@ -57,25 +57,27 @@ def type_schema(written: Any) -> dict[str, Any]:
             return {"type": "array", "items": type_schema(written[0])}
     if isinstance(written, dict):
         return _with_settings(written) if "type" in written else fields_schema(written)
-    raise Fault(f"{quote(written)} is not a type; write string, [string], {{name: string}} or {{type: string, ...}}")
+    raise FieldError(
+        f"{quote(written)} is not a type; write string, [string], {{name: string}} or {{type: string, ...}}"
+    )
 
 
 def _with_settings(written: dict[str, Any]) -> dict[str, Any]:
     escape = "an object with a field named type is written {type: object, fields: {type: string}}"
     if not isinstance(written["type"], str):
-        raise Fault(f"type must be the name of a type; {escape}", "type")
+        raise FieldError(f"type must be the name of a type; {escape}", "type")
     name, bar, other = (part.strip() for part in written["type"].partition("|"))
     if name not in _TYPES:
-        raise Fault(unknown("type", name, _TYPES), "type")
+        raise FieldError(unknown("type", name, _TYPES), "type")
     if bar and other != "null":
-        raise Fault(f"only null can follow '|', as in {name} | null; other unions need `schema:`", "type")
+        raise FieldError(f"only null can follow '|', as in {name} | null; other unions need `schema:`", "type")
     base, keywords = _TYPES[name]
     schema, settings = dict(base), SETTINGS.get(name, ())
     if name in SETTINGS:
         schema[KEYWORD] = {key: value for key, value in written.items() if key in settings} | {"type": name}
     for key, value in written.items():
         if key not in (known := ("type", "description", *keywords, *settings)):
-            raise Fault(f"{unknown(f'{name} setting', key, known)} ({escape})", key)
+            raise FieldError(f"{unknown(f'{name} setting', key, known)} ({escape})", key)
         with within(key):
             if key == "fields":
                 schema |= fields_schema(value)

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from callgate.policy.cel.expression import Expression
-from callgate.policy.declared import DeclaredTypes
+from callgate.policy.declared_types import DeclaredTypes
 from callgate.policy.facts import FactRecorder
 from callgate.policy.limits import CompiledLimit
-from callgate.policy.model import BoundsSection
+from callgate.policy.policy_file import BoundsSection
 from callgate.policy.rules import RuleIndex
 from callgate.policy.schemas import Schema
 
@@ -31,7 +31,7 @@ class ToolPolicy(Struct, kw_only=True, eq=False):
 
     # What follows is for the policy package alone.
     arguments: Schema
-    guard: DeclaredTypes | None
+    declared_types: DeclaredTypes | None
     returns: Schema | None
     parse: str | None
     bounds: BoundsSection | None

@@ -14,7 +14,7 @@ import yaml
 
 from callgate.errors import PolicyError, Problem
 from callgate.policy.lookalikes import Lookalike, character_at, lookalikes
-from callgate.policy.wording import clip, quote
+from callgate.policy.messages import clip, quote
 
 MAX_SIZE = 2 * 1024 * 1024
 MAX_EXPANDED = 2 * MAX_SIZE

@@ -13,7 +13,7 @@ from msgspec import Struct
 from callgate.proof.checkpoints import note_key_id, origin
 from callgate.proof.keys import is_signed
 from callgate.proof.merkle import leaf_hash
-from callgate.proof.paths import BadProof, check_inclusion
+from callgate.proof.merkle_proofs import BadProof, check_inclusion
 from callgate.proof.seals import BadSeal
 from callgate.proof.trust import Trust
 from callgate.records.codec import Unreadable

@@ -11,9 +11,9 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import Struct, convert
 
 from callgate.records import events
-from callgate.records.bundled import SCHEMAS
-from callgate.records.readers import Reader, reader
-from callgate.records.writers import Writer, snake_case, writer
+from callgate.records.avro_reader import Reader, reader
+from callgate.records.avro_writer import Writer, snake_case, writer
+from callgate.records.package_data import SCHEMAS
 
 R = TypeVar("R", bound=Struct)
 R_co = TypeVar("R_co", bound=Struct, covariant=True)

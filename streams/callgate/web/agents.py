@@ -16,7 +16,7 @@ from callgate.client.modes import AWAITING
 from callgate.client.signature import encode_arguments
 from callgate.client.transport.http_log import LONGEST_WAIT
 from callgate.errors import NotPermitted, OutcomeUnknown, Unavailable
-from callgate.inspection.names import public_name
+from callgate.inspection.credentials.in_names import public_name
 from callgate.records import events
 from callgate.records.events import COST
 from callgate.records.identifiers import dated_run_id

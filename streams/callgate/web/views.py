@@ -8,12 +8,12 @@ from callgate.audit.history import History
 from callgate.audit.index import CallRow, EntryRow, RunRow
 from callgate.audit.json_views import plain, plain_posting
 from callgate.processors.gate.runs import StartPayload, read_start
+from callgate.records.avro_writer import snake_case
 from callgate.records.calls import Call
 from callgate.records.entries import DecodedEntry, decoded_entry
 from callgate.records.ledger import CallState, Decision
 from callgate.records.reasons import reasons_of
 from callgate.records.times import rfc3339
-from callgate.records.writers import snake_case
 from callgate.web import models
 from callgate.web.access import Caller
 from callgate.web.live import Live

@@ -8,7 +8,7 @@ import httpx
 
 from callgate.client.authorizers.question import Question, Veto
 from callgate.errors import UsageError
-from callgate.inspection.hosts import kind_of
+from callgate.inspection.urls.hosts import kind_of
 from callgate.records.payload import BadPayload, parse
 
 MAX_ANSWER = 1024 * 1024

@@ -6,7 +6,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Self, TypeVar
 
-from callgate.inspection.names import mask_names
+from callgate.inspection.credentials.in_names import mask_names
 from callgate.log.protocol import Record
 from callgate.proof.seals import Signer, key_of
 from callgate.records.codec import encode

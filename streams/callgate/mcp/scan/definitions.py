@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from callgate.inspection.text import INVISIBLE, searcher, strings
+from callgate.inspection.text_search import INVISIBLE, searcher, strings
 
 _UNSEEN = re.compile(f"[{INVISIBLE}\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u115f\u1160\u3164\uffa0]")
 # Emoji, and scripts such as Persian, need a joiner, selector or direction mark beside a character of their own.

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from callgate.inspection import credentials
-from callgate.inspection.guessing import SECRET_NAME, is_placeholder
-from callgate.inspection.secrets import MASKED, scan
+from callgate.inspection.credentials.heuristics import SECRET_NAME, is_placeholder
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.credentials.in_text import MASKED, scan
 from callgate.mcp.scan.jsonc import Place
 from callgate.records.payload import parse
 
@@ -59,7 +59,7 @@ def _encodable(text: str) -> str:
 def _in_text(name: str, text: str, is_setting: bool) -> list[tuple[str, str]]:
     text = re.sub(r"\$\{(?:env|input):", "${", text)  # in a URL, this would read as a user and a password
     raw = json.dumps({_encodable(name): _encodable(text)}).encode()
-    hits = credentials.find(parse(raw))
+    hits = find_credentials(parse(raw))
     if found := [(hit.kind, json.loads(b'"%s"' % raw[start:end])) for hit in hits for start, end in hit.spans]:
         return found
     # The checks of a call cannot tell a word or a UUID from data. In a setting, the name alone says what it is.

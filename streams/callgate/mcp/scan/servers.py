@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from callgate.errors import UsageError
-from callgate.inspection.hosts import kind_of, normalise
+from callgate.inspection.urls.hosts import kind_of, normalise
 from callgate.mcp.scan import secrets
 from callgate.mcp.scan.commands import Reading, read_command
 from callgate.mcp.scan.configs import Server

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
-from callgate.policy.cel import text
-from callgate.policy.shapes import EvaluationError, Shape
+from callgate.policy.cel import functions
+from callgate.policy.cel.shapes import EvaluationError, Shape
 
 _CHUNK = 64
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {"+": add, "-": sub, "*": mul, "/": truediv}
@@ -87,13 +87,15 @@ _FUNCTIONS = [
     _declare("seen", lambda name, key: FACTS.get().seen(name, key), *((_T.STRING, key, _T.BOOL) for key in _KEYS)),
     _declare("fact", lambda name, key: FACTS.get().fact(name, key), *((_T.STRING, key, _T.DYN) for key in _KEYS)),
     _declare(
-        "mentions", lambda within, token: text.mentions(within, str(token)), *((_T.STRING, k, _T.BOOL) for k in _KEYS)
+        "mentions",
+        lambda within, token: functions.mentions(within, str(token)),
+        *((_T.STRING, k, _T.BOOL) for k in _KEYS),
     ),
-    _declare("urls", text.urls, (_T.STRING, _TYPES["list string"])),
-    _declare("hosts", text.hosts, (_T.STRING, _TYPES["list string"])),
-    _declare("emails", text.emails, (_T.STRING, _TYPES["list string"])),
-    _declare("host", text.host, (_T.STRING, _T.STRING)),
-    _declare("digest", lambda value: text.digest(_plain(value)), *((kind, _T.STRING) for kind in _JSON)),
+    _declare("urls", functions.urls, (_T.STRING, _TYPES["list string"])),
+    _declare("hosts", functions.hosts, (_T.STRING, _TYPES["list string"])),
+    _declare("emails", functions.emails, (_T.STRING, _TYPES["list string"])),
+    _declare("host", functions.host, (_T.STRING, _T.STRING)),
+    _declare("digest", lambda value: functions.digest(_plain(value)), *((kind, _T.STRING) for kind in _JSON)),
     _declare("_finite", _finite, *((kind, kind) for kind in (_T.DOUBLE, _T.INT, _T.UINT))),
     _declare("_mixed", _mixed, *((_T.STRING, *pair, _T.DYN) for pair in _OPERANDS)),
     _declare("_chunks", _chunks, (_T.LIST, _T.LIST)),

@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from callgate.policy.cel import cost, syntax
 from callgate.policy.cel.engine import FACTS, compile_program, type_name
+from callgate.policy.cel.functions import digest
 from callgate.policy.cel.lowering import Input, Lowering
-from callgate.policy.cel.text import digest
-from callgate.policy.forms import Fault
+from callgate.policy.cel.shapes import EvaluationError, Shape, reader
+from callgate.policy.messages import clip, quote
 from callgate.policy.rulings import RunContext, Undetermined
-from callgate.policy.shapes import EvaluationError, Shape, reader
-from callgate.policy.wording import clip, quote
+from callgate.policy.validation import FieldError
 from callgate.records.times import EPOCH
 
 _ERROR = cel.Type.ERROR
@@ -30,7 +30,7 @@ class TooCostly(EvaluationError):
         super().__init__("it would take too long on inputs of this size")
 
 
-class Frame(Struct, gc=False):
+class Activation(Struct, gc=False):
     """What expressions can see of one call. `size` is at least the length of `args` and `result` as JSON."""
 
     run: RunContext
@@ -43,19 +43,19 @@ class Frame(Struct, gc=False):
     allowance: int | None = None  # if set, the work that is left for all expressions together
 
 
-def _finder(path: tuple[str, ...]) -> Callable[[Frame], Any]:
+def _finder(path: tuple[str, ...]) -> Callable[[Activation], Any]:
     """The function raises KeyError if the value is absent."""
     root, *fields = path
     if root == "now":
-        return lambda frame: EPOCH + timedelta(microseconds=frame.run.now)
+        return lambda activation: EPOCH + timedelta(microseconds=activation.run.now)
     if path == ("run", "roles"):
-        return lambda frame: sorted(frame.run.roles)
+        return lambda activation: sorted(activation.run.roles)
     if root == "run" or not fields:
         return attrgetter(".".join(path))
     start = attrgetter(root)
 
-    def find(frame: Frame) -> Any:
-        value = start(frame)
+    def find(activation: Activation) -> Any:
+        value = start(activation)
         for field in fields:
             if type(value) is not dict:
                 raise KeyError(field)
@@ -65,14 +65,14 @@ def _finder(path: tuple[str, ...]) -> Callable[[Frame], Any]:
     return find
 
 
-def _getter(source: Input, shape: Shape) -> Callable[[Frame], Any]:
+def _getter(source: Input, shape: Shape) -> Callable[[Activation], Any]:
     """The function raises KeyError where CEL gives an error for selecting the value."""
     if source.how == "has":
         find_parent, name = _finder(source.path[:-1]), source.path[-1]
 
-        def has(frame: Frame) -> bool:
+        def has(activation: Activation) -> bool:
             # CEL tests only the last field. What comes before it is an ordinary selection, and must give a map.
-            if type(parent := find_parent(frame)) is not dict:
+            if type(parent := find_parent(activation)) is not dict:
                 raise KeyError(name)
             return name in parent
 
@@ -81,16 +81,16 @@ def _getter(source: Input, shape: Shape) -> Callable[[Frame], Any]:
     if source.path[0] == "args" and len(source.path) == 2:
         field = source.path[1]
         # A contract is also shown calls whose arguments are not an object.
-        return lambda frame: read(frame.args[field] if type(frame.args) is dict else find(frame))
-    return lambda frame: read(find(frame))
+        return lambda activation: read(activation.args[field] if type(activation.args) is dict else find(activation))
+    return lambda activation: read(find(activation))
 
 
-def _advice_on_has(path: tuple[str, ...], frame: Frame) -> str:
+def _advice_on_has(path: tuple[str, ...], activation: Activation) -> str:
     """How to guard `has` of this path so that it has an answer for these values, or "" if it has one already."""
     for length in range(1, len(path)):
         parent = ".".join(path[:length])
         try:
-            value = _finder(path[:length])(frame)
+            value = _finder(path[:length])(activation)
         except KeyError:
             state, guards = "absent", []
         else:
@@ -126,49 +126,49 @@ class Expression:
             program = compile_program(syntax.unparse(self._tree), types)
             for probe in lowered.probes:
                 if (outcome := compile_program(syntax.unparse(probe)).eval()).type() == _ERROR:
-                    raise Fault(
+                    raise FieldError(
                         f"{quote(probe.args[-1].value)} is not valid in {probe.name}(): {clip(outcome.value())}"
                     )
         except (RuntimeError, UnicodeDecodeError) as error:
-            raise Fault(f"the types do not fit: {syntax.complaint(error)}") from None
+            raise FieldError(f"the types do not fit: {syntax.complaint(error)}") from None
         self._eval = program.eval
         self._free_size = self._find_free_size()
 
-    def holds(self, frame: Frame) -> bool:
-        value = self._run(frame).value()
+    def holds(self, activation: Activation) -> bool:
+        value = self._run(activation).value()
         if value is True or value is False:
             return value
-        raise self._failure(frame)
+        raise self._failure(activation)
 
-    def may_hold(self, frame: Frame) -> bool:
+    def may_hold(self, activation: Activation) -> bool:
         """As `holds`, but true also where the answer hangs on a fact that is not known."""
         try:
-            return self.holds(frame)
+            return self.holds(activation)
         except Undetermined:
             return True
 
-    def value(self, frame: Frame) -> Any:
+    def value(self, activation: Activation) -> Any:
         if self._find:
-            return self._read(self.exact(frame))
-        outcome = self._run(frame)
+            return self._read(self.exact(activation))
+        outcome = self._run(activation)
         if outcome.type() == _ERROR:
-            raise self._failure(frame)
+            raise self._failure(activation)
         return outcome.plain_value()
 
-    def exact(self, frame: Frame) -> Any:
+    def exact(self, activation: Activation) -> Any:
         """As `value`, but a plain path gives its value as it was written, such as a decimal's digits."""
         if not self._find:
-            return self.value(frame)
+            return self.value(activation)
         try:
-            value = self._find(frame)
+            value = self._find(activation)
         except KeyError:
             raise EvaluationError(_FAILED) from None
-        if frame.allowance is not None and self.paths[0][0] != "row":
-            self._afford(frame, {"v0": cost.measure(value)})
+        if activation.allowance is not None and self.paths[0][0] != "row":
+            self._afford(activation, {"v0": cost.measure(value)})
         return value
 
-    def amount(self, frame: Frame) -> Decimal:
-        value = self.exact(frame)
+    def amount(self, activation: Activation) -> Decimal:
+        value = self.exact(activation)
         if type(value) is str and self.shape.decimal:
             self._read(value)
         if type(value) is float:
@@ -181,20 +181,20 @@ class Expression:
             raise EvaluationError(f"the amount {clip(str(amount))} is negative or not finite")
         return amount.copy_abs()
 
-    def explain(self, frame: Frame) -> str:
+    def explain(self, activation: Activation) -> str:
         """The text with the values that it saw. The run's own texts were never screened, so they are left out."""
         shown = []
         for path in dict.fromkeys(self.paths):
             if path[0] in ("args", "result", "resource") or path == ("run", "labels"):
                 try:
-                    shown.append(f"{'.'.join(path)} = {quote(_finder(path)(frame))}")
+                    shown.append(f"{'.'.join(path)} = {quote(_finder(path)(activation))}")
                 except KeyError:
                     shown.append(f"{'.'.join(path)} is absent")
         return clip(self.source) + (f" ({', '.join(shown[:8])})" if shown else "")
 
-    def _failure(self, frame: Frame) -> EvaluationError:
+    def _failure(self, activation: Activation) -> EvaluationError:
         """The engine does not say which part failed, so a `has` without an answer is named as one possible cause."""
-        advice = next(filter(None, (_advice_on_has(path, frame) for path in self._tested)), "")
+        advice = next(filter(None, (_advice_on_has(path, activation) for path in self._tested)), "")
         return EvaluationError(f"{_FAILED} ({advice})" if advice else _FAILED)
 
     def _find_free_size(self) -> int:
@@ -205,32 +205,32 @@ class Expression:
                 return length
         return -1
 
-    def _bind(self, frame: Frame) -> dict[str, Any]:
+    def _bind(self, activation: Activation) -> dict[str, Any]:
         data = {}
         for name, get in self._getters:
             try:  # noqa: SIM105 (suppress() costs as much as the evaluation)
-                data[name] = get(frame)
+                data[name] = get(activation)
             except KeyError:
                 pass  # unbound, so it is an error only if the expression gets as far as using it
         return data
 
-    def _afford(self, frame: Frame, sizes: dict[str, cost.Size]) -> None:
+    def _afford(self, activation: Activation, sizes: dict[str, cost.Size]) -> None:
         work = cost.bound(self._tree, sizes)[0]
-        if frame.allowance is not None:
-            frame.allowance -= work + sum(size.weight for size in sizes.values())
-        if work > cost.BUDGET or (frame.allowance or 0) < 0:
+        if activation.allowance is not None:
+            activation.allowance -= work + sum(size.weight for size in sizes.values())
+        if work > cost.BUDGET or (activation.allowance or 0) < 0:
             raise TooCostly
 
-    def _run(self, frame: Frame) -> cel.Value:
-        data = self._bind(frame)
-        size, sizes = frame.size, None
+    def _run(self, activation: Activation) -> cel.Value:
+        data = self._bind(activation)
+        size, sizes = activation.size, None
         for name in self._unmeasured:
             value = data.get(name)
             size += len(value) if type(value) is str else len(repr(value)) if type(value) is list else 0
-        if size > self._free_size or frame.allowance is not None:
+        if size > self._free_size or activation.allowance is not None:
             sizes = {name: cost.measure(value) for name, value in data.items()}
-            self._afford(frame, sizes)
-        lookups = _Lookups(self, frame, data, sizes) if self._facts else None
+            self._afford(activation, sizes)
+        lookups = _Lookups(self, activation, data, sizes) if self._facts else None
         token = lookups and FACTS.set(lookups)
         try:
             outcome = self._eval(None, data)
@@ -251,7 +251,7 @@ class _Lookups(Struct):
     """The facts that one evaluation reads. A fact's size is known only now, so the cost is bounded again."""
 
     expression: Expression
-    frame: Frame
+    activation: Activation
     data: dict[str, Any]
     sizes: dict[str, cost.Size] | None
     failure: Exception | None = None
@@ -269,7 +269,7 @@ class _Lookups(Struct):
         if self.failure:
             return _MISSING
         try:
-            raw = self.frame.run.fact(name, str(key))
+            raw = self.activation.run.fact(name, str(key))
             return _MISSING if raw is None else read and self._read(name, raw)
         except Undetermined as doubt:
             self.doubt = doubt
@@ -285,8 +285,8 @@ class _Lookups(Struct):
         if self.sizes is not None:
             before = self.sizes.get(f"fact {name}", cost.SCALAR)
             self.sizes[f"fact {name}"] = after = cost.largest(before, cost.measure(value))
-            if after != before or self.frame.allowance is not None:
-                self.expression._afford(self.frame, self.sizes)
+            if after != before or self.activation.allowance is not None:
+                self.expression._afford(self.activation, self.sizes)
         return value
 
 

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from callgate.policy.cel.shapes import ANY, BOOL, DOUBLE, INT, NULL, STRING, STRINGS, TIME, Shape, common
 from callgate.policy.cel.syntax import Node
-from callgate.policy.forms import Fault
-from callgate.policy.shapes import ANY, BOOL, DOUBLE, INT, NULL, STRING, STRINGS, TIME, Shape, common
-from callgate.policy.wording import unknown
+from callgate.policy.messages import unknown
+from callgate.policy.validation import FieldError
 
 _MAX_PARTS = 2000
 _TYPE_NAMES = {"int", "uint", "double", "string", "bool", "bytes", "list", "map", "null_type", "type"}
@@ -59,10 +59,10 @@ def _field(node: Node) -> str | None:
 
 def _child(shape: Shape, field: str) -> Shape:
     if shape.kind not in ("map", "any"):
-        raise Fault(f"a value of type {shape.kind} has no field {field!r}")
+        raise FieldError(f"a value of type {shape.kind} has no field {field!r}")
     if child := shape.child(field):
         return child
-    raise Fault(unknown("field", field, shape.fields))
+    raise FieldError(unknown("field", field, shape.fields))
 
 
 def _parts(shape: Shape) -> int:
@@ -72,11 +72,11 @@ def _parts(shape: Shape) -> int:
 def _check_comparable(left: Shape, right: Shape) -> None:
     kinds = {left.kind, right.kind}
     if len(kinds) == 2 and kinds != _NUMBERS and not kinds & {"any", "null"}:
-        raise Fault(f"a value of type {left.kind} is compared with one of type {right.kind}")
+        raise FieldError(f"a value of type {left.kind} is compared with one of type {right.kind}")
     for one, other in ((left, right), (right, left)):
         for literal in other.literals if one.noun else ():
             if literal not in one.names:
-                raise Fault(unknown(one.noun, literal, sorted(one.names)))
+                raise FieldError(unknown(one.noun, literal, sorted(one.names)))
     if kinds == {"list"}:
         _check_comparable(left.item or ANY, right.item or ANY)
 
@@ -105,7 +105,7 @@ class Lowering:
 
     def _input(self, path: tuple[str, ...], how: str, shape: Shape) -> Term:
         if path == ("run",) or (path[0] == "run" and how == "has"):
-            raise Fault("run is used by its fields, such as run.principal, which are always there")
+            raise FieldError("run is used by its fields, such as run.principal, which are always there")
         name, _ = self.inputs.setdefault(Input(path, how), (f"v{len(self.inputs)}", shape))
         return Node("ident", name), shape
 
@@ -119,7 +119,7 @@ class Lowering:
             return node, Shape("string", literals=(node.value,)) if name == "string" else _CONSTANTS.get(name, ANY)
         if kind == "ident":
             if name not in bound and name not in _TYPE_NAMES:
-                raise Fault(unknown("variable", name, [*self._variables, *bound]))
+                raise FieldError(unknown("variable", name, [*self._variables, *bound]))
             return bound.get(name, (node, ANY))
         if kind == "loop":
             return self._loop(node, bound)
@@ -155,7 +155,7 @@ class Lowering:
     def _loop(self, node: Node, bound: dict[str, Term]) -> Term:
         over, shape = self._lower(node.args[0], bound)
         if shape.kind not in ("list", "map", "any"):
-            raise Fault(f"a loop needs a list or a map, not a value of type {shape.kind}")
+            raise FieldError(f"a loop needs a list or a map, not a value of type {shape.kind}")
         if shape.kind != "list":
             over = _call("_ordered", over)
         variable = f"e_{node.value}"
@@ -171,7 +171,7 @@ class Lowering:
                     _child(right, literal)
                 return node
             if right.kind not in ("list", "any"):
-                raise Fault("`in` needs a list or a map on its right; for text use contains() or mentions()")
+                raise FieldError("`in` needs a list or a map on its right; for text use contains() or mentions()")
             right = right.item or ANY
         _check_comparable(left, right)
         if {left.kind, right.kind} == _NUMBERS:  # the engine compares them exactly, but only as dyn
@@ -202,12 +202,14 @@ class Lowering:
         if name == "-_":
             return node, shapes[0]
         if name not in _RETURNS:
-            raise Fault(unknown("function", name, filter(str.isalpha, _RETURNS)))
+            raise FieldError(unknown("function", name, filter(str.isalpha, _RETURNS)))
         if name in ("seen", "fact"):
             if len(args) != 2 or not args[0].is_text:
-                raise Fault(f'{name} takes the name of a fact set in quotes and a key: {name}("orders", args.order)')
+                raise FieldError(
+                    f'{name} takes the name of a fact set in quotes and a key: {name}("orders", args.order)'
+                )
             if args[0].value not in self._facts:
-                raise Fault(unknown("fact set", args[0].value, self._facts))
+                raise FieldError(unknown("fact set", args[0].value, self._facts))
             self.facts[args[0].value] = self._facts[args[0].value]
             return node, BOOL if name == "seen" else self._facts[args[0].value]
         if args and args[-1].is_text:

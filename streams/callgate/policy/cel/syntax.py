@@ -9,8 +9,8 @@ from typing import Any
 from cel_expr_python import cel
 from msgspec import Struct
 
-from callgate.policy.forms import Fault
-from callgate.policy.wording import clip
+from callgate.policy.messages import clip
+from callgate.policy.validation import FieldError
 
 MAX_LENGTH = 65_536
 
@@ -48,11 +48,11 @@ def complaint(error: Exception) -> str:
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Node:
     if len(text) > MAX_LENGTH:
-        raise Fault(f"an expression has at most {MAX_LENGTH} characters; keep long lists as facts")
+        raise FieldError(f"an expression has at most {MAX_LENGTH} characters; keep long lists as facts")
     try:
         packed = _PARSER.compile(text, disable_check=True).serialize()
     except (RuntimeError, UnicodeDecodeError) as error:
-        raise Fault(f"not valid CEL: {complaint(error)}") from None
+        raise FieldError(f"not valid CEL: {complaint(error)}") from None
     return _node(_fields(_fields(packed)[2][0])[2][0])
 
 
@@ -118,7 +118,7 @@ def _node(data: bytes) -> Node:
             return Node("map", args=tuple(_node(entry[side][0]) for entry in entries for side in (3, 4)))
         case 9:
             return _loop(part[1][0].decode(), _node(part[2][0]), _node(part[4][0]), _node(part[6][0]))
-    raise Fault("protobuf messages cannot be built in a policy")
+    raise FieldError("protobuf messages cannot be built in a policy")
 
 
 def _loop(variable: str, over: Node, start: Node, step: Node) -> Node:

@@ -7,12 +7,12 @@ from typing import Any, Literal, cast
 import jiter
 from msgspec import Struct
 
-from callgate.policy.cel.expression import Expression, Frame
-from callgate.policy.cel.text import canonical, mentions
-from callgate.policy.contracts import Contract, Evidence
+from callgate.policy.cel.expression import Activation, Expression
+from callgate.policy.cel.functions import canonical, mentions
+from callgate.policy.cel.shapes import EvaluationError
+from callgate.policy.contracts import Contract, EvidenceRule
 from callgate.policy.facts import unwrap
 from callgate.policy.rulings import RunContext
-from callgate.policy.shapes import EvaluationError
 from callgate.processors.assurance.state import CallHistory, RunHistory
 from callgate.records.calls import Call
 from callgate.records.payload import read
@@ -28,7 +28,7 @@ class _Run(Struct, gc=False):
     target: str
 
 
-class _Frame(Frame):
+class _Frame(Activation):
     output: Any = None
     evidence: Any = None
 
@@ -70,7 +70,7 @@ def _result(contract: Contract, call: Call) -> Any:
         return value
 
 
-def _holds(condition: Expression, frame: Frame) -> bool:
+def _holds(condition: Expression, frame: Activation) -> bool:
     try:
         return condition.holds(frame)
     except EvaluationError:
@@ -94,7 +94,7 @@ def _identify(target: str, args: Any, result: Any) -> tuple[Literal["", "target"
     return "other" if form != "0" and any(_DIGITS.sub("0", text) == form for text in texts.values()) else "", ""
 
 
-def _shows(evidence: Evidence, root: RunHistory, seen: _Frame) -> bool:
+def _shows(evidence: EvidenceRule, root: RunHistory, seen: _Frame) -> bool:
     frame = _Frame(seen.run, seen.args, seen.size, result=seen.result, evidence={})
     if evidence.output:
         try:

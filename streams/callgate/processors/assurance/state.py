@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from callgate.policy.cel.text import canonical
+from callgate.policy.cel.functions import canonical
 from callgate.records.artifacts import Finding
 from callgate.records.ledger import CallState
 

@@ -17,8 +17,8 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from callgate.inspection.defaults import is_clear
-from callgate.inspection.names import mask_names
+from callgate.inspection.credentials.in_names import mask_names
+from callgate.inspection.default_checks import is_clear
 from callgate.policy.policy import Policy
 from callgate.processors.gate.context import Refusal
 from callgate.processors.gate.seen import event_id_hash, is_noted

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from callgate.policy.rulings import Need
+from callgate.policy.rulings import RequiredApproval
 from callgate.processors.gate import rights
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, refusal_with_state
 from callgate.processors.gate.state import TrackedRun
@@ -12,7 +12,7 @@ from callgate.records.events import Approval, Cancel
 from callgate.records.ledger import Change, Reason
 from callgate.records.lifecycle import WAITING
 
-N = TypeVar("N", Need, Requirement)
+N = TypeVar("N", RequiredApproval, Requirement)
 
 
 def unmet(context: EventContext, chain: list[TrackedRun], approvers: Sequence[str], needs: Sequence[N]) -> list[N]:
@@ -27,7 +27,11 @@ def unmet(context: EventContext, chain: list[TrackedRun], approvers: Sequence[st
 
 
 def hold(
-    context: EventContext, chain: list[TrackedRun], needs: list[Need], waiting: list[Need], draft: DraftEntry
+    context: EventContext,
+    chain: list[TrackedRun],
+    needs: list[RequiredApproval],
+    waiting: list[RequiredApproval],
+    draft: DraftEntry,
 ) -> None:
     """Make the draft a hold, unless the run's principal has too many of them."""
     principal, most = chain[-1].actor, context.policy().max_pending

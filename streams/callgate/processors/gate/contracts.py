@@ -1,7 +1,7 @@
 """The gate's part in a run's contract: it binds one when the run starts, and bounds the retries of each call."""
 
-from callgate.policy.bindings import Binding, choose, open_to
-from callgate.policy.cel.text import canonical
+from callgate.policy.cel.functions import canonical
+from callgate.policy.contract_bindings import Binding, choose, open_to
 from callgate.processors.gate import retention
 from callgate.processors.gate.context import EventContext, Refusal
 from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun

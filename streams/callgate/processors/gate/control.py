@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from callgate.errors import PolicyError
-from callgate.inspection import credentials
+from callgate.inspection.credentials.in_payloads import find_credentials
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, require_name, require_ttl
@@ -78,7 +78,7 @@ def decide_fact(context: EventContext, event: Fact) -> DraftEntry:
     require_ttl(event.ttl)
     context.require_budget(context.signer.account)
     given = context.payload(FactPayload)
-    if context.document and credentials.find(context.document):
+    if context.document and find_credentials(context.document):
         raise Refusal("credential", "a fact may not hold a credential")
     reach, until = "run" if event.run else "scope", context.now + event.ttl if event.ttl else 0
     change = Change("fact", event.name, context.state.conceal(given.key), reach, until)

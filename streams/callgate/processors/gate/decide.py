@@ -8,7 +8,8 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-from callgate.inspection import credentials, hits
+from callgate.inspection import hits
+from callgate.inspection.credentials.in_payloads import find_credentials
 from callgate.policy.rulings import ValueErased
 from callgate.processors.gate import admission, approvals, calls, control, facts, results, runs
 from callgate.processors.gate.admission import SignedEvent, UnusableRecord
@@ -182,7 +183,7 @@ def _private_values(context: EventContext, submission: Submission, draft: DraftE
     payload, masks = submission.payload, draft.masks
     salt = submission.salt if payload else b""  # with no payload nothing vouches for it, or bounds its size
     if masks is None and context.document:
-        masks = hits.merge(credentials.find(context.document))
+        masks = hits.merge(find_credentials(context.document))
     if masks or context.payload_fault:
         masks = masks if masks and len(masks) <= results.MAX_MASKS else []
         # What cannot be parsed cannot be searched for credentials, so none of it is kept. With the salt,

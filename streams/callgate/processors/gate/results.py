@@ -6,7 +6,7 @@ result withholds that result, and never makes the call look as if it had been re
 
 from decimal import Decimal
 
-from callgate.policy.outcomes import is_error
+from callgate.policy.error_results import is_error
 from callgate.policy.rulings import ABSENT
 from callgate.policy.tools import ToolPolicy
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, refusal_with_state

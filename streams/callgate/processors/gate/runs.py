@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from msgspec import DecodeError, Struct, json
 
-from callgate.inspection import credentials, hits
+from callgate.inspection import hits
+from callgate.inspection.credentials.in_payloads import find_credentials
 from callgate.policy.rulings import ValueErased
 from callgate.processors.gate import contracts, rights
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, require_name, require_ttl
@@ -72,7 +73,7 @@ def read_start(payload: bytes) -> StartPayload:
 def _kept_start(context: EventContext) -> tuple[StartPayload, list[Span]]:
     """Give the request and target as the run will have them, and the masks that make them so."""
     start = context.payload(StartPayload)
-    if not context.document or not (masks := hits.merge(credentials.find(context.document))):
+    if not context.document or not (masks := hits.merge(find_credentials(context.document))):
         return start, []
     # A run that went on without its request would slip past every rule that looks there.
     if len(masks) <= MAX_MASKS:
