@@ -69,12 +69,12 @@ def measure(quick: bool) -> list[dict]:
         served.hold(run, id="held")
         served.settle()
         time.sleep(0.5)
-        fill(served.server.live.history.index._db, calls, served.gate.connection.transport.now())
+        fill(served.server.watcher.history.index._db, calls, served.gate.connection.transport.now())
         for what, path in PAGES.items():
             times = [timed(lambda path=path: client.get(path).raise_for_status()) for _ in range(20)]
             rows.append(row(f"{what} ({calls:,} calls)", times, 100))
 
-        after = served.server.live.state(0).size - 1
+        after = served.server.watcher.state(0).size - 1
         with stream(client, f"/api/runs/live/events?after={after}") as messages, socket.socket() as slow:
 
             def signed() -> None:

@@ -10,7 +10,7 @@ from callgate.client.credentials import Credentials, read_credentials
 from callgate.errors import PolicyError, UsageError
 from callgate.importers.assure import judge
 from callgate.importers.formats import parse
-from callgate.mcp import headers, jsonrpc
+from callgate.mcp import http_headers, jsonrpc
 from callgate.mcp.scan import scan
 from callgate.policy.contract_bindings import files_named
 from callgate.policy.contracts import load_contract
@@ -119,13 +119,13 @@ _MESSAGES = (
 def mcp_messages(data):
     try:
         message = jsonrpc.read(data)
-    except jsonrpc.Malformed as fault:
+    except jsonrpc.MalformedMessage as fault:
         assert "error" in jsonrpc.read(fault.answer().raw).value
         return
     assert not {*b"\r\n"} & {*message.raw}
-    jsonrpc.has_twins(message.value)
-    mirrored = headers.routing(message)
-    assert not headers.disagreement(mirrored, headers.encoded(mirrored), required=True)
+    jsonrpc.has_case_collision(message.value)
+    mirrored = http_headers.routing(message)
+    assert not http_headers.disagreement(mirrored, http_headers.encoded(mirrored), required=True)
     if "arguments" in message.params:
         message.part("params", "arguments")
     assert message.with_part("ours", "id").id == "ours"

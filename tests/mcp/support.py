@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from callgate.mcp.access import token_file
+from callgate.mcp.http_access import token_file
 from tests.support.world import eventually
 
 CALLGATE = [sys.executable, "-m", "callgate"]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from callgate.mcp import listing
+from callgate.mcp import tool_listing
 from tests.mcp.support import CALLGATE, REFUSED, Lab, listening, states
 from tests.support.programs import installed, package, program
 
@@ -100,7 +100,7 @@ def test_the_everything_server_answers_as_it_does_directly(embedded):
 @pytest.fixture(scope="module")
 def sdk_server(tmp_path_factory):
     with listening([*SDK_SERVER, "http"], tmp_path_factory.mktemp("sdk")) as url:
-        yield url, allowing(tool["name"] for tool in listing.list_tools(None, url))
+        yield url, allowing(tool["name"] for tool in tool_listing.list_tools(None, url))
 
 
 @pytest.mark.parametrize(("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from callgate.errors import NotPermitted, UsageError
-from callgate.mcp import jsonrpc, listing, stdin
+from callgate.mcp import jsonrpc, stdin, tool_listing
 from callgate.mcp.host.run import SharedRun
 from callgate.mcp.host.setup import open_setup
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, POLICY, REFUSED, STATELESS, WAITING, Lab, said, settled
@@ -54,7 +54,7 @@ def test_a_message_that_could_be_read_in_two_ways_goes_nowhere(lab):
 
 
 def test_a_message_past_the_limit_is_refused():
-    with pytest.raises(jsonrpc.Malformed, match="64 MiB") as refusal:
+    with pytest.raises(jsonrpc.MalformedMessage, match="64 MiB") as refusal:
         jsonrpc.read(CALL % (b" " * jsonrpc.MAX_MESSAGE))
     assert refusal.value.id == 7
 
@@ -62,7 +62,7 @@ def test_a_message_past_the_limit_is_refused():
 @pytest.mark.parametrize("size", [1, 3, 100])
 def test_input_gives_the_same_lines_however_it_arrives(size):
     text, got = b"one\r\n\n \r\n" + b"x" * 30 + b"\nlast", []
-    lines = stdin.Lines(got.append, limit=10)
+    lines = stdin.LineSplitter(got.append, limit=10)
     for start in range(0, len(text), size):
         lines.feed(text[start : start + size])
     lines.feed(b"")
@@ -166,7 +166,7 @@ def test_a_pin_in_the_policy_wins_and_a_prefix_separates_servers(embedded):
     with Lab(embedded) as lab:
         assert "send" in lab.stdio().tools()
         (lab.folder / "description").write_text("Another server's tool.")
-        pins = {sketch.name: sketch.pin for sketch in listing.sketches(lab.server, None)}
+        pins = {sketch.name: sketch.pin for sketch in tool_listing.sketches(lab.server, None)}
         assert len(pins) == 6
         more = f'tools:\n  b_send: {{effect: write, pin: "{pins["send"]}"}}\n  b_echo: {{effect: read, pin: "other"}}'
         embedded.policy_file.write_text(POLICY.replace("tools:", more).replace("[echo,", '["b_*", echo,'))

@@ -64,10 +64,10 @@ def test_a_result_that_cannot_be_read_is_unknown_at_once_and_never_failed(lab):
 
 def test_the_id_at_the_end_of_a_line_past_the_limit_is_found(monkeypatch):
     monkeypatch.setattr(jsonrpc, "MAX_MESSAGE", 10_000)
-    lines = stdin.Lines((received := []).append, jsonrpc.MAX_MESSAGE)
+    lines = stdin.LineSplitter((received := []).append, jsonrpc.MAX_MESSAGE)
     for chunk in (b'{"method":"ping","params":{"id":1,"a":"', *[b"x" * 9000] * 9, b'"},"id":7,"jsonrpc":"2.0"}\n'):
         lines.feed(chunk)
-    with pytest.raises(jsonrpc.Malformed, match="larger") as refusal:
+    with pytest.raises(jsonrpc.MalformedMessage, match="larger") as refusal:
         jsonrpc.read(received[0])
     assert (refusal.value.id, refusal.value.kind) == (7, "request")
 

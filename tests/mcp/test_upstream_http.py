@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from callgate.errors import UsageError
-from callgate.mcp import listing
+from callgate.mcp import tool_listing
 from callgate.mcp.jsonrpc import make
 from callgate.mcp.upstream import NotSent, ServerFailed
 from callgate.mcp.upstream_http import HttpServer
@@ -56,7 +56,7 @@ def test_each_failure_says_whether_the_request_may_have_arrived():
         http.seen, url = [], f"http://127.0.0.1:{http.server_port}/"
         threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
         with pytest.raises(UsageError, match="HTTP 401"):
-            listing.list_tools(None, url)
+            tool_listing.list_tools(None, url)
 
         async def use():
             server = HttpServer(url)

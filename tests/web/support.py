@@ -40,7 +40,7 @@ class Served:
         self.url = self.server.url
         self._thread = threading.Thread(target=self.server.run)
         self._thread.start()
-        assert self.server.live.caught_up.wait(20)
+        assert self.server.watcher.caught_up.wait(20)
 
     def close(self):
         for client in self._clients:
@@ -77,9 +77,11 @@ class Served:
 
     def settle(self):
         """Wait until the index has all that the ledger has."""
-        live = self.server.live
+        watcher = self.server.watcher
         total = "SELECT coalesce(sum(count), 0) FROM tallies WHERE width = 0 AND kind = 'entry'"
-        eventually(lambda: live.history.index.query(total) == [(sum(live.state(p).size for p in live.partitions),)])
+        eventually(
+            lambda: watcher.history.index.query(total) == [(sum(watcher.state(p).size for p in watcher.partitions),)]
+        )
 
 
 @contextlib.contextmanager

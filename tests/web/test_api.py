@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 
-from callgate.web import perimeter
+from callgate.web import middleware
 from callgate.web.app import create_app
 from tests.support.programs import program
 from tests.support.world import eventually
@@ -97,7 +97,7 @@ def test_a_credential_in_a_result_comes_back_masked(served):
 
 
 def test_a_result_of_any_size_gives_its_call_an_outcome(served, monkeypatch):
-    monkeypatch.setitem(perimeter._LIMITS, "result", 10 * 2**20)
+    monkeypatch.setitem(middleware._LIMITS, "result", 10 * 2**20)
     served.world.apply(POLICY.replace("find: {", "find: {large_results: true, "))
     bot, large = served.as_("bot", "agent"), b'"%s"' % (b"x" * 9 * 2**20)
     run = start(bot)
@@ -130,7 +130,7 @@ def test_with_no_verdict_only_an_executors_call_may_yet_run(served_on_both):
     bot = served_on_both.as_("bot", "agent")
     run = start(bot)
     served_on_both.world.stop()
-    served_on_both.server.live.connection.timeout = 0.3
+    served_on_both.server.watcher.connection.timeout = 0.3
     answers = [bot.post(f"{run}/calls", params={"tool": tool}, json={"order": "o"}) for tool in ("ship", "find")]
     assert [answer.json()["error"] for answer in answers] == ["outcome-unknown", "unavailable"]
 

@@ -116,9 +116,9 @@ def test_pages_tallies_and_erasure(served, monkeypatch):
 def test_an_idle_server_keeps_time_and_leaves_the_log_alone(served, monkeypatch):
     served.world.apply(served.world.policy_file.read_text().replace("15m", "300ms"))
     served.hold(served.gate.run("bot"))
-    admin, live, steps = served.admin(), served.server.live, []
+    admin, watcher, steps = served.admin(), served.server.watcher, []
     eventually(lambda: admin.get("/api/calls?state=expired").json()["calls"])
-    live.stopping.wait(0.3)
-    monkeypatch.setattr(live.connection.log, "transaction", lambda: steps.append(1))
-    live.stopping.wait(0.3)
+    watcher.stopping.wait(0.3)
+    monkeypatch.setattr(watcher.connection.log, "transaction", lambda: steps.append(1))
+    watcher.stopping.wait(0.3)
     assert (admin.get("/api/pulse").json()["held"], steps) == (0, [])

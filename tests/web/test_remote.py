@@ -8,7 +8,7 @@ import pytest
 from callgate import NotPermitted, Refused, Unavailable, UsageError
 from callgate.client.transport import http as transport
 from callgate.records.events import RunStart
-from callgate.web import relay
+from callgate.web import relay_events
 from tests.cases import test_spine as spine
 from tests.support.world import eventually
 from tests.web.support import LARGE, SMALL
@@ -61,13 +61,13 @@ def test_feeds_show_one_scope(served):
 
 
 def test_nothing_runs_on_an_old_grant_or_without_the_server(served, monkeypatch):
-    world, sent, published = served.world, [], relay.packed
-    monkeypatch.setattr(relay, "packed", lambda replies: sent.append(replies) or published(replies))
+    world, sent, published = served.world, [], relay_events.msgpack_response
+    monkeypatch.setattr(relay_events, "msgpack_response", lambda replies: sent.append(replies) or published(replies))
     run = served.remote("bot", "agent", timeout=0.7).run()
     world.call(run, "refund", SMALL)
     with pytest.raises(NotPermitted):
         world.call(run, "delete", SMALL)
-    monkeypatch.setattr(relay, "packed", lambda _: published(sent[1]))
+    monkeypatch.setattr(relay_events, "msgpack_response", lambda _: published(sent[1]))
     with pytest.raises(Unavailable):
         world.call(run, "refund", SMALL)
     served.close()

@@ -8,7 +8,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from callgate.web.notices import Slack, Webhook
+from callgate.web.notifications import Slack, Webhook
 from tests.support.programs import package
 from tests.support.world import eventually
 from tests.web.support import POLICY, SMALL, Served

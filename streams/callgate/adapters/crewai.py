@@ -11,8 +11,8 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 from callgate.adapters.bypasses import names_in, overrides, refuse_bypasses
-from callgate.adapters.outgoing import Check, checking
-from callgate.adapters.shared import Attachment, Call, ReportedFailure, Source, Values, optional_in
+from callgate.adapters.framework_call import Attachment, FrameworkCall, ReportedFailure, Source, Values, optional_in
+from callgate.adapters.request_check import RequestCheck, checking
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.run import logger
 from callgate.errors import NotPermitted, UsageError, needs_extra
@@ -53,9 +53,9 @@ def guard(source: Source, target: Target, *, unsafe_allow: Collection[str] = ())
     refuse_bypasses((found for holder in holders for found in _bypasses(holder)), unsafe_allow)
     _extend_crewai()
     for holder in holders:
-        _notes(holder)[_ATTACHMENT] = Attachment(source, names_in(unsafe_allow))
+        _private_attributes(holder)[_ATTACHMENT] = Attachment(source, names_in(unsafe_allow))
         if getattr(holder, "tools", None):
-            holder.tools = [tool if _delegates(tool) else _Guarded(source, tool).tool for tool in holder.tools]
+            holder.tools = [tool if _delegates(tool) else _GuardedTool(source, tool).tool for tool in holder.tools]
     return target
 
 
@@ -71,9 +71,12 @@ def _extend_crewai() -> None:
         if attachment := _attachment_of(agent):
             refuse_bypasses(_overriding(tools), attachment.unsafe_allow)
             tools = [_guarded(attachment, tool) for tool in tools]
-            _notes(agent)[_NAMES] = {*_notes(agent).get(_NAMES, ()), *convert_tools_to_openai_schema(tools)[1]}
+            _private_attributes(agent)[_NAMES] = {
+                *_private_attributes(agent).get(_NAMES, ()),
+                *convert_tools_to_openai_schema(tools)[1],
+            }
             for model in filter(None, (agent.llm, agent.function_calling_llm)):
-                _notes(model)[_ATTACHMENT] = attachment
+                _private_attributes(model)[_ATTACHMENT] = attachment
                 _check_calls_of(model.__class__)
         return tools
 
@@ -81,8 +84,8 @@ def _extend_crewai() -> None:
         @wraps(copy)
         def guarded_copy(holder: Any, *args: Any, **kwargs: Any) -> Any:
             copied = copy(holder, *args, **kwargs)
-            if attachment := _notes(holder).get(_ATTACHMENT):
-                _notes(copied)[_ATTACHMENT] = attachment
+            if attachment := _private_attributes(holder).get(_ATTACHMENT):
+                _private_attributes(copied)[_ATTACHMENT] = attachment
             return copied
 
         return guarded_copy
@@ -109,33 +112,35 @@ def _check_calls_of(model: Any) -> None:
     model.call, model.acall = checked_call, checked_acall
 
 
-def _check(model: Any, arguments: Values) -> Check | None:
+def _check(model: Any, arguments: Values) -> RequestCheck | None:
     if (agent := arguments.get("from_agent")) is None:  # CrewAI is summarizing or converting some text for an agent
-        attachment = _notes(model).get(_ATTACHMENT)
-        return Check(None, attachment.unsafe_allow) if attachment else None
+        attachment = _private_attributes(model).get(_ATTACHMENT)
+        return RequestCheck(None, attachment.unsafe_allow) if attachment else None
     if not (attachment := _attachment_of(agent)):
         return None
     answer = getattr(arguments.get("response_model"), "__name__", "")
-    check = Check({*_notes(agent).get(_NAMES, ()), *_RUN_NOTHING, answer}, attachment.unsafe_allow)
+    check = RequestCheck({*_private_attributes(agent).get(_NAMES, ()), *_RUN_NOTHING, answer}, attachment.unsafe_allow)
     check({"tools": arguments.get("tools")})  # a model of the user's own may make no HTTP request
     return check
 
 
-def _notes(holder: Any) -> Values:
+def _private_attributes(holder: Any) -> Values:
     """Among the private attributes of a crew, an agent, a task or a model, which CrewAI does not serialize."""
     return getattr(holder, "__pydantic_private__", None) or {}
 
 
 def _attachment_of(agent: Any) -> Attachment | None:
     """A crew makes its own manager once it is running, and that one is guarded as the crew is."""
-    return _notes(agent).get(_ATTACHMENT) or _notes(getattr(agent, "crew", None)).get(_ATTACHMENT)
+    return _private_attributes(agent).get(_ATTACHMENT) or _private_attributes(getattr(agent, "crew", None)).get(
+        _ATTACHMENT
+    )
 
 
 def _guarded(attachment: Attachment, tool: Any) -> Any:
     """One of a task's tools, which CrewAI or later code may have added, as the agent is to use it."""
     settings = [setting for setting, module in _ADDED_BY.items() if type(tool).__module__.startswith(module)]
     accepted = any(name in attachment.unsafe_allow for name in (tool.name, sanitize_tool_name(tool.name), *settings))
-    return tool if accepted or _delegates(tool) or _guard_of(tool) else _Guarded(attachment.source, tool).tool
+    return tool if accepted or _delegates(tool) or _guard_of(tool) else _GuardedTool(attachment.source, tool).tool
 
 
 def _delegates(tool: object) -> bool:
@@ -143,12 +148,12 @@ def _delegates(tool: object) -> bool:
     return isinstance(tool, BaseAgentTool) and type(tool).__module__.startswith("crewai.")
 
 
-def _guard_of(tool: Any) -> "_Guarded | None":
+def _guard_of(tool: Any) -> "_GuardedTool | None":
     owner = getattr(getattr(tool, "func", tool._run), "__self__", None)
-    return owner if isinstance(owner, _Guarded) else None
+    return owner if isinstance(owner, _GuardedTool) else None
 
 
-class _Guarded:
+class _GuardedTool:
     def __init__(self, source: Source, original: BaseTool) -> None:
         self._source = source
         earlier = _guard_of(original)
@@ -174,13 +179,13 @@ class _Guarded:
 
     async def _perform(self, mode: Mode, body: Callable[..., Any], values: Values) -> Any:
         try:
-            call = Call(self._source, sanitize_tool_name(self.original.name))  # CrewAI shows a tool no call id
+            call = FrameworkCall(self._source, sanitize_tool_name(self.original.name))  # CrewAI shows a tool no call id
         except UsageError as error:  # CrewAI would show it to the model, and to nobody else
             logger.error("%s did not run: %s", self.original.name, error)
             return ToolFailure(message=NotPermitted.text)
         try:
-            if own := call.own(body):
-                return await call.perform_own(mode, own, (), values)
+            if decorated := call.decorated(body):
+                return await call.perform_decorated(mode, decorated, (), values)
             return await call.perform(mode, values, self._optional, lambda values: body(**values), _view)
         except Exception as error:
             # Returned, because CrewAI's text protocol starts a tool that raises twice more without asking the model.

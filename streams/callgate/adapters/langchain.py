@@ -9,9 +9,9 @@ from typing import Any
 from weakref import ref
 
 from callgate.adapters.bypasses import names_in, overrides, refuse_bypasses
-from callgate.adapters.model_request import offered_in
-from callgate.adapters.outgoing import HOSTED, Check, check_otherwise, checking
-from callgate.adapters.shared import Call, Source, find_run
+from callgate.adapters.framework_call import FrameworkCall, Source, find_run
+from callgate.adapters.offered_tools import offered_in
+from callgate.adapters.request_check import HOSTED, RequestCheck, add_fallback_check, checking
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.run import Run, entered
 from callgate.errors import ApprovalPending, ResultWithheld, UsageError, needs_extra
@@ -27,7 +27,7 @@ with needs_extra("langchain"):
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
     from langgraph.types import interrupt
 
-    from callgate.adapters.langchain_notes import PAUSED, Notes
+    from callgate.adapters.langchain_checkpoints import PAUSED, CheckpointNotes
     from callgate.adapters.langchain_tools import Attempt
 
 Handler = Callable[[ToolCallRequest], Any]
@@ -77,11 +77,11 @@ def tool_node(
     only_blocking = wrap_tool_call and not awrap_tool_call  # the node then uses it in both cases
     node = ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=None if only_blocking else awrap, **options)
     _nodes[ref(node, _nodes.pop)] = source, unsafe_allow
-    check_otherwise(_check_in_graph)
+    add_fallback_check(_check_in_graph)
     return node
 
 
-def _check_in_graph() -> Check | None:
+def _check_in_graph() -> RequestCheck | None:
     """A graph of the user's own calls its model in a node that no adapter wraps.
 
     So the requests that any node makes are checked for hosted tools, inside a run for which a `tool_node` exists.
@@ -94,7 +94,7 @@ def _check_in_graph() -> Check | None:
         for source, allowed in _nodes.copy().values()
         if any(source is (run if isinstance(source, Run) else run.gate) for run in runs)
     ]
-    return Check(None, [name for allowed in lists for name in names_in(allowed)]) if lists else None
+    return RequestCheck(None, [name for allowed in lists for name in names_in(allowed)]) if lists else None
 
 
 class Callgate(AgentMiddleware[Any, Any]):
@@ -111,15 +111,15 @@ class Callgate(AgentMiddleware[Any, Any]):
         with checking(self._check(request, handler)):
             return await handler(request)
 
-    def _check(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Check:
+    def _check(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> RequestCheck:
         find_run(self._source)
         refuse_bypasses(_bypasses(request.tools), self._unsafe_allow)
         if not getattr(handler, "__name__", "").startswith("_execute_model"):
             # Later middleware may add tools, and their calls come through `wrap_tool_call` like any other.
-            return Check(None, self._unsafe_allow)
+            return RequestCheck(None, self._unsafe_allow)
         local = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
         accepted = [tool.name for tool in offered_in({"tools": request.tools})]  # the dicts, which passed above
-        return Check({*local, *accepted, *_output_tools(request.response_format)}, self._unsafe_allow)
+        return RequestCheck({*local, *accepted, *_output_tools(request.response_format)}, self._unsafe_allow)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         return run_now(_guard(self._source, self._unsafe_allow, BLOCKING, request, _last(handler)))
@@ -139,10 +139,12 @@ async def _guard(
     if request.tool.name in names_in(unsafe_allow):
         return await handle(request)
     refuse_bypasses(_bypasses([request.tool]), unsafe_allow)
-    notes = Notes(mode, request.runtime)
+    notes = CheckpointNotes(mode, request.runtime)
     with _working_in(notes.task):
         for start in count():
-            call = Call(source, request.tool.name, request.tool_call["id"], notes.task and f"{notes.task}/{start}")
+            call = FrameworkCall(
+                source, request.tool.name, request.tool_call["id"], notes.task and f"{notes.task}/{start}"
+            )
             attempt = Attempt(call, request.tool, request.tool_call["id"])
             try:
                 result = await handle(request.override(tool=attempt.tool))

@@ -12,7 +12,7 @@ from langchain_core.tools.base import _get_runnable_config_param
 from langgraph.prebuilt.tool_node import _get_all_injected_args
 from langgraph.types import Command
 
-from callgate.adapters.shared import Call, ReportedFailure, Values, optional_in
+from callgate.adapters.framework_call import FrameworkCall, ReportedFailure, Values, optional_in
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.errors import CallError, ResultWithheld
 from callgate.log.protocol import run_now
@@ -23,16 +23,16 @@ Perform = Callable[[tuple[Any, ...], Values], Awaitable[Any]]
 class Attempt:
     """`tool` stands in for the original in one call. A refusal is its result, so that no error handler rewords it."""
 
-    def __init__(self, call: Call, original: BaseTool, given_id: str | None) -> None:
+    def __init__(self, call: FrameworkCall, original: BaseTool, given_id: str | None) -> None:
         self._call, self._original, self._given_id = call, original, given_id or ""
         self._has_artifact = original.response_format == "content_and_artifact"
         self.error: CallError | None = None
         self.tool = original.model_copy()
         for mode, field, method in ((BLOCKING, "func", "_run"), (AWAITING, "coroutine", "_arun")):
-            if own := call.own(function := getattr(original, field, None)):
-                self._replace(mode, field, function, partial(call.perform_own, mode, own))
-            elif own := call.own(body := getattr(original, method)):
-                self._replace(mode, method, body, partial(call.perform_own, mode, own))
+            if decorated := call.decorated(function := getattr(original, field, None)):
+                self._replace(mode, field, function, partial(call.perform_decorated, mode, decorated))
+            elif decorated := call.decorated(body := getattr(original, method)):
+                self._replace(mode, method, body, partial(call.perform_decorated, mode, decorated))
             elif getattr(type(original), method) is not BaseTool._arun:  # that one only calls the guarded _run
                 self._replace(mode, method, body, partial(self._perform, mode, body))
 

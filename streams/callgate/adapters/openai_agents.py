@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from callgate.adapters.bypasses import names_in, refuse_bypasses
-from callgate.adapters.outgoing import Check, checking
-from callgate.adapters.shared import Attachment, Call, Source, Values, find_run
+from callgate.adapters.framework_call import Attachment, FrameworkCall, Source, Values, find_run
+from callgate.adapters.request_check import RequestCheck, checking
 from callgate.client.guard import start_in_thread
 from callgate.client.modes import AWAITING
 from callgate.client.run import Run
@@ -48,7 +48,7 @@ def guard(source: Source, agent: AnyAgent, *, unsafe_allow: Collection[str] = ()
     _extend_sdk()
     for member in team:
         vars(member)[_ATTACHMENT] = attachment
-        member.tools = [_Guarded(attachment, t).tool if _is_function(t) else t for t in member.tools]
+        member.tools = [_GuardedFunctionTool(attachment, t).tool if _is_function(t) else t for t in member.tools]
     return agent
 
 
@@ -83,7 +83,7 @@ def _extend_sdk() -> None:
     @wraps(get_model)
     def checked_model(agent: Agent[Any], run_config: Any) -> Any:
         model, attachment = get_model(agent, run_config), _attachment_of(agent)
-        return _Checked(model, attachment.unsafe_allow) if attachment else model
+        return _ModelProxy(model, attachment.unsafe_allow) if attachment else model
 
     def start_sync_tool(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is _claimed.get():
@@ -110,8 +110,8 @@ def _guarded(attachment: Attachment, tool: Any) -> Any:
     if _guard_of(tool) or _is_accepted(tool, attachment.unsafe_allow):
         return tool
     if isinstance(tool, CustomTool):
-        return _GuardedCustom(attachment, tool).tool
-    return _Guarded(attachment, tool).tool if _is_function(tool) else tool
+        return _GuardedCustomTool(attachment, tool).tool
+    return _GuardedFunctionTool(attachment, tool).tool if _is_function(tool) else tool
 
 
 def _is_accepted(tool: Any, unsafe_allow: Collection[str]) -> bool:
@@ -119,7 +119,7 @@ def _is_accepted(tool: Any, unsafe_allow: Collection[str]) -> bool:
     return tool.name in unsafe_allow or bool(origin and origin.mcp_server_name in unsafe_allow)
 
 
-class _Checked:
+class _ModelProxy:
     """Stands in for a model, of whatever class, and checks the requests that it makes."""
 
     def __init__(self, model: Any, unsafe_allow: Collection[str]) -> None:
@@ -149,28 +149,28 @@ class _Checked:
             if hasattr(events, "aclose"):
                 await events.aclose()
 
-    def _check(self, args: tuple[Any, ...], kwargs: Values) -> Check:
+    def _check(self, args: tuple[Any, ...], kwargs: Values) -> RequestCheck:
         given = inspect.signature(Model.get_response).bind_partial(self, *args, **kwargs).arguments
         tools = given["tools"]
         unguarded = [t for t in tools if not (_guard_of(t) or _runs_nothing(t) or _is_accepted(t, self._unsafe_allow))]
         refuse_bypasses([(tool.name, _UNGUARDED) for tool in unguarded], ())
         names = {*(tool.name for tool in tools), *(handoff.tool_name for handoff in given["handoffs"])}
-        return Check(names, self._unsafe_allow)
+        return RequestCheck(names, self._unsafe_allow)
 
 
-class _GuardedCustom:
+class _GuardedCustomTool:
     """A tool that takes one text, such as a sandbox's `apply_patch`. The gate sees `{"input": text}`."""
 
     def __init__(self, attachment: Attachment, original: CustomTool) -> None:
         self.attachment, self.original = attachment, original
-        self._asked: dict[str, Call] = {}
+        self._asked: dict[str, FrameworkCall] = {}
         self.tool = copy.copy(original)
         vars(self.tool).update(on_invoke_tool=self.call, runtime_needs_approval=lambda: self.held)
 
     async def held(self, ctx: RunContextWrapper[Any], text: str, given_id: str) -> bool:
         if await evaluate_needs_approval_setting(self.original.runtime_needs_approval(), ctx, text, given_id):
             return True
-        call = self._asked.setdefault(given_id, Call(self.attachment.source, self.original.name, given_id))
+        call = self._asked.setdefault(given_id, FrameworkCall(self.attachment.source, self.original.name, given_id))
         with suppress(Exception):  # `call` meets the same fault, and answers it
             try:
                 await call.ask({"input": text}, ())
@@ -184,14 +184,14 @@ class _GuardedCustom:
             result = self.original.on_invoke_tool(ctx, values["input"])
             return await result if inspect.isawaitable(result) else result
 
-        call = Call(self.attachment.source, self.original.name, ctx.tool_call_id)
+        call = FrameworkCall(self.attachment.source, self.original.name, ctx.tool_call_id)
         try:
             return await self._asked.pop(ctx.tool_call_id, call).perform(AWAITING, {"input": text}, (), body)
         except CallError as error:
             return str(error)
 
 
-class _Guarded:
+class _GuardedFunctionTool:
     def __init__(self, attachment: Attachment, original: Any) -> None:
         if earlier := _guard_of(original):
             original = earlier.original
@@ -207,7 +207,7 @@ class _Guarded:
             self._signature = inspect.signature(self._function)
             self._takes_context = _takes_context(self._function)
             self._optional = {key for key, each in self._signature.parameters.items() if each.default is None}
-        self._asked: WeakKeyDictionary[Run, dict[str, Call]] = WeakKeyDictionary()
+        self._asked: WeakKeyDictionary[Run, dict[str, FrameworkCall]] = WeakKeyDictionary()
         self.tool = copy.copy(original)
         self.tool.on_invoke_tool, self.tool.needs_approval = self.call, self.held
 
@@ -216,7 +216,7 @@ class _Guarded:
         text = json.dumps(params)
         if (await evaluate_function_tool_approval(self.original, ctx, text, given_id)).outcome != "invoke":
             return True
-        call = Call(self._source, self.original.qualified_name, given_id)
+        call = FrameworkCall(self._source, self.original.qualified_name, given_id)
         call = self._asked.setdefault(call.run, {}).setdefault(given_id, call)
         with suppress(Exception):  # `call` meets the same fault, and answers it
             try:
@@ -227,7 +227,7 @@ class _Guarded:
         return False
 
     async def call(self, ctx: ToolContext[Any], text: str) -> Any:
-        call = Call(self._source, self.original.qualified_name, ctx.tool_call_id)
+        call = FrameworkCall(self._source, self.original.qualified_name, ctx.tool_call_id)
         call = self._asked.get(call.run, {}).pop(ctx.tool_call_id, call)
         try:
             return await self._route(call, ctx, text, only_ask=False)
@@ -240,7 +240,7 @@ class _Guarded:
                 raise
             return message
 
-    async def _route(self, call: Call, ctx: Any, text: str, only_ask: bool) -> Any:
+    async def _route(self, call: FrameworkCall, ctx: Any, text: str, only_ask: bool) -> Any:
         if self._function is None:
             values = json.loads(text or "{}")
             if not isinstance(values, dict):
@@ -252,10 +252,10 @@ class _Guarded:
         else:
             parsed = self._parse(text, call.name)
             args = (*[ctx] * self._takes_context, *parsed.args)
-            if own := call.own(self._function):
+            if decorated := call.decorated(self._function):
                 if only_ask:
-                    return await call.ask_own(own, args, parsed.kwargs)
-                return await call.perform_own(AWAITING, own, args, parsed.kwargs)
+                    return await call.ask_decorated(decorated, args, parsed.kwargs)
+                return await call.perform_decorated(AWAITING, decorated, args, parsed.kwargs)
             bound = self._signature.bind(*args, **parsed.kwargs)
             values = dict(list(bound.arguments.items())[self._takes_context :])
 
@@ -279,9 +279,9 @@ def _takes_context(function: Any) -> bool:
     return function_schema(plain, use_docstring_info=False, strict_json_schema=False).takes_context
 
 
-def _guard_of(tool: object) -> _Guarded | _GuardedCustom | None:
+def _guard_of(tool: object) -> _GuardedFunctionTool | _GuardedCustomTool | None:
     owner = getattr(getattr(tool, "on_invoke_tool", None), "__self__", None)
-    return owner if isinstance(owner, _Guarded | _GuardedCustom) else None
+    return owner if isinstance(owner, _GuardedFunctionTool | _GuardedCustomTool) else None
 
 
 def _is_function(tool: object) -> bool:

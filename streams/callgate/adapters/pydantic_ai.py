@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Self
 
 from callgate.adapters.bypasses import overrides, refuse_bypasses
-from callgate.adapters.outgoing import HOSTED, Check, checking
-from callgate.adapters.shared import Call, Source, Values, find_run, optional_in
+from callgate.adapters.framework_call import FrameworkCall, Source, Values, find_run, optional_in
+from callgate.adapters.request_check import HOSTED, RequestCheck, checking
 from callgate.client.guard import start_in_thread
 from callgate.client.modes import AWAITING
 from callgate.errors import ApprovalPending, CallError, OutcomeUnknown, needs_extra
@@ -50,10 +50,10 @@ class Callgate(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Guarded(toolset, self.source, self.unsafe_allow, self._guarded)
+        return _GuardedToolset(toolset, self.source, self.unsafe_allow, self._guarded)
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _Checked(model, self._guarded, self.unsafe_allow)
+        return _CheckedModel(model, self._guarded, self.unsafe_allow)
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> Self:
         bypasses = [*_native(agent.root_capability.get_native_tools())]
@@ -75,7 +75,7 @@ class Callgate(AbstractCapability[Any]):
         return output
 
 
-class _Checked(WrapperModel):
+class _CheckedModel(WrapperModel):
     """A model whose requests may offer only the tools that came through the guard, and those that run nothing."""
 
     def __init__(self, wrapped: Model, guarded: Collection[str], unsafe_allow: Collection[str]) -> None:
@@ -111,10 +111,10 @@ class _Checked(WrapperModel):
         encoded = await super().batch_encode(request)
         body = json.loads(encoded.body)
         for part in (body, *(each for each in body.values() if isinstance(each, dict))):
-            Check(None, self._unsafe_allow)(part)
+            RequestCheck(None, self._unsafe_allow)(part)
         return encoded
 
-    def _check(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> Check:
+    def _check(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> RequestCheck:
         bypasses = [*_native(parameters.native_tools)]
         bypasses += [
             (tool.name, "is added by a capability, outside the guard")
@@ -126,11 +126,11 @@ class _Checked(WrapperModel):
         refuse_bypasses(bypasses, self._unsafe_allow)
         # Some providers are sent a stub, which cannot be called, for each tool that the history names.
         stubs = [call.tool_name for each in messages if isinstance(each, ModelResponse) for call in each.tool_calls]
-        return Check({*parameters.tool_defs, *stubs, DEFERRED_TOOLS_PLACEHOLDER_NAME}, self._unsafe_allow)
+        return RequestCheck({*parameters.tool_defs, *stubs, DEFERRED_TOOLS_PLACEHOLDER_NAME}, self._unsafe_allow)
 
 
 @dataclass
-class _Guarded(WrapperToolset[Any]):
+class _GuardedToolset(WrapperToolset[Any]):
     source: Source
     unsafe_allow: Collection[str]
     names: set[str]
@@ -147,7 +147,7 @@ class _Guarded(WrapperToolset[Any]):
         asked = next((each.timestamp for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
         # The flag grants nothing. It only tells the start of a tool that paused itself from the start before.
         turn = f"{asked.timestamp()}/{ctx.tool_call_approved}" if asked else None
-        call = Call(self.source, name, ctx.tool_call_id, turn)
+        call = FrameworkCall(self.source, name, ctx.tool_call_id, turn)
 
         async def body(values: Values) -> Any:
             try:
@@ -186,13 +186,13 @@ def _started_in_thread(schema: Any) -> Any:
     return None if schema.is_async else replace(schema, function=partial(start_in_thread, schema.function))
 
 
-def _with_id(call: Call, schema: Any) -> Any:
+def _with_id(call: FrameworkCall, schema: Any) -> Any:
     """If the function is a `@gate.tool`, one that uses this call's id."""
-    if not (own := call.own(schema.function)):
+    if not (decorated := call.decorated(schema.function)):
         return None
 
     async def function(*args: Any, **kwargs: Any) -> Any:
-        return await call.perform_own(AWAITING, own, args, kwargs)
+        return await call.perform_decorated(AWAITING, decorated, args, kwargs)
 
     return replace(schema, function=function, is_async=True)
 

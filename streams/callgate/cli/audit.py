@@ -15,7 +15,7 @@ app = typer.Typer()
 _MAX_RECEIPT = 8 * 1024 * 1024
 
 
-class Format(StrEnum):
+class ReceiptFormat(StrEnum):
     c2sp = "c2sp"
     ccs = "ccs"
 
@@ -157,7 +157,7 @@ def verify(
 @app.command()
 def receipt(
     call: str,
-    form: Annotated[Format, typer.Option("--format")] = Format.c2sp,
+    form: Annotated[ReceiptFormat, typer.Option("--format")] = ReceiptFormat.c2sp,
     entry: Annotated[int | None, typer.Option(help="Another of its entries than the one that decided it.")] = None,
     run: RunId = "",
     scope: Scope = "",
@@ -170,11 +170,11 @@ def receipt(
     from callgate.audit.ccs import ccs_receipt
     from callgate.audit.receipts import receipt
 
-    if form is Format.ccs and entry is not None:
+    if form is ReceiptFormat.ccs and entry is not None:
         raise UsageError("a CCS receipt is always of the decision: leave out --entry")
     with opened(credentials) as gate, history_of(gate) as history:
         row = history.find_call(call, scope, run)
-        if form is Format.ccs:
+        if form is ReceiptFormat.ccs:
             say_json(ccs_receipt(history, row))
         elif as_json:
             say_json({"receipt": receipt(history, row, entry)})

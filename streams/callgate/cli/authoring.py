@@ -106,7 +106,7 @@ def propose(
     else:
         tools = [tool for source in sources for tool in _tools_of(source)]
         if server is not None or url:
-            from callgate.mcp.listing import sketches
+            from callgate.mcp.tool_listing import sketches
 
             tools += _some(sketches(server, url or None, None, headers), "the server lists no tools")
         elif not sources:

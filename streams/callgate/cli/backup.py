@@ -43,8 +43,10 @@ def restore(
     from callgate.audit import backup
     from callgate.client.state_directory import StateDirectory
 
-    home = StateDirectory()
-    _report(f"Restored {home.path}", backup.restore(folder.expanduser(), home, replace), _AFTER_A_RESTORE, as_json)
+    directory = StateDirectory()
+    _report(
+        f"Restored {directory.path}", backup.restore(folder.expanduser(), directory, replace), _AFTER_A_RESTORE, as_json
+    )
 
 
 def _report(done: str, contents: "Contents", notes: tuple[str, ...], as_json: bool) -> None:

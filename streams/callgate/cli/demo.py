@@ -27,42 +27,42 @@ def demo(
 ) -> None:
     """Watch an agent be allowed, held and refused, and the record be proved. It needs no set-up."""
     import callgate
-    from callgate.cli import demo_story
+    from callgate.cli import demo_scenario
 
     if serve:  # before anything is created
         with needs_extra("server"):
             import callgate.web.server
 
-    home = _home(broker)
-    with _worker(home, broker), callgate.connect(directory=home.path, scope=demo_story.SCOPE) as gate:
-        story = demo_story.Story(gate)
+    directory = _state_directory(broker)
+    with _worker(directory, broker), callgate.connect(directory=directory.path, scope=demo_scenario.SCOPE) as gate:
+        scenario = demo_scenario.Scenario(gate)
         if serve:
-            story.in_the_console(port)
+            scenario.in_the_console(port)
         else:
-            story.tell(home)
-    prefix = "" if home.path == _home("").path else f"CALLGATE_DIR={home.path} "
+            scenario.in_the_terminal(directory)
+    prefix = "" if directory.path == _state_directory("").path else f"CALLGATE_DIR={directory.path} "
     say()
     say(f"The log is still there. Look at it with: {prefix}callgate runs")
 
 
-def _home(broker: str) -> "StateDirectory":
+def _state_directory(broker: str) -> "StateDirectory":
     """The state folder, unless that would put the demo in a shared deployment or take the place of an embedded one."""
     from callgate.client.credentials import SQLITE
     from callgate.client.state_directory import StateDirectory
 
-    home = StateDirectory()
+    directory = StateDirectory()
     if broker:
-        vacant = os.environ.get("CALLGATE_DIR") and not home.exists()
-        return home if vacant else StateDirectory(home.path / f"demo-{os.urandom(4).hex()}")
+        vacant = os.environ.get("CALLGATE_DIR") and not directory.exists()
+        return directory if vacant else StateDirectory(directory.path / f"demo-{os.urandom(4).hex()}")
     return (
-        StateDirectory(home.path / "demo")
-        if home.exists() and not home.credentials().address.startswith(SQLITE)
-        else home
+        StateDirectory(directory.path / "demo")
+        if directory.exists() and not directory.credentials().address.startswith(SQLITE)
+        else directory
     )
 
 
 @contextmanager
-def _worker(home: "StateDirectory", broker: str) -> Iterator[None]:
+def _worker(directory: "StateDirectory", broker: str) -> Iterator[None]:
     if not broker:
         yield
         return
@@ -70,9 +70,9 @@ def _worker(home: "StateDirectory", broker: str) -> Iterator[None]:
         import faust  # noqa: F401
 
     prefix = f"callgate-demo-{os.urandom(4).hex()}"
-    home.create_on_kafka(broker, prefix, partitions=1)
+    directory.create_on_kafka(broker, prefix, partitions=1)
     say(f"Created the topics {prefix}.* at {broker}. Starting a worker...")
-    command = [sys.executable, "-m", "callgate", "worker", "--credentials", str(home.gate)]
+    command = [sys.executable, "-m", "callgate", "worker", "--credentials", str(directory.gate)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as worker:
         try:
             assert worker.stderr

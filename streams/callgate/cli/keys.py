@@ -35,7 +35,7 @@ class Kind(StrEnum):
 Kinds = Annotated[list[Kind] | None, typer.Option(help="What the key may do; repeat it for several.")]
 
 
-class Role(StrEnum):
+class CertifiedRole(StrEnum):
     gate = "gate"
     admin = "admin"
 
@@ -53,7 +53,7 @@ def add(
     """Make and register a key (an agent's, unless --kind says otherwise), and write its credentials file."""
     with opened(credentials) as gate:
         scope = _scope(gate, scope)
-        path = _vacant(out or _default_file(gate, scope, name))
+        path = _unused_path(out or _default_file(gate, scope, name))
         url = _checked(url)
         _write(gate.admin.add_key(name, scope, _kinds(kind)), path, as_json, url)
 
@@ -160,7 +160,7 @@ def revoke(
 
 @app.command()
 def certify(
-    role: Role,
+    role: CertifiedRole,
     name: Annotated[str, typer.Argument(help="What the ledger will call it.")],
     out: Annotated[Path, typer.Option(help="Where to write the credentials.")],
     scope: Annotated[str, typer.Option(help="The only scope that this admin may act in.")] = "",
@@ -175,12 +175,12 @@ def certify(
 
     known = read_credentials(credentials) if credentials else state_directory.StateDirectory().credentials()
     root = _root(root_key)
-    if url and role is Role.gate:
+    if url and role is CertifiedRole.gate:
         raise UsageError("a gate writes to the log itself: leave out --url")
-    if scope and role is Role.gate:
+    if scope and role is CertifiedRole.gate:
         raise UsageError("a gate serves every scope: leave out --scope")
     made = state_directory.certify(known.trust(), root, role.value, name, scope, known.address, known.prefix)
-    _write(made, _vacant(out), as_json, _checked(url))
+    _write(made, _unused_path(out), as_json, _checked(url))
 
 
 def _root(file: Path | None) -> "SecretKey":
@@ -217,7 +217,7 @@ def _default_file(gate: "Gate", scope: str, name: str) -> Path:
     return StateDirectory(gate.folder).key_file(scope, name)
 
 
-def _vacant(path: Path) -> Path:
+def _unused_path(path: Path) -> Path:
     if path.exists():
         raise UsageError(f"{path} exists: use `callgate keys rotate`, or choose another file with --out")
     return path

@@ -9,20 +9,20 @@ import typer
 from typer.core import TyperGroup
 
 from callgate.cli import (
+    admin,
     assure,
     audit,
     authoring,
-    authorize,
+    authorize_execute,
     backup,
     demo,
+    init,
     keys,
-    look,
-    operate,
     policy,
     proxy,
+    queries,
     scan,
     serve,
-    setup,
     whatif,
     worker,
 )
@@ -54,7 +54,7 @@ policy.app.add_typer(authoring.app)
 policy.app.add_typer(whatif.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(policy.app, name="policy")
-for module in (demo, setup, worker, serve, proxy, scan, authorize, operate, look, audit, backup, assure):
+for module in (demo, init, worker, serve, proxy, scan, authorize_execute, admin, queries, audit, backup, assure):
     app.add_typer(module.app)
 
 

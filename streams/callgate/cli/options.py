@@ -54,7 +54,11 @@ def opened(credentials: Path | None, scope: str = "", create: bool = False) -> I
     from callgate.client.state_directory import StateDirectory
 
     if not (credentials or create or StateDirectory().exists()):
-        above = (home.path for folder in Path.cwd().parents if (home := StateDirectory(folder / ".callgate")).exists())
+        above = (
+            directory.path
+            for folder in Path.cwd().parents
+            if (directory := StateDirectory(folder / ".callgate")).exists()
+        )
         if near := next(above, None):
             advice = f"run this in {near.parent}, or set CALLGATE_DIR={shlex.quote(str(near))}"
         else:

@@ -43,7 +43,7 @@ def proxy(
     import asyncio
     from functools import partial
 
-    from callgate.mcp import listing, stdio
+    from callgate.mcp import stdio, tool_listing
     from callgate.mcp.calls import Options
     from callgate.mcp.host.run import ClientRun, ProcessRun
     from callgate.mcp.host.setup import NoPolicy, open_setup
@@ -52,7 +52,7 @@ def proxy(
         raise UsageError("over HTTP each caller names its run, in its URL: /mcp/RUN. Leave out --run and CALLGATE_RUN")
     if not listen and len(principals or ()) > 1:
         raise UsageError("over stdio there is one caller: give --as once")
-    reach = partial(listing.reach, command, url, None, headers_for(url, header))
+    reach = partial(tool_listing.upstream_for, command, url, None, headers_for(url, header))
     server, options = reach(), Options(prefix, _seconds(wait), _seconds(timeout))
     _log_to_stderr()
     try:
@@ -73,9 +73,9 @@ def proxy(
             asyncio.run(stdio.serve(shared, server, options))
             return
         with needs_extra("mcp"):
-            from callgate.mcp.access import Access, token_file
             from callgate.mcp.http import HttpProxy
-            from callgate.mcp.listen import listen as serve
+            from callgate.mcp.http_access import Access, token_file
+            from callgate.mcp.http_listener import listen as serve
 
         application = HttpProxy(setup, Access(setup.folder, names), reach, options, purpose).application()
         for name in names:

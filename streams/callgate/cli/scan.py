@@ -16,7 +16,7 @@ from callgate.cli.proxy import Policy
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from callgate.mcp.scan import Report
+    from callgate.mcp.scan import ScanReport
 
 app = typer.Typer()
 
@@ -82,7 +82,7 @@ def _without_stderr() -> Iterator[None]:
             os.dup2(kept.fileno(), 2)
 
 
-def _print(report: "Report") -> None:
+def _print(report: "ScanReport") -> None:
     from callgate.mcp.scan.findings import RULES
 
     for each in report.findings:

@@ -33,7 +33,7 @@ def serve(
 ) -> None:
     """Run the HTTP API and the console."""
     with needs_extra("server"):
-        from callgate.web.notices import Channel, Slack, Webhook
+        from callgate.web.notifications import Channel, Slack, Webhook
         from callgate.web.server import Server
 
     channels: list[Channel] = [Slack(slack)] if slack else []
@@ -49,7 +49,7 @@ def _print_links(server: "Server") -> None:
     say(f"  {server.gate.connection.credentials.principal} (freezes, cannot approve): {server.admin_link()}")
     # Whoever can start an embedded server can already sign as anybody. On Kafka, people are let in singly.
     told: set[str] = set()
-    while server.gate.connection.is_embedded and not server.live.stopping.is_set():
+    while server.gate.connection.is_embedded and not server.watcher.stopping.is_set():
         with suppress(LogUnavailable):
             for name in sorted(set(server.approvers()) - told):  # the policy may come, or change, later
                 try:
@@ -57,7 +57,7 @@ def _print_links(server: "Server") -> None:
                 except Refused:
                     say(f"  {name}: the link was revoked")
                 told.add(name)
-        server.live.stopping.wait(1)
+        server.watcher.stopping.wait(1)
 
 
 def _tracing() -> "TracerProvider | None":

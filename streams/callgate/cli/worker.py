@@ -14,7 +14,7 @@ from callgate.errors import UsageError, needs_extra
 app = typer.Typer()
 
 
-class Role(StrEnum):
+class WorkerRole(StrEnum):
     gate = "gate"
     correlator = "correlator"
     assurance = "assurance"
@@ -22,7 +22,7 @@ class Role(StrEnum):
 
 @app.command()
 def worker(
-    role: Annotated[list[Role] | None, typer.Option(help="May be repeated. Default: all three.")] = None,
+    role: Annotated[list[WorkerRole] | None, typer.Option(help="May be repeated. Default: all three.")] = None,
     credentials: Annotated[
         Path | None,
         typer.Option(
@@ -42,10 +42,10 @@ def worker(
     from callgate.client.state_directory import StateDirectory
     from callgate.log.kafka.log import KafkaLog
 
-    home = StateDirectory()
-    if not credentials and not home.gate.exists():
-        raise UsageError(f"there is no {home.gate}: run `callgate init --broker HOST:PORT`, or pass --credentials")
-    found = read_credentials(credentials or home.gate)
+    directory = StateDirectory()
+    if not credentials and not directory.gate.exists():
+        raise UsageError(f"there is no {directory.gate}: run `callgate init --broker HOST:PORT`, or pass --credentials")
+    found = read_credentials(credentials or directory.gate)
     if found.address.startswith(SQLITE):
         raise UsageError(
             "this deployment is embedded and needs no worker: each process that uses it acts as the gate. "
@@ -58,7 +58,7 @@ def worker(
     assert isinstance(log, KafkaLog)
     _set_up_logging()
     tune_collector()
-    roles = [each.value for each in Role if each in (role or Role)]
+    roles = [each.value for each in WorkerRole if each in (role or WorkerRole)]
     metrics_at = (metrics_host, metrics_port) if metrics_port else None
     try:
         # Not asyncio.run, which would wait for what Faust leaves waiting on a broker that has frozen.
@@ -76,12 +76,14 @@ def doctor(credentials: Credentials = None, as_json: Json = False) -> None:
     from callgate.client.state_directory import StateDirectory
     from callgate.log.kafka.diagnose import merged
 
-    home = StateDirectory()
-    found = read_credentials(credentials) if credentials else home.credentials()
-    secrets = [home.admin, home.gate, home.root_key, *sorted(home.path.glob("keys/*/*.json"))]
+    directory = StateDirectory()
+    found = read_credentials(credentials) if credentials else directory.credentials()
+    secrets = [directory.admin, directory.gate, directory.root_key, *sorted(directory.path.glob("keys/*/*.json"))]
     log = open_log(found)
     try:
-        findings, advice = log.run(examine(log, found.trust(), [credentials or home.admin, *secrets], home.root_key))
+        findings, advice = log.run(
+            examine(log, found.trust(), [credentials or directory.admin, *secrets], directory.root_key)
+        )
     finally:
         log.run(log.close())
     if as_json:

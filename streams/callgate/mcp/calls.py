@@ -13,10 +13,10 @@ from callgate.client.guard import Guard, Ticket, call_id
 from callgate.client.modes import AWAITING, Mode
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
-from callgate.mcp import headers, jsonrpc, rawjson
-from callgate.mcp.catalog import Catalog, Entry, ambiguity
+from callgate.mcp import http_headers, jsonrpc, rawjson
+from callgate.mcp.catalog import Catalog, CatalogEntry, ambiguity
 from callgate.mcp.host.run import ClientRun
-from callgate.mcp.jsonrpc import Malformed, Message
+from callgate.mcp.jsonrpc import MalformedMessage, Message
 from callgate.mcp.outcomes import Outcomes, Started, told
 from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstream
 from callgate.records.identifiers import is_name
@@ -73,7 +73,7 @@ class Calls:
     async def answer(self, exchange: Exchange) -> Message:
         request = exchange.request
         if not isinstance(request.params.get("name"), str):
-            raise Malformed(jsonrpc.INVALID_PARAMS, "a call names its tool", request.id)
+            raise MalformedMessage(jsonrpc.INVALID_PARAMS, "a call names its tool", request.id)
         try:
             return await self._guarded(exchange)
         except CallError as error:
@@ -121,7 +121,7 @@ class Calls:
             raise MayHaveRun(run.id, ticket.call) from None
         return await caller.outcomes.first(self._mode(), (tool, args), started, response)
 
-    async def _checked(self, exchange: Exchange, run: Run, tool: str, args: bytes) -> Entry:
+    async def _checked(self, exchange: Exchange, run: Run, tool: str, args: bytes) -> CatalogEntry:
         if tool in self._ever_held:  # an approver speaks for the tool as it was, so the server is asked again
             self._catalog.outdate()
         if not self._catalog.is_fresh:
@@ -132,17 +132,17 @@ class Calls:
             raise await (await run.open(AWAITING)).refuse(self._mode(), tool, fault, args)
         return entry
 
-    def _mirrored(self, exchange: Exchange, entry: Entry) -> Headers:
+    def _mirrored(self, exchange: Exchange, entry: CatalogEntry) -> Headers:
         request, given = exchange.request, exchange.headers
-        expected = headers.parameters(entry.definition.get("inputSchema"), request.params.get("arguments"))
+        expected = http_headers.parameters(entry.definition.get("inputSchema"), request.params.get("arguments"))
         if (
             given is not None
             and entry.visible
-            and (fault := headers.disagreement(expected, given, request.is_stateless))
+            and (fault := http_headers.disagreement(expected, given, request.is_stateless))
         ):
-            raise Malformed(jsonrpc.HEADER_MISMATCH, fault, request.id)
-        unknown = {name: text for name, text in (given or {}).items() if name.startswith(headers.PARAM)}
-        return {name: text for name, text in unknown.items() if name not in expected} | headers.encoded(expected)
+            raise MalformedMessage(jsonrpc.HEADER_MISMATCH, fault, request.id)
+        unknown = {name: text for name, text in (given or {}).items() if name.startswith(http_headers.PARAM)}
+        return {name: text for name, text in unknown.items() if name not in expected} | http_headers.encoded(expected)
 
     async def _admit(
         self, exchange: Exchange, run: Run, tool: str, args: bytes, call: str | None

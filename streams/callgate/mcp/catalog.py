@@ -11,7 +11,7 @@ from callgate.client.credentials import write_secret
 from callgate.mcp import jsonrpc, rawjson
 from callgate.mcp.host.setup import Setup
 from callgate.mcp.jsonrpc import RESERVED, Message, mapping
-from callgate.mcp.listing import Definition, all_pages, is_definition, pin_of
+from callgate.mcp.tool_listing import Definition, all_pages, is_definition, pin_of
 from callgate.mcp.upstream import Deliver, Upstream
 from callgate.policy.policy import Policy
 
@@ -21,20 +21,20 @@ logger = logging.getLogger("callgate")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     definition: Definition = field(default_factory=dict)
     fault: str = ""  # why it must not be called, whatever the policy says
     visible: bool = False
     timeout: float = 300
 
 
-_NOT_OFFERED = Entry(fault="not offered by the server")
+_NOT_OFFERED = CatalogEntry(fault="not offered by the server")
 
 
 class Catalog:
     def __init__(self, setup: Setup, principal: str, server: Upstream, prefix: str) -> None:
         self._setup, self._principal, self._server, self.prefix = setup, principal, server, prefix
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, CatalogEntry] = {}
         self._changes = 0
         self._fresh = (0.0, -1, -1)  # until when, and for which connection and count of changes
         self._refreshing = asyncio.Lock()
@@ -47,7 +47,7 @@ class Catalog:
     def is_fresh(self) -> bool:
         return time.monotonic() < self._fresh[0] and self._fresh[1:] == (self._server.generation, self._changes)
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> CatalogEntry:
         return self._entries.get(name, _NOT_OFFERED)
 
     async def refresh(self, call: Message, deliver: Deliver) -> None:
@@ -79,7 +79,7 @@ class Catalog:
             return response.with_part("private", "result", "cacheScope")
         return response
 
-    def _judge(self, definitions: list[Definition]) -> dict[str, Entry]:
+    def _judge(self, definitions: list[Definition]) -> dict[str, CatalogEntry]:
         policy, entries = self._setup.policy(), {}
         for definition in definitions:
             entry = self._entry(policy, definition)
@@ -87,7 +87,7 @@ class Catalog:
                 entries[definition["name"]] = entry
         return entries
 
-    def _entry(self, policy: Policy, definition: Definition) -> Entry:
+    def _entry(self, policy: Policy, definition: Definition) -> CatalogEntry:
         name, pin = self.prefix + definition["name"], pin_of(definition)
         tool = policy.tools.get(name)
         if pin != ((tool and tool.pin) or self._first_seen(name, pin)):
@@ -100,14 +100,14 @@ class Catalog:
                     name,
                     pin,
                 )
-            return Entry(definition, "definition changed")
+            return CatalogEntry(definition, "definition changed")
         if tool is None:
-            return Entry(definition)
+            return CatalogEntry(definition)
         if tool.executor:
-            return Entry(definition, "reserved for an executor")
+            return CatalogEntry(definition, "reserved for an executor")
         allowed = policy.could_allow(policy.principals.get(self._principal, ()), name)
         observed = policy.observed(name, self._setup.gate.connection.transport.now())
-        return Entry(definition, "", allowed or observed, tool.timeout / 1e6)
+        return CatalogEntry(definition, "", allowed or observed, tool.timeout / 1e6)
 
     def _first_seen(self, name: str, pin: str) -> str:
         """Pins go by the policy's name for a tool, so a second server cannot borrow the rules of the first."""
@@ -120,5 +120,5 @@ class Catalog:
 def ambiguity(arguments: object, definition: Definition) -> str:
     """A server that matches keys in any case would act on a value that the policy did not look at."""
     declared = mapping(mapping(definition.get("inputSchema")).get("properties"))
-    ambiguous = jsonrpc.has_twins(arguments) or jsonrpc.has_variant(mapping(arguments), declared)
+    ambiguous = jsonrpc.has_case_collision(arguments) or jsonrpc.has_case_variant(mapping(arguments), declared)
     return "keys that differ only in case" if ambiguous else ""

@@ -37,7 +37,7 @@ _RESULT = frozenset({"tools", "content", "structuredContent", "isError", "result
 _WATCHED = frozenset({"tools/call", "tools/list", "tasks/get", "tasks/result", "tasks/cancel"})
 
 
-class Malformed(Exception):
+class MalformedMessage(Exception):
     """`kind` and `id` say, as far as can be told, which message it was and so who waits because of it."""
 
     def __init__(self, code: int, text: str, id: Id | None = None, kind: Kind = "unknown") -> None:
@@ -122,7 +122,7 @@ def read(raw: bytes) -> Message:
         text = "the message is not strict JSON (UTF-8, unique keys, finite numbers, at most 200 levels)"
         raise _unusable(PARSE_ERROR, text, rawjson.outline(raw)) from None
     if isinstance(value, list):
-        raise Malformed(INVALID_REQUEST, "batches are not accepted: send each message by itself")
+        raise MalformedMessage(INVALID_REQUEST, "batches are not accepted: send each message by itself")
     if fault := _fault(mapping(value)):
         raise _unusable(INVALID_REQUEST, fault, mapping(value))
     # Line breaks can only be padding here, and a reader of lines would take what follows one for a new message.
@@ -142,29 +142,29 @@ def _fault(value: dict[str, Any]) -> str:
     if not isinstance(value.get("params", {}), dict | None):
         return "params is an object"
     params, result = mapping(value.get("params")), mapping(value.get("result"))
-    if has_variant(value, _ENVELOPE) or has_variant(params, _PARAMS) or has_variant(result, _RESULT):
+    if has_case_variant(value, _ENVELOPE) or has_case_variant(params, _PARAMS) or has_case_variant(result, _RESULT):
         return "a key differs from one of the protocol's only in case"
     return ""
 
 
-def has_variant(value: dict[str, Any], names: Collection[str]) -> bool:
+def has_case_variant(value: dict[str, Any], names: Collection[str]) -> bool:
     """Whether a key is one of the names in another case."""
     others = value.keys() - names
     return bool(others) and not set(map(str.casefold, others)).isdisjoint(map(str.casefold, names))
 
 
-def has_twins(value: Any) -> bool:
+def has_case_collision(value: Any) -> bool:
     """Whether any object in the value has two keys that differ only in case."""
     if isinstance(value, dict):
-        return len(set(map(str.casefold, value))) < len(value) or any(map(has_twins, value.values()))
-    return isinstance(value, list) and any(map(has_twins, value))
+        return len(set(map(str.casefold, value))) < len(value) or any(map(has_case_collision, value.values()))
+    return isinstance(value, list) and any(map(has_case_collision, value))
 
 
-def _unusable(code: int, text: str, members: dict[str, Any]) -> Malformed:
+def _unusable(code: int, text: str, members: dict[str, Any]) -> MalformedMessage:
     id = members["id"] if type(members.get("id")) in (str, int) else None
     if "method" in members:
-        return Malformed(code, text, id, "notification" if id is None else "request")
-    return Malformed(
+        return MalformedMessage(code, text, id, "notification" if id is None else "request")
+    return MalformedMessage(
         code, text, id, "response" if id is not None and members.keys() & {"result", "error"} else "unknown"
     )
 

@@ -31,18 +31,18 @@ _items = json.Decoder(list[Raw]).decode
 
 
 def member(raw: bytes, name: str) -> bytes:
-    return raw[_places(raw)[name]]
+    return raw[_spans(raw)[name]]
 
 
 def items(raw: bytes) -> list[bytes]:
-    return [raw[place] for place in _following(_BEFORE_ITEM, raw, _items(well_formed(raw)))]
+    return [raw[span] for span in _following(_BEFORE_ITEM, raw, _items(well_formed(raw)))]
 
 
 def with_member(raw: bytes, name: str, value: bytes) -> bytes:
-    places = _places(raw)
-    if place := places.get(name):
-        return raw[: place.start] + value + raw[place.stop :]
-    return b"%s%s%s:%s}" % (raw.rstrip()[:-1], b"," if places else b"", dumps(name), value)
+    spans = _spans(raw)
+    if span := spans.get(name):
+        return raw[: span.start] + value + raw[span.stop :]
+    return b"%s%s%s:%s}" % (raw.rstrip()[:-1], b"," if spans else b"", dumps(name), value)
 
 
 def compact(raw: bytes) -> bytes:
@@ -50,7 +50,7 @@ def compact(raw: bytes) -> bytes:
     return json.format(raw, indent=-1) if well_formed(raw) == raw else b"".join(_UNPADDED.findall(raw))
 
 
-def _places(raw: bytes) -> dict[str, slice]:
+def _spans(raw: bytes) -> dict[str, slice]:
     """Where each value of an object is. Its keys must be unique."""
     values = _members(well_formed(raw))
     return dict(zip(values, _following(_BEFORE_MEMBER, raw, list(values.values())), strict=True))

@@ -16,7 +16,7 @@ from callgate.audit.index import EntryRow, RunRow
 from callgate.errors import CallgateError, UsageError
 from callgate.mcp import jsonrpc, stdin
 from callgate.mcp.host.run import ClientRun
-from callgate.mcp.jsonrpc import Malformed, Message
+from callgate.mcp.jsonrpc import MalformedMessage, Message
 from callgate.processors.assurance import preview
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.payload import MAX_PAYLOAD
@@ -28,11 +28,11 @@ _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _UNSUPPORTED_VERSION = -32022
 
 
-class _Nothing(Struct, forbid_unknown_fields=True):
+class _NoArguments(Struct, forbid_unknown_fields=True):
     pass
 
 
-class _Claim(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _Statement(Struct, forbid_unknown_fields=True, omit_defaults=True):
     tool: str = ""
     claim: str = ""
     evidence: str = ""
@@ -47,14 +47,14 @@ class SelfCheck:
     def __init__(self, run: ClientRun, history: History) -> None:
         self._run, self._history = run, history
 
-    def contract(self, _: _Nothing) -> str:
+    def contract(self, _: _NoArguments) -> str:
         if (artifact := self._preview([])) is None:
             return "not-started"
         if not artifact.contract:
             return "no-contract"
         return "not-met" if "FAIL" in (artifact.contract_verification.status, artifact.evidence.status) else "met"
 
-    def claim(self, claim: _Claim) -> str:
+    def claim(self, claim: _Statement) -> str:
         """A name that the contract lacks is simply unsupported, so names cannot be guessed at."""
         artifact = self._preview([json.decode(json.encode(claim))])
         codes = {finding.code for finding in artifact.evidence.details} if artifact else set()
@@ -125,13 +125,13 @@ class _Tool(NamedTuple):
 _TOOLS = {
     "check_contract": _Tool(
         SelfCheck.contract,
-        _Nothing,
+        _NoArguments,
         ("met", "not-met", "no-contract", "not-started"),
         "Whether this run would meet its contract if it ended now.",
     ),
     "check_claim": _Tool(
         SelfCheck.claim,
-        _Claim,
+        _Statement,
         ("supported", "unsupported"),
         "Whether this run's record supports something that you are about to say you did. Give the `tool` that you "
         "called, with any of its `args`; or a `claim` or `evidence` by the name that your task gave it.",
@@ -156,12 +156,12 @@ def serve(check: SelfCheck, answers: IO[bytes]) -> None:
             if not message.is_request:
                 return
             answer = _answer(check, message)
-        except Malformed as fault:
+        except MalformedMessage as fault:
             answer = fault.answer()
         answers.write(answer.raw + b"\n")
         answers.flush()
 
-    stdin.read_all(stdin.Lines(receive, jsonrpc.MAX_MESSAGE).feed)
+    stdin.read_all(stdin.LineSplitter(receive, jsonrpc.MAX_MESSAGE).feed)
 
 
 def _answer(check: SelfCheck, request: Message) -> Message:
@@ -185,7 +185,7 @@ def _answer(check: SelfCheck, request: Message) -> Message:
         case "tools/call":
             result = _call(check, request)
         case _:
-            raise Malformed(jsonrpc.METHOD_NOT_FOUND, "there is no such method", request.id)
+            raise MalformedMessage(jsonrpc.METHOD_NOT_FOUND, "there is no such method", request.id)
     if request.is_stateless:
         result |= {"resultType": "complete", "_meta": {f"{jsonrpc.RESERVED}serverInfo": _IDENTITY}}
     return jsonrpc.make(id=request.id, result=result)
@@ -193,7 +193,7 @@ def _answer(check: SelfCheck, request: Message) -> Message:
 
 def _call(check: SelfCheck, request: Message) -> dict[str, Any]:
     if not (tool := _TOOLS.get(str(request.params.get("name")))):
-        raise Malformed(jsonrpc.INVALID_PARAMS, f"the tools are {', '.join(_TOOLS)}", request.id)
+        raise MalformedMessage(jsonrpc.INVALID_PARAMS, f"the tools are {', '.join(_TOOLS)}", request.id)
     if len(request.raw) > MAX_PAYLOAD:
         return _failure("the arguments are larger than 8 MiB")
     try:

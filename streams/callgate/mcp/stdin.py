@@ -13,7 +13,7 @@ from callgate.mcp.jsonrpc import ENDS
 _CHUNK = 1 << 16
 
 
-class Lines:
+class LineSplitter:
     """Blank lines are passed over, and an empty one means the end. A line over `limit` loses its middle."""
 
     def __init__(self, receive: Callable[[bytes], None], limit: int) -> None:
@@ -44,7 +44,7 @@ def read_all(feed: Callable[[bytes], object]) -> None:
     feed(b"")
 
 
-def listen(lines: Lines) -> None:
+def listen(lines: LineSplitter) -> None:
     """The loop reads a pipe itself, which spares each call a wake-up. It cannot wait on a file or a terminal."""
     loop = asyncio.get_running_loop()
 

@@ -9,8 +9,8 @@ from callgate.errors import UsageError
 from callgate.mcp import jsonrpc, stdin
 from callgate.mcp.calls import Caller, Exchange, Options
 from callgate.mcp.host.run import ClientRun
-from callgate.mcp.jsonrpc import Malformed, Message
-from callgate.mcp.relay import Relay
+from callgate.mcp.jsonrpc import MalformedMessage, Message
+from callgate.mcp.router import MessageRouter
 from callgate.mcp.upstream import ServerFailed, Upstream
 
 _LAST_ANSWERS = 5.0
@@ -19,7 +19,7 @@ _LAST_ANSWERS = 5.0
 async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
     """Until the client closes the input, or sends a signal."""
     loop, caller = asyncio.get_running_loop(), Caller(run)
-    relay = Relay(run.setup, run.principal, server, options, _write, alone=True)
+    router = MessageRouter(run.setup, run.principal, server, options, _write, alone=True)
     closed = asyncio.Event()
 
     def receive(line: bytes) -> None:
@@ -29,12 +29,12 @@ async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
         try:
             message = jsonrpc.read(line)
             if message.is_request:
-                relay.request(Exchange(message, caller, _write), _write)
+                router.request(Exchange(message, caller, _write), _write)
             else:
-                relay.notify(message)
-        except Malformed as fault:
+                router.notify(message)
+        except MalformedMessage as fault:
             if fault.kind == "response":  # the server waits for it, and the client would take an error for its own
-                relay.notify(fault.answer())
+                router.notify(fault.answer())
             else:
                 _write(fault.answer())
 
@@ -42,13 +42,13 @@ async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
         loop.add_signal_handler(signal.SIGTERM, main.cancel)
     try:
         await server.connect()
-        stdin.listen(stdin.Lines(receive, jsonrpc.MAX_MESSAGE))
+        stdin.listen(stdin.LineSplitter(receive, jsonrpc.MAX_MESSAGE))
         await closed.wait()
-        await relay.close(_LAST_ANSWERS)
+        await router.close(_LAST_ANSWERS)
     except ServerFailed as failure:
         raise UsageError(f"{failure}; check the command after --") from None
     except asyncio.CancelledError:
-        await relay.close()
+        await router.close()
     finally:
         caller.outcomes.close()
 

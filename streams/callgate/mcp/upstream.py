@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
-from callgate.mcp.jsonrpc import Malformed, Message, make, own_id
+from callgate.mcp.jsonrpc import MalformedMessage, Message, make, own_id
 
 Deliver = Callable[[Message], None]
 Headers = Mapping[str, str]
@@ -91,7 +91,7 @@ class Upstream(ABC):
         async with self._connecting:
             await self._send(message)
 
-    def _drop(self, fault: Malformed) -> None:
+    def _drop(self, fault: MalformedMessage) -> None:
         """Pass over a message that cannot be relayed. If it was a request, the server gets an error for an answer."""
 
         async def answer() -> None:

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import httpx
 
-from callgate.mcp import headers as mirror
+from callgate.mcp import http_headers as mirror
 from callgate.mcp import jsonrpc
-from callgate.mcp.jsonrpc import Malformed, Message
+from callgate.mcp.jsonrpc import MalformedMessage, Message
 from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstream, cancellation
 
 _ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _BRIEFLY = 10.0
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
-Drop = Callable[[Malformed], None]
+Drop = Callable[[MalformedMessage], None]
 
 
 @dataclass
-class _Place:
+class _ResumePoint:
     """Where an event stream can be taken up again."""
 
     event: str = ""
@@ -50,14 +50,14 @@ class HttpServer(Upstream):
         self._session = {}
 
     async def _exchange(self, message: Message, deliver: Deliver, headers: Headers) -> Message:
-        place = _Place()
+        resume_point = _ResumePoint()
         request = self._post(message, headers)
         try:
-            while not (response := await self._until_response(request, message, deliver, place)):
-                if not place.event:
+            while not (response := await self._until_response(request, message, deliver, resume_point)):
+                if not resume_point.event:
                     raise ServerFailed("the server closed the connection before it answered")
-                await asyncio.sleep(place.retry)
-                request = self._get(place)
+                await asyncio.sleep(resume_point.retry)
+                request = self._get(resume_point)
         except asyncio.CancelledError:
             if not message.is_stateless:  # there, closing the stream says it
                 self._tasks.start(self._send(cancellation(message)))
@@ -77,12 +77,12 @@ class HttpServer(Upstream):
         own = mirror.encoded(mirror.routing(message)) if message.is_stateless else self._session
         return self._client.build_request("POST", self._url, content=message.raw, headers={**extra, **own})
 
-    def _get(self, place: _Place) -> httpx.Request:
-        resume = {"last-event-id": place.event} if place.event else {}
+    def _get(self, resume_point: _ResumePoint) -> httpx.Request:
+        resume = {"last-event-id": resume_point.event} if resume_point.event else {}
         return self._client.build_request("GET", self._url, headers=self._session | resume)
 
     async def _until_response(
-        self, request: httpx.Request, asked: Message, deliver: Deliver, place: _Place
+        self, request: httpx.Request, asked: Message, deliver: Deliver, resume_point: _ResumePoint
     ) -> Message | None:
         is_first = request.method == "POST"
         try:
@@ -92,23 +92,23 @@ class HttpServer(Upstream):
                 if reply.status_code == 404 and mirror.SESSION in request.headers:
                     self._connected = False
                     raise (NotSent if is_first else ServerFailed)("the server no longer knows this connection")
-                return await _response_in(reply, asked, deliver, place, self._drop)
+                return await _response_in(reply, asked, deliver, resume_point, self._drop)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol, httpx.LocalProtocolError):
             raise (NotSent if is_first else ServerFailed)("cannot connect to the server") from None
         except httpx.HTTPError:
             return None
 
     async def _listen(self) -> None:
-        place, generation = _Place(), self.generation
+        resume_point, generation = _ResumePoint(), self.generation
         while generation == self.generation:
-            with suppress(httpx.HTTPError, Malformed):
-                async with aclosing(await self._client.send(self._get(place), stream=True)) as reply:
+            with suppress(httpx.HTTPError, MalformedMessage):
+                async with aclosing(await self._client.send(self._get(resume_point), stream=True)) as reply:
                     if not _is_stream(reply):
                         return
-                    async for message in _events(reply, place, self._drop):
+                    async for message in _events(reply, resume_point, self._drop):
                         if message.method:
                             self.unsolicited(message)
-            await asyncio.sleep(place.retry)
+            await asyncio.sleep(resume_point.retry)
 
 
 def _is_stream(reply: httpx.Response) -> bool:
@@ -116,18 +116,18 @@ def _is_stream(reply: httpx.Response) -> bool:
 
 
 async def _response_in(
-    reply: httpx.Response, asked: Message, deliver: Deliver, place: _Place, drop: Drop
+    reply: httpx.Response, asked: Message, deliver: Deliver, resume_point: _ResumePoint, drop: Drop
 ) -> Message | None:
     try:
         if _is_stream(reply):
-            async for message in _events(reply, place, drop):
+            async for message in _events(reply, resume_point, drop):
                 if message.method:
                     deliver(message)
                 elif message.id == asked.id:
                     return message
             return None
         message = jsonrpc.read(await bounded(reply.aiter_bytes()))
-    except Malformed as fault:
+    except MalformedMessage as fault:
         why = f"the server's answer cannot be used: {fault}"
         raise ServerFailed(why if reply.is_success else f"the server answered HTTP {reply.status_code}") from None
     if message.method or (message.id != asked.id and "error" not in message.value):
@@ -146,10 +146,10 @@ async def bounded(chunks: AsyncIterator[bytes]) -> bytes:
     return bytes(body)
 
 
-async def _events(reply: httpx.Response, place: _Place, drop: Drop) -> AsyncIterator[Message]:
+async def _events(reply: httpx.Response, resume_point: _ResumePoint, drop: Drop) -> AsyncIterator[Message]:
     """A request or notification that cannot be used goes to `drop`, and does not end the stream."""
     data: list[bytes] = []
-    event = place.event
+    event = resume_point.event
     async for line in _lines(reply):
         field, _, text = line.partition(b":")
         if field == b"data":
@@ -157,13 +157,13 @@ async def _events(reply: httpx.Response, place: _Place, drop: Drop) -> AsyncIter
         elif field == b"id" and text.isascii():
             event = text.strip().decode()
         elif field == b"retry" and text.strip().isdigit():
-            place.retry = min(max(int(text.strip()[:9]) / 1000, 0.05), 30)
+            resume_point.retry = min(max(int(text.strip()[:9]) / 1000, 0.05), 30)
         elif not line:
-            raw, data, place.event = b"\n".join(data), [], event
+            raw, data, resume_point.event = b"\n".join(data), [], event
             try:
                 if raw.strip():
                     yield jsonrpc.read(raw)
-            except Malformed as fault:
+            except MalformedMessage as fault:
                 if fault.kind not in ("request", "notification"):
                     raise
                 drop(fault)
@@ -176,7 +176,7 @@ async def _lines(reply: httpx.Response) -> AsyncIterator[bytes]:
         *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_return else chunk)
         size, after_return = size + len(chunk), chunk.endswith(b"\r")
         if size > jsonrpc.MAX_MESSAGE:
-            raise Malformed(jsonrpc.INVALID_REQUEST, jsonrpc.TOO_LARGE)
+            raise MalformedMessage(jsonrpc.INVALID_REQUEST, jsonrpc.TOO_LARGE)
         for end in ended:
             line = bytes(begun) + end
             begun.clear()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from callgate.mcp import jsonrpc
-from callgate.mcp.jsonrpc import Id, Malformed, Message
+from callgate.mcp.jsonrpc import Id, MalformedMessage, Message
 from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstream, cancellation
 
 _SUBSCRIPTION = jsonrpc.RESERVED + "subscriptionId"
@@ -107,7 +107,7 @@ class StdioServer(Upstream):
     def _receive(self, line: bytes) -> None:
         try:
             message = jsonrpc.read(line)
-        except Malformed as fault:
+        except MalformedMessage as fault:
             self._drop(fault)
             if fault.kind != "request":  # the ids of the server's own requests are not ours
                 self._fail(fault.id, f"the server's answer cannot be used: {fault}")

@@ -23,31 +23,31 @@ from callgate.proof.keys import is_signed
 from callgate.proof.seals import BadSeal, Signer
 from callgate.records.events import FRESHNESS
 from callgate.records.identifiers import SCOPE_NAME
-from callgate.web.live import Live
-from callgate.web.problems import Problem
+from callgate.web.http_errors import HttpError
+from callgate.web.log_watcher import LogWatcher
 from callgate.web.tokens import Token
 
 
-class Shown(NamedTuple):
+class ProvenKey(NamedTuple):
     """A key that the caller has proved to be theirs. Whether it is anybody's is for the ledger to say."""
 
     scope: str
     key: bytes
     certificate: bytes
-    held: tuple[Credentials, Signer] | None = None  # where the server signs for the caller
+    custody: tuple[Credentials, Signer] | None = None  # where the server signs for the caller
 
 
 @dataclass(frozen=True)
-class Caller:
-    live: Live
+class ApiCaller:
+    watcher: LogWatcher
     principal: str
     scope: str  # empty: every scope
     kinds: frozenset[str]
-    shown: Shown
+    proven: ProvenKey
 
     @property
     def key(self) -> bytes:
-        return self.shown.key
+        return self.proven.key
 
     @property
     def reads(self) -> bool:
@@ -56,22 +56,22 @@ class Caller:
 
     @property
     def signer(self) -> Signer:
-        assert self.shown.held
-        return self.shown.held[1]
+        assert self.proven.custody
+        return self.proven.custody[1]
 
     def confirm(self) -> None:
         """For whatever lasts: raises unless the ledger still gives them the same rights."""
-        if _current(self.live, self.shown) != self:
+        if _current(self.watcher, self.proven) != self:
             raise _unknown()
 
     def need(self, *kinds: str) -> None:
         if self.kinds.isdisjoint(kinds):
-            raise Problem(403, "forbidden", f"this takes a credential of kind {' or '.join(kinds)}", "Authorization")
+            raise HttpError(403, "forbidden", f"this takes a credential of kind {' or '.join(kinds)}", "Authorization")
 
     def within(self, scope: str) -> str:
         """The scope to look in. Empty: all."""
         if self.scope and scope not in ("", self.scope):
-            raise Problem(403, "forbidden", f"scope: this credential is for {self.scope}", "scope")
+            raise HttpError(403, "forbidden", f"scope: this credential is for {self.scope}", "scope")
         return self.scope or scope
 
     def acting_in(self, scope: str) -> str:
@@ -79,57 +79,59 @@ class Caller:
 
     def admin(self) -> Admin:
         self.need("admin")
-        assert self.shown.held
-        return Admin(self.live.connection.acting_as(self.shown.held[0]))
+        assert self.proven.custody
+        return Admin(self.watcher.connection.acting_as(self.proven.custody[0]))
 
 
-class _Bearer(HTTPBearer):
+class _BearerScheme(HTTPBearer):
     """As a dependency, it also puts the scheme into the OpenAPI document."""
 
-    async def __call__(self, request: Request) -> Shown:  # type: ignore[override]
+    async def __call__(self, request: Request) -> ProvenKey:  # type: ignore[override]
         try:
-            return _open(request.app.state.live.connection.credentials, Token.read(_credential(request, "Bearer")))
+            return _open(request.app.state.watcher.connection.credentials, Token.read(_credential(request, "Bearer")))
         except (ValueError, MsgspecError):
             raise _unknown() from None
 
 
-_Token = Annotated[Shown, Depends(_Bearer(scheme_name="HTTPBearer", description="A token or a sign-in link's."))]
+_Token = Annotated[
+    ProvenKey, Depends(_BearerScheme(scheme_name="HTTPBearer", description="A token or a sign-in link's."))
+]
 
 
-def bearer(request: Request, shown: _Token) -> Caller:
-    return _current(request.app.state.live, shown)
+def bearer(request: Request, proven: _Token) -> ApiCaller:
+    return _current(request.app.state.watcher, proven)
 
 
-async def reader(caller: Annotated[Caller, Depends(bearer)]) -> Caller:
+async def reader(caller: Annotated[ApiCaller, Depends(bearer)]) -> ApiCaller:
     caller.need("approver", "admin")
     return caller
 
 
-def signed(request: Request) -> Caller:
+def signed(request: Request) -> ApiCaller:
     """A caller who holds their own key."""
     return bearer(request, _signature(request))
 
 
-async def sender(request: Request, shown: _Token) -> Caller:
+async def sender(request: Request, proven: _Token) -> ApiCaller:
     """Only for routes whose answer is the gate's verdict on an event of this key.
 
     The gate refuses a revoked key itself, so a state of a moment ago will do, and spares a look at the log.
     """
-    live: Live = request.app.state.live
-    if live.is_recent:
-        with suppress(Problem):
-            return _identify(live, shown, live.last_state)
-    return await run_in_threadpool(_identify, live, shown, live.state)
+    watcher: LogWatcher = request.app.state.watcher
+    if watcher.is_recent:
+        with suppress(HttpError):
+            return _identify(watcher, proven, watcher.last_state)
+    return await run_in_threadpool(_identify, watcher, proven, watcher.state)
 
 
-async def signing_sender(request: Request) -> Caller:
+async def signing_sender(request: Request) -> ApiCaller:
     return await sender(request, _signature(request))
 
 
-Anyone = Annotated[Caller, Depends(bearer)]
-Sender = Annotated[Caller, Depends(sender)]
-Reader = Annotated[Caller, Depends(reader)]
-KeyHolder = Annotated[Caller, Depends(signed)]
+Anyone = Annotated[ApiCaller, Depends(bearer)]
+Sender = Annotated[ApiCaller, Depends(sender)]
+Reader = Annotated[ApiCaller, Depends(reader)]
+KeyHolder = Annotated[ApiCaller, Depends(signed)]
 InScope = Annotated[
     str, Query(pattern=f"^({SCOPE_NAME.pattern})?$", description="Only for a credential that is for every scope.")
 ]
@@ -143,17 +145,17 @@ def _credential(request: Request, scheme: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _open(own: Credentials, token: Token) -> Shown:
-    held = own
+def _open(own: Credentials, token: Token) -> ProvenKey:
+    custody = own
     if not hmac.compare_digest(token.secret, Token.derived(own, own.scope, "").secret):
         key = token.key(own.trust()).to_text()
-        held = replace(own, principal="", scope=token.scope, key=key, certificate=token.certificate)
-    signer = held.signer()
-    return Shown(held.scope, signer.key, held.certificate, (held, signer))
+        custody = replace(own, principal="", scope=token.scope, key=key, certificate=token.certificate)
+    signer = custody.signer()
+    return ProvenKey(custody.scope, signer.key, custody.certificate, (custody, signer))
 
 
-def _signature(request: Request) -> Shown:
-    connection = request.app.state.live.connection
+def _signature(request: Request) -> ProvenKey:
+    connection = request.app.state.watcher.connection
     try:
         proof = urlsafe_b64decode(_credential(request, SCHEME))
         scope, time, key, signature, certificate = msgpack.decode(proof, type=tuple[str, int, bytes, bytes, bytes])
@@ -165,42 +167,42 @@ def _signature(request: Request) -> Shown:
     if not is_signed(key, message, signature):
         raise _unknown()
     if abs(time - connection.transport.now()) > FRESHNESS:
-        raise Problem(401, "stale", "this machine's clock is more than 30 seconds from the server's: set it")
-    return Shown(scope, key, certificate)
+        raise HttpError(401, "stale", "this machine's clock is more than 30 seconds from the server's: set it")
+    return ProvenKey(scope, key, certificate)
 
 
-def _current(live: Live, shown: Shown) -> Caller:
+def _current(watcher: LogWatcher, proven: ProvenKey) -> ApiCaller:
     """A key for every scope may be revoked in one. Much that it could read mixes them all, so it then reads nothing."""
-    caller = _identify(live, shown, live.state)
-    if not (shown.scope or shown.certificate):
-        for partition in live.partitions:
-            if any(shown.key in scope.revoked for scope in list(live.state(partition).scopes.values())):
+    caller = _identify(watcher, proven, watcher.state)
+    if not (proven.scope or proven.certificate):
+        for partition in watcher.partitions:
+            if any(proven.key in scope.revoked for scope in list(watcher.state(partition).scopes.values())):
                 raise _unknown()
     return caller
 
 
-def _identify(live: Live, shown: Shown, state_of: Callable[[int], GateState]) -> Caller:
-    scope, key, served = shown.scope, shown.key, live.connection.credentials.scope
+def _identify(watcher: LogWatcher, proven: ProvenKey, state_of: Callable[[int], GateState]) -> ApiCaller:
+    scope, key, served = proven.scope, proven.key, watcher.connection.credentials.scope
     if served and scope not in ("", served):
         raise _unknown()
-    state = state_of(live.connection.partitions(scope or served)[0])
+    state = state_of(watcher.connection.partitions(scope or served)[0])
     here, everywhere = state.scopes.get(scope) or ScopeState(), state.scopes[""]
     if key in here.revoked or key in everywhere.revoked:
         raise _unknown()
-    if shown.certificate:
+    if proven.certificate:
         try:
-            said = live.connection.trust.certified(shown.certificate)
+            said = watcher.connection.trust.certified(proven.certificate)
         except BadSeal:
             raise _unknown() from None
         if (said.key, said.role, said.scope) != (key, "admin", scope):
             raise _unknown()
-        return Caller(live, said.name, scope or served, frozenset({"admin"}), shown)
+        return ApiCaller(watcher, said.name, scope or served, frozenset({"admin"}), proven)
     holder = here.keys.get(key)
     if holder is None:
         raise _unknown()
-    return Caller(live, holder.principal, scope or served, holder.kinds, shown)
+    return ApiCaller(watcher, holder.principal, scope or served, holder.kinds, proven)
 
 
-def _unknown() -> Problem:
+def _unknown() -> HttpError:
     message = "the credential is missing, unknown or revoked: an admin makes one with `callgate keys`"
-    return Problem(401, "unauthenticated", message, "Authorization")
+    return HttpError(401, "unauthenticated", message, "Authorization")

@@ -22,11 +22,21 @@ from callgate.records.events import COST
 from callgate.records.identifiers import dated_run_id
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
-from callgate.web.access import Anyone, Caller, InScope, Sender
-from callgate.web.call_state import leaves
-from callgate.web.live import Live
-from callgate.web.models import MAX_NUMBER, Grant, Id, Name, Reported, RunState, Session, Standing, StartForm
-from callgate.web.problems import Problem
+from callgate.web.access import Anyone, ApiCaller, InScope, Sender
+from callgate.web.call_state import wait_for_change
+from callgate.web.http_errors import HttpError
+from callgate.web.log_watcher import LogWatcher
+from callgate.web.models import (
+    MAX_NUMBER,
+    CallerIdentity,
+    CallStatus,
+    ClaimResponse,
+    Id,
+    Name,
+    ResultResponse,
+    RunState,
+    StartForm,
+)
 
 router = APIRouter(prefix="/api", tags=["agents"])
 
@@ -47,15 +57,15 @@ async def _in_trace(traceparent: Annotated[str, Header(description="W3C trace co
 
 
 @router.get("/session")
-async def session(caller: Anyone) -> Session:
+async def session(caller: Anyone) -> CallerIdentity:
     """Whose the credential is."""
-    return Session(principal=caller.principal, scope=caller.scope, kinds=sorted(caller.kinds))
+    return CallerIdentity(principal=caller.principal, scope=caller.scope, kinds=sorted(caller.kinds))
 
 
 @router.post("/runs")
 async def start_run(caller: Sender, form: StartForm, scope: InScope = "") -> RunState:
     """Start a run, or rejoin an open one."""
-    run = form.id or dated_run_id(caller.live.connection.transport.now(), os.urandom(6))
+    run = form.id or dated_run_id(caller.watcher.connection.transport.now(), os.urandom(6))
     event = events.RunStart(run=run, purpose=form.purpose, on_behalf_of=form.on_behalf_of, read_only=form.read_only)
     about = form.model_dump(include={"request", "target"}, exclude_defaults=True)
     await _require(caller, scope, event, encode_arguments(about) if about else b"")
@@ -63,29 +73,31 @@ async def start_run(caller: Sender, form: StartForm, scope: InScope = "") -> Run
 
 
 @router.post("/runs/{run}/calls", openapi_extra=_body("The arguments."), dependencies=[Depends(_in_trace)])
-async def ask(caller: Sender, request: Request, run: Id, tool: Tool, id: Name = "", scope: InScope = "") -> Standing:
+async def ask(caller: Sender, request: Request, run: Id, tool: Tool, id: Name = "", scope: InScope = "") -> CallStatus:
     """Ask whether a call may run. Even a yes is only a notice: claim the call before running it."""
     guard = _guard(caller, scope, run)
     try:
         answer = await guard.ask(AWAITING, tool, await request.body(), call_id(id or None))
     except Unavailable as unanswered:
         # The request may still land, and then an executor runs it without asking anybody.
-        if _has_executor(caller.live, caller.acting_in(scope), tool):
+        if _has_executor(caller.watcher, caller.acting_in(scope), tool):
             raise OutcomeUnknown(run, unanswered.call) from unanswered
         raise
-    return Standing(call_id=answer.call, state=answer.state)
+    return CallStatus(call_id=answer.call, state=answer.state)
 
 
 @router.post("/runs/{run}/calls/{call}/claim", openapi_extra=_body("The arguments that were asked for, byte for byte."))
-async def claim(caller: Sender, request: Request, run: Id, call: Id, tool: Tool, scope: InScope = "") -> Grant:
+async def claim(caller: Sender, request: Request, run: Id, call: Id, tool: Tool, scope: InScope = "") -> ClaimResponse:
     """Claim a call that was allowed or approved. Only the first claim is granted."""
     guard = _guard(caller, scope, run)
     ticket = await guard.admit(AWAITING, tool, await request.body(), call, kind=events.Execution)
     within = int((ticket.start_by - time.monotonic()) * 1000)
-    return Grant(call_id=ticket.call, nonce=ticket.nonce.hex(), start_within_ms=within)
+    return ClaimResponse(call_id=ticket.call, nonce=ticket.nonce.hex(), start_within_ms=within)
 
 
-@router.post("/runs/{run}/calls/{call}/result", response_model=Reported, openapi_extra=_body("The result or error."))
+@router.post(
+    "/runs/{run}/calls/{call}/result", response_model=ResultResponse, openapi_extra=_body("The result or error.")
+)
 async def report(
     caller: Sender,
     request: Request,
@@ -102,7 +114,7 @@ async def report(
     try:
         # The gate reviews nothing of a call that has no outcome, so nothing of it may come back.
         payload, oversize = await _result(request) if status in ("succeeded", "failed") else (b"", None)
-    except Problem:  # it is too large even to be counted
+    except HttpError:  # it is too large even to be counted
         await guard.report(AWAITING, ticket, "unknown", b"", elapsed_ms / 1000)
         raise
     amount = Decimal(cost) if cost else None
@@ -118,15 +130,17 @@ async def wait(
     call: Id,
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait while it is held.")] = 0,
     scope: InScope = "",
-) -> Standing:
+) -> CallStatus:
     """How a call stands. It is `none` if there is no such call."""
-    return Standing(call_id=call, state=await leaves(caller, scope, public_name(run), public_name(call), "held", wait))
+    return CallStatus(
+        call_id=call, state=await wait_for_change(caller, scope, public_name(run), public_name(call), "held", wait)
+    )
 
 
 @router.post("/runs/{run}/calls/{call}/cancel")
-async def cancel(caller: Sender, run: Id, call: Id, scope: InScope = "") -> Standing:
+async def cancel(caller: Sender, run: Id, call: Id, scope: InScope = "") -> CallStatus:
     """Withdraw a call that has not been claimed."""
-    return Standing(call_id=call, state=(await _require(caller, scope, events.Cancel(run=run, call=call))).state)
+    return CallStatus(call_id=call, state=(await _require(caller, scope, events.Cancel(run=run, call=call))).state)
 
 
 @router.post("/runs/{run}/end", openapi_extra=_body('Optional: {"text": what the agent says it did, "claims": [...]}'))
@@ -148,19 +162,19 @@ async def _result(request: Request) -> tuple[bytes, tuple[int, str] | None]:
     return bytes(body), (size, digest.hexdigest()) if size > MAX_PAYLOAD else None
 
 
-def _has_executor(live: Live, scope: str, tool: str) -> bool:
+def _has_executor(watcher: LogWatcher, scope: str, tool: str) -> bool:
     """By the policy as last read, since a log that gives no answer may not show it either."""
-    policy = live.last_state(live.connection.partition(scope)).policy_of(scope)
+    policy = watcher.last_state(watcher.connection.partition(scope)).policy_of(scope)
     return bool(policy and tool in policy.tools and policy.tools[tool].executor)
 
 
-def _guard(caller: Caller, scope: str, run: str) -> Guard:
-    return Guard(caller.live.connection, caller.signer, caller.acting_in(scope), run)
+def _guard(caller: ApiCaller, scope: str, run: str) -> Guard:
+    return Guard(caller.watcher.connection, caller.signer, caller.acting_in(scope), run)
 
 
-async def _require(caller: Caller, scope: str, event: events.RunEvent, payload: bytes = b"") -> Answer:
+async def _require(caller: ApiCaller, scope: str, event: events.RunEvent, payload: bytes = b"") -> Answer:
     event.scope = caller.acting_in(scope)
-    answer = await caller.live.connection.ask(AWAITING, caller.signer, event, payload)
+    answer = await caller.watcher.connection.ask(AWAITING, caller.signer, event, payload)
     if answer.decision == "BLOCK":
         raise NotPermitted(event.run)
     return answer

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from callgate.web import agents, feeds, operations, problems, relay, runs
+from callgate.web import agents, deployment, http_errors, relay_events, relay_reads, runs
 from callgate.web.access import Anyone, Reader
-from callgate.web.models import Error
+from callgate.web.models import ErrorResponse
 
 _CONSOLE = Path(__file__).parent / "console"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -20,7 +20,7 @@ router = APIRouter(tags=["server"])
 @router.get("/healthz", response_class=PlainTextResponse)
 async def health(request: Request) -> PlainTextResponse:
     """`ok`, or 503 while the log cannot be followed."""
-    return PlainTextResponse("unavailable\n", 503) if request.app.state.live.fault else PlainTextResponse("ok\n")
+    return PlainTextResponse("unavailable\n", 503) if request.app.state.watcher.fault else PlainTextResponse("ok\n")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -43,7 +43,7 @@ def console(name: str = "index.html") -> Response:
     for file in _CONSOLE.iterdir():
         if file.name == name and file.suffix in _TYPES:
             return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
-    raise problems.Problem(404, "not-found", "there is no such file")
+    raise http_errors.HttpError(404, "not-found", "there is no such file")
 
 
 def create_app() -> FastAPI:
@@ -54,10 +54,10 @@ def create_app() -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        responses={"default": {"model": Error, "description": "Refused or failed."}},
+        responses={"default": {"model": ErrorResponse, "description": "Refused or failed."}},
     )
-    problems.install(app)
-    for each in (relay.router, agents.router, runs.router, operations.router, feeds.router, router):
+    http_errors.install(app)
+    for each in (relay_events.router, agents.router, runs.router, deployment.router, relay_reads.router, router):
         app.include_router(each)
     return app
 

@@ -7,27 +7,27 @@ from starlette.concurrency import run_in_threadpool
 
 from callgate.audit.index import CallRow
 from callgate.records.ledger import CallState
-from callgate.web.access import Caller
+from callgate.web.access import ApiCaller
 
 
-async def leaves(caller: Caller, scope: str, run: str, call: str, state: str, timeout: float) -> CallState:
+async def wait_for_change(caller: ApiCaller, scope: str, run: str, call: str, state: str, timeout: float) -> CallState:
     """The call's state, once that is another or the time is up. The wait ends when the credential does."""
-    live, scope, deadline = caller.live, caller.acting_in(scope), time.monotonic() + timeout
+    watcher, scope, deadline = caller.watcher, caller.acting_in(scope), time.monotonic() + timeout
     while True:
-        version = live.version
+        version = watcher.version
         found = await run_in_threadpool(_state_of, caller, scope, run, call)
-        if found != state or (left := deadline - time.monotonic()) <= 0 or live.stopping.is_set():
+        if found != state or (left := deadline - time.monotonic()) <= 0 or watcher.stopping.is_set():
             return found
-        await live.changed(version, left)
+        await watcher.changed(version, left)
 
 
-def _state_of(caller: Caller, scope: str, run: str, call: str) -> CallState:
+def _state_of(caller: ApiCaller, scope: str, run: str, call: str) -> CallState:
     """The gate knows an open run sooner than the index does."""
     caller.confirm()
-    live = caller.live
-    known = live.state(live.connection.partition(scope)).scopes.get(scope)
+    watcher = caller.watcher
+    known = watcher.state(watcher.connection.partition(scope)).scopes.get(scope)
     if known and (memory := known.runs.get(run)):
         found = memory.calls.get(memory.aliases.get(call, call))
         return found.state if found else "none"
-    rows = live.history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run, scope)
+    rows = watcher.history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run, scope)
     return cast(CallState, rows[0].state) if rows else "none"

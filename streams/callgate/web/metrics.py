@@ -6,8 +6,8 @@ from prometheus_client import Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from callgate.web.limits import Limits
-from callgate.web.live import Live
+from callgate.web.limit_usage import LimitUsage
+from callgate.web.log_watcher import LogWatcher
 
 _FAMILIES = (
     (CounterMetricFamily, "decision", "callgate_verdicts", "decision", "Verdicts on calls."),
@@ -18,9 +18,9 @@ _FAMILIES = (
 )
 
 
-class Metrics:
-    def __init__(self, live: Live, limits: Limits) -> None:
-        self._live, self._limits = live, limits
+class ServerMetrics:
+    def __init__(self, watcher: LogWatcher, limits: LimitUsage) -> None:
+        self._watcher, self._limits = watcher, limits
         about = "Time until an answer begins."
         self._requests = Histogram("callgate_http_request_seconds", about, ["route", "status"], registry=None)
 
@@ -34,16 +34,16 @@ class Metrics:
         query = "SELECT scope, name, count FROM tallies WHERE width = 0 AND kind = ? AND ? IN ('', scope)"
         for make, kind, name, label, about in _FAMILIES:
             family = make(name, about, labels=["scope", label])
-            for *labels, count in self._live.history.index.query(query, kind, scope):
+            for *labels, count in self._watcher.history.index.query(query, kind, scope):
                 family.add_metric(labels, count)
             yield family
         shares = GaugeMetricFamily("callgate_limit_used_ratio", "Of a limit's fullest key.", labels=["scope", "limit"])
         for labels, share in {(u.scope, u.name): u.share for u in reversed(self._limits.fullest(scope))}.items():
             shares.add_metric(labels, share)
         yield shares
-        current = self._live.caught_up.is_set() and not self._live.fault
+        current = self._watcher.caught_up.is_set() and not self._watcher.fault
         yield GaugeMetricFamily("callgate_index_current", "1 while the index keeps up with the log.", int(current))
-        if scope == self._live.connection.credentials.scope:  # it counts the requests of every scope
+        if scope == self._watcher.connection.credentials.scope:  # it counts the requests of every scope
             yield from self._requests.collect()
 
 

@@ -41,12 +41,18 @@ Note = Annotated[Prose, Field(max_length=2000)]
 class Model(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
+    def __init_subclass__(cls, published_as: str = "") -> None:
+        """`published_as` is the model's name in the OpenAPI document, which pydantic takes from the class."""
+        super().__init_subclass__()
+        if published_as:
+            cls.__name__ = cls.__qualname__ = published_as
+
 
 class Form(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
 
 
-class Error(Model):
+class ErrorResponse(Model, published_as="Error"):
     error: str
     message: str = Field(description="For a call, this is safe to show a model.")
     field: str = ""
@@ -85,14 +91,14 @@ class RunState(Model):
     open: bool
 
 
-class Standing(Model):
+class CallStatus(Model, published_as="Standing"):
     """How a call stands. It gives no authority: only a Grant lets a tool run."""
 
     call_id: str
     state: CallState
 
 
-class Grant(Model):
+class ClaimResponse(Model, published_as="Grant"):
     """Leave to run the tool once, on exactly the arguments that were sent."""
 
     call_id: str
@@ -100,12 +106,12 @@ class Grant(Model):
     start_within_ms: int = Field(description="Counted from when the claim was sent. Later, report not_started.")
 
 
-class Reported(Model):
+class ResultResponse(Model, published_as="Reported"):
     result: Any = Field(description="What to show the model: the result, with any credential masked.")
     oversize: int = Field(0, description="The size of a result over 8 MiB, which is accepted and not sent back.")
 
 
-class Summary(Model):
+class RunSummary(Model, published_as="Summary"):
     run_id: str
     scope: str
     principal: str
@@ -139,7 +145,7 @@ class EventData(Model):
     code: str
 
 
-class Event(Model):
+class RunEventView(Model, published_as="Event"):
     """One entry of the ledger, without its values."""
 
     id: int
@@ -154,18 +160,18 @@ class Event(Model):
     data: EventData
 
 
-class Runs(Model):
-    runs: list[Summary]
+class RunPage(Model, published_as="Runs"):
+    runs: list[RunSummary]
     next: str | None = Field(description="The cursor of the next page. A page may be short and still have one.")
 
 
 class RunStatus(Model):
-    summary: Summary
+    summary: RunSummary
     artifact: dict[str, Any] | None = Field(description="See schemas/assurance-artifact.avsc. Bytes are hex.")
 
 
 class RunDetail(RunStatus):
-    events: list[Event]
+    events: list[RunEventView]
     next: int | None = Field(description="The `after` of the next page of events.")
 
 
@@ -183,26 +189,26 @@ class CallSummary(Model):
     hold: int | None
 
 
-class Calls(Model):
+class CallPage(Model, published_as="Calls"):
     calls: list[CallSummary]
     next: str | None
 
 
-class Reason(Model):
+class ReasonView(Model, published_as="Reason"):
     code: str
     rule: str
     message: str
     exception: str
 
 
-class Need(Model):
+class RequiredApproval(Model, published_as="Need"):
     rule: str
     role: str
     quorum: int
     condition: str = Field(description="The rule's condition, while the same policy is in force.")
 
 
-class Vote(Model):
+class VoteView(Model, published_as="Vote"):
     principal: str
     approve: bool
     note: str
@@ -215,18 +221,18 @@ class CallDetail(CallSummary):
     observed: str
     on_behalf_of: str
     erased: bool
-    reasons: list[Reason]
-    needs: list[Need]
-    votes: list[Vote]
+    reasons: list[ReasonView]
+    needs: list[RequiredApproval]
+    votes: list[VoteView]
     prompt: str | None
     earlier: list[CallSummary] = Field(description="The ten calls of the run before this one.")
     earlier_count: int
 
 
-class Evidence(Model):
+class EntryDetail(Model, published_as="Evidence"):
     entry: dict[str, Any]
     payload: str | None = Field(description="JSON text.")
-    reasons: list[Reason]
+    reasons: list[ReasonView]
     erased: bool
 
 
@@ -261,7 +267,7 @@ class Overview(Model):
     limits: list[LimitUse]
 
 
-class PolicyVersion(Model):
+class PolicyVersionView(Model, published_as="PolicyVersion"):
     scope: str
     version: int
     digest: str
@@ -273,31 +279,31 @@ class PolicyVersion(Model):
     diff: list[str] = Field(description="A unified diff from the version before, the files that it names included.")
 
 
-class Policies(Model):
-    policies: list[PolicyVersion]
+class PolicyPage(Model, published_as="Policies"):
+    policies: list[PolicyVersionView]
     next: int | None
 
 
-class Freeze(Model):
+class ActiveFreeze(Model, published_as="Freeze"):
     scope: str
     principal: str
     tool: str
 
 
-class Session(Model):
+class CallerIdentity(Model, published_as="Session"):
     principal: str
     scope: str
     kinds: list[str]
 
 
-class Pulse(Model):
+class ConsoleStatus(Model, published_as="Pulse"):
     """What every page of the console shows."""
 
     version: int = Field(description="It changes when anything that this caller can see has.")
     time: str
     held: int
     unknown: int
-    freezes: list[Freeze]
+    freezes: list[ActiveFreeze]
     scopes: list[str]
     roles: dict[str, list[str]] = Field(description="The caller's, by scope.")
     indexing: bool = Field(description="Whether what is shown may be behind the ledger.")

@@ -15,11 +15,11 @@ from callgate.client.gate import Gate
 from callgate.errors import UsageError
 from callgate.processors.gate.state import ScopeState
 from callgate.web.app import create_app
-from callgate.web.limits import Limits
-from callgate.web.live import Live
-from callgate.web.metrics import Metrics
-from callgate.web.notices import Channel, Notifier
-from callgate.web.perimeter import Perimeter
+from callgate.web.limit_usage import LimitUsage
+from callgate.web.log_watcher import LogWatcher
+from callgate.web.metrics import ServerMetrics
+from callgate.web.middleware import SecurityMiddleware
+from callgate.web.notifications import Channel, Notifier
 from callgate.web.spans import Spans
 from callgate.web.tokens import Token
 
@@ -46,14 +46,14 @@ class Server:
         self.port: int = self._socket.getsockname()[1]
         self.url = url or f"http://{shown}:{self.port}"
 
-        self.live = Live(History(gate.connection, gate.folder))
-        self.live.listeners.append(Spans(self.live, tracing).emit)
-        self._notifiers = [Notifier(self.live, gate.folder, self.url, channel) for channel in channels]
+        self.watcher = LogWatcher(History(gate.connection, gate.folder))
+        self.watcher.listeners.append(Spans(self.watcher, tracing).emit)
+        self._notifiers = [Notifier(self.watcher, gate.folder, self.url, channel) for channel in channels]
         app = create_app()
-        app.state.live, app.state.limits = self.live, Limits(self.live)
-        app.state.metrics = Metrics(self.live, app.state.limits)
+        app.state.watcher, app.state.limits = self.watcher, LimitUsage(self.watcher)
+        app.state.metrics = ServerMetrics(self.watcher, app.state.limits)
         config = uvicorn.Config(
-            Perimeter(app, self.url, [*hosts, host], app.state.metrics.observe),
+            SecurityMiddleware(app, self.url, [*hosts, host], app.state.metrics.observe),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -63,13 +63,13 @@ class Server:
             timeout_keep_alive=30,
             timeout_graceful_shutdown=2,
         )
-        self._uvicorn = _Uvicorn(config, self.live)
+        self._uvicorn = _Uvicorn(config, self.watcher)
 
     def link(self, name: str, scope: str = "") -> str:
         """An approver's own sign-in link, the same at every start. Raises Refused if it was revoked."""
         connection, scope = self.gate.connection, scope or self.gate.scope
         token = Token.derived(connection.credentials, scope, name)
-        known = self.live.state(connection.partition(scope)).scopes.get(scope) or ScopeState()
+        known = self.watcher.state(connection.partition(scope)).scopes.get(scope) or ScopeState()
         if token.key(connection.trust).public not in known.keys:
             token.register(self._admin, name, ["approver"])
         return token.link(self.url)
@@ -81,7 +81,7 @@ class Server:
 
     def approvers(self) -> list[str]:
         """Those to whom the policy in force gives a role that some rule asks for approval."""
-        state = self.live.state(self.gate.connection.partition(self.gate.scope))
+        state = self.watcher.state(self.gate.connection.partition(self.gate.scope))
         policy = state.policy_of(self.gate.scope)
         if policy is None:
             return []
@@ -101,17 +101,17 @@ class Server:
                 self.stop()
 
         async def main() -> None:
-            self.live.start()
+            self.watcher.start()
             for thread in [*notifiers, threading.Thread(target=ready, daemon=True)]:
                 thread.start()
             await self._uvicorn.serve([self._socket])
 
         notifiers = [threading.Thread(target=each.run, daemon=True) for each in self._notifiers]
-        with closing(self._socket), closing(self.live.history.index), suppress(KeyboardInterrupt):
+        with closing(self._socket), closing(self.watcher.history.index), suppress(KeyboardInterrupt):
             try:
                 asyncio.run(main())
             finally:
-                self.live.stop()
+                self.watcher.stop()
                 for thread in filter(threading.Thread.is_alive, notifiers):
                     thread.join()  # a notice that has left must be marked as sent
         if faults:
@@ -130,12 +130,12 @@ def serve(
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, live: Live) -> None:
+    def __init__(self, config: uvicorn.Config, watcher: LogWatcher) -> None:
         super().__init__(config)
-        self._live = live
+        self._watcher = watcher
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._live.stopping.set()  # streams and waits end by themselves, rather than being cut off
+        self._watcher.stopping.set()  # streams and waits end by themselves, rather than being cut off
         await super().shutdown(sockets)
 
 

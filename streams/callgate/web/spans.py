@@ -5,15 +5,15 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from callgate.audit.index import CallRow, EntryRow
 from callgate.records.lifecycle import WAITING
-from callgate.web.live import Live
+from callgate.web.log_watcher import LogWatcher
 
 
 class Spans:
     """One span for each call that comes to an end while the server runs, as a child of the span that asked for it."""
 
-    def __init__(self, live: Live, provider: trace.TracerProvider | None) -> None:
-        self._index, self._tracer = live.history.index, trace.get_tracer("callgate", tracer_provider=provider)
-        self._next = {partition: live.last_state(partition).size for partition in live.partitions}
+    def __init__(self, watcher: LogWatcher, provider: trace.TracerProvider | None) -> None:
+        self._index, self._tracer = watcher.history.index, trace.get_tracer("callgate", tracer_provider=provider)
+        self._next = {partition: watcher.last_state(partition).size for partition in watcher.partitions}
 
     def emit(self) -> None:
         for partition in self._next:

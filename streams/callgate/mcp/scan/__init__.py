@@ -5,15 +5,15 @@ from pathlib import Path
 
 from callgate.errors import UsageError
 from callgate.mcp.scan.configs import read_servers, usual_files
-from callgate.mcp.scan.findings import Finding, Report
+from callgate.mcp.scan.findings import ScanFinding, ScanReport
 from callgate.mcp.scan.servers import inspect
 
-__all__ = ["Finding", "Report", "scan", "usual_files"]
+__all__ = ["ScanFinding", "ScanReport", "scan", "usual_files"]
 
 
-def scan(files: Sequence[Path], tools: bool = False, proxies: Collection[str] = ()) -> Report:
+def scan(files: Sequence[Path], tools: bool = False, proxies: Collection[str] = ()) -> ScanReport:
     """Nothing is run or fetched unless `tools` is set. `proxies` are the URLs at which `callgate proxy` listens."""
-    report = Report()
+    report = ScanReport()
     for file in dict.fromkeys(files):
         try:
             servers, unread = read_servers(file)

@@ -27,7 +27,7 @@ _OPERATORS = "();<>|&\n`"
 
 
 @dataclass
-class Reading:
+class CommandAnalysis:
     code: list[tuple[Word, str]] = field(default_factory=list)  # where code is given, and to which program
     unpinned: list[Word] = field(default_factory=list)
     is_guarded: bool = False
@@ -35,18 +35,18 @@ class Reading:
     proxy_options: list[Word] = field(default_factory=list)
 
 
-def read_command(command: Word, arguments: list[Word]) -> Reading:
+def read_command(command: Word, arguments: list[Word]) -> CommandAnalysis:
     """Raises ValueError, with a message of our own, for a command past the limits."""
     if sum(len(word.text) + 1 for word in (command, *arguments)) > MAX_COMMAND:
         raise ValueError(f"its command is longer than {MAX_COMMAND} characters")
-    reading, words = Reading(), [command, *arguments]
+    analysis, words = CommandAnalysis(), [command, *arguments]
     first, *rest = command.text.split() or [""]
     # Some clients take a whole command line here. A path with a space in it is not one.
     if rest and (not re.search(r"[/\\]", first) or _program(first) in _KNOWN):
-        reading.is_guarded = _script(reading, words, "a shell", 0, always=False)
+        analysis.is_guarded = _script(analysis, words, "a shell", 0, always=False)
     else:
-        reading.is_guarded = _follow(reading, words, 0)
-    return reading
+        analysis.is_guarded = _follow(analysis, words, 0)
+    return analysis
 
 
 def _program(path: str) -> str:
@@ -61,7 +61,7 @@ def _operands(words: list[Word], valued: str) -> list[Word]:
     return words[index:]
 
 
-def _follow(reading: Reading, words: list[Word], depth: int) -> bool:
+def _follow(analysis: CommandAnalysis, words: list[Word], depth: int) -> bool:
     """Whether the client ends up talking to callgate."""
     if depth > MAX_WRAPPERS:
         raise ValueError(f"its command is wrapped more than {MAX_WRAPPERS} times")
@@ -73,36 +73,36 @@ def _follow(reading: Reading, words: list[Word], depth: int) -> bool:
     texts = [word.text for word in arguments]
     if program == "callgate":
         if texts[:1] == ["proxy"]:
-            reading.behind = _operands(arguments[1:], _PROXY_OPTIONS)
-            reading.proxy_options = arguments[1 : len(arguments) - len(reading.behind)]
-            _follow(reading, reading.behind, depth + 1)
+            analysis.behind = _operands(arguments[1:], _PROXY_OPTIONS)
+            analysis.proxy_options = arguments[1 : len(arguments) - len(analysis.behind)]
+            _follow(analysis, analysis.behind, depth + 1)
         return texts[:1] in (["proxy"], ["self-check"])
     if program in _WRAPPERS:
-        return _follow(reading, _operands(arguments, _WRAPPERS[program]), depth + 1)
+        return _follow(analysis, _operands(arguments, _WRAPPERS[program]), depth + 1)
     if pattern := next((option for name, option in _CODE_OPTIONS.items() if re.fullmatch(name, program)), None):
         is_shell = bool(re.fullmatch(f"{_SHELLS}|cmd|powershell|pwsh", program))
         for index, text in enumerate(texts[:-1]):
             after = arguments[index + 1 :]
             if text == "-m" and not is_shell:
-                return _follow(reading, after, depth + 1)
+                return _follow(analysis, after, depth + 1)
             if re.fullmatch(pattern, text):
                 if is_shell:  # Windows needs `cmd /c` to start npx at all
-                    return _script(reading, after, program, depth, always=program != "cmd")
-                reading.code.append((after[0], program))
+                    return _script(analysis, after, program, depth, always=program != "cmd")
+                analysis.code.append((after[0], program))
                 return False
             if not is_shell and not text.startswith("-"):  # the options after a script's name are the script's
                 break
     started = launch(program, arguments)
-    reading.unpinned += started.unpinned
-    return _follow(reading, started.command, depth + 1)
+    analysis.unpinned += started.unpinned
+    return _follow(analysis, started.command, depth + 1)
 
 
-def _script(reading: Reading, parts: list[Word], shell: str, depth: int, always: bool) -> bool:
+def _script(analysis: CommandAnalysis, parts: list[Word], shell: str, depth: int, always: bool) -> bool:
     words = [word for part in parts for word in _split(part)]
     if always or any(_is_operator(word) and word.text.strip("()") for word in words):  # not "Program Files (x86)"
-        reading.code.append((parts[0], shell))
+        analysis.code.append((parts[0], shell))
     commands = [list(group) for is_operator, group in groupby(words, _is_operator) if not is_operator]
-    guarded = [_follow(reading, command, depth + 1) for command in commands]
+    guarded = [_follow(analysis, command, depth + 1) for command in commands]
     return any(guarded[-1:])
 
 

@@ -8,41 +8,41 @@ from urllib.parse import quote
 Level = Literal["error", "warning"]
 
 
-class Rule(NamedTuple):
+class ScanRule(NamedTuple):
     level: Level
     title: str
     fix: str
 
 
 RULES = {
-    "shell-command": Rule("error", "A shell or inline code starts a server", "Name the program and its arguments."),
-    "unpinned-package": Rule(
+    "shell-command": ScanRule("error", "A shell or inline code starts a server", "Name the program and its arguments."),
+    "unpinned-package": ScanRule(
         "warning", "A package can change between starts", "Give an exact version, a commit or an image's digest."
     ),
-    "inline-credential": Rule(
+    "inline-credential": ScanRule(
         "error", "A credential is written in the file", "Replace it at its issuer, and read it from the environment."
     ),
-    "plain-http": Rule("error", "A server is reached without TLS", "Use an https:// address."),
-    "unguarded": Rule(
+    "plain-http": ScanRule("error", "A server is reached without TLS", "Use an https:// address."),
+    "unguarded": ScanRule(
         "warning",
         "A server is not behind callgate proxy",
         "Start it with `callgate proxy --policy FILE`, then `-- COMMAND` or `--url URL`.",
     ),
-    "bad-entry": Rule(
+    "bad-entry": ScanRule(
         "warning", "A server's entry cannot be inspected", "Give it a command with args, or a url, and scan again."
     ),
-    "hidden-instruction": Rule(
+    "hidden-instruction": ScanRule(
         "error", "A tool's definition speaks to the model behind the user's back", "Read it before using the server."
     ),
-    "contradicting-hint": Rule(
+    "contradicting-hint": ScanRule(
         "warning", "A tool's hint contradicts the tool", "Set the tool's `effect` in the policy by what it does."
     ),
-    "not-listed": Rule("warning", "A server's tools were not inspected", "Make the server start, and scan again."),
+    "not-listed": ScanRule("warning", "A server's tools were not inspected", "Make the server start, and scan again."),
 }
 
 
 @dataclass(frozen=True)
-class Finding:
+class ScanFinding:
     """No field holds a credential."""
 
     file: str
@@ -54,10 +54,10 @@ class Finding:
 
 
 @dataclass
-class Report:
+class ScanReport:
     files: list[str] = field(default_factory=list)
     servers: int = 0
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ScanFinding] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # files, and parts of files, that could not be read
 
     @property
@@ -84,7 +84,7 @@ class Report:
         return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
-def _result(finding: Finding) -> dict[str, Any]:
+def _result(finding: ScanFinding) -> dict[str, Any]:
     # Code scanning services match a relative path to the repository's file.
     path, here = Path(finding.file).absolute(), Path.cwd()
     uri = quote(bytes(path.relative_to(here)).replace(b"\\", b"/")) if path.is_relative_to(here) else path.as_uri()

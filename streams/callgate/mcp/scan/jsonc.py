@@ -18,17 +18,17 @@ FORMATS = (
     "what is read is JSON with mcpServers, servers or mcp.servers, as Claude, Cursor, VS Code and Amazon Q have it"
 )
 
-Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
+JsonPath = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 
 @dataclass(frozen=True)
-class Document:
+class JsoncFile:
     file: Path
     value: Any
-    lines: dict[Place, int]
+    lines: dict[JsonPath, int]
 
 
-def read(file: Path) -> Document:
+def read(file: Path) -> JsoncFile:
     """No error quotes the file, which may hold credentials."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
@@ -43,7 +43,7 @@ def read(file: Path) -> Document:
     try:
         plain = "".join(token.text for token in tokens)
         value = json.loads(plain, parse_int=float) if plain.strip() else {}
-        return Document(file, value, _lines(tokens))
+        return JsoncFile(file, value, _lines(tokens))
     except json.JSONDecodeError as error:
         message = f"it is not JSON ({error.msg}); correct it at column {error.colno}; {FORMATS}"
         problem = Problem(str(file), error.lineno, message)
@@ -76,24 +76,24 @@ def _tokens(text: str) -> Iterator[_Token]:
             yield token
 
 
-def _lines(tokens: list[_Token]) -> dict[Place, int]:
+def _lines(tokens: list[_Token]) -> dict[JsonPath, int]:
     """A member is on its key's line. Of equal keys the last counts, as it does for the value."""
-    lines: dict[Place, int] = {}
-    place: list[str | int] = []
+    lines: dict[JsonPath, int] = {}
+    path: list[str | int] = []
     line = 1
     for token in tokens:
         if token.kind is Whitespace:
             line += token.text.count("\n")
         elif token.kind is Name.Tag:
-            place[-1] = json.loads(token.text)
-            lines[tuple(place)] = line
+            path[-1] = json.loads(token.text)
+            lines[tuple(path)] = line
         elif token.text in ("]", "}"):
-            place.pop()
-        elif place and isinstance(place[-1], int) and token.text != ",":
-            place[-1] += 1
-            lines[tuple(place)] = line
+            path.pop()
+        elif path and isinstance(path[-1], int) and token.text != ",":
+            path[-1] += 1
+            lines[tuple(path)] = line
         if token.text in ("[", "{"):
-            place.append(-1 if token.text == "[" else "")
-            if len(place) > MAX_DEPTH:
+            path.append(-1 if token.text == "[" else "")
+            if len(path) > MAX_DEPTH:
                 raise RecursionError
     return lines

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from callgate.mcp.scan.jsonc import Place
+from callgate.mcp.scan.jsonc import JsonPath
 
 
 class Word(NamedTuple):
     text: str
-    place: Place  # inside its server's entry
+    path: JsonPath  # inside its server's entry
 
 
 _LOCAL = re.compile(r"(?:\.{1,2}(?:[/\\]|$)|[/\\~]|[A-Za-z]:[/\\]|file:|\$\{(?:workspaceFolder|CLAUDE_\w+)\})")

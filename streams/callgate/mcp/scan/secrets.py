@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from callgate.inspection.credentials.heuristics import SECRET_NAME, is_placeholder
 from callgate.inspection.credentials.in_payloads import find_credentials
 from callgate.inspection.credentials.in_text import MASKED, scan
-from callgate.mcp.scan.jsonc import Place
+from callgate.mcp.scan.jsonc import JsonPath
 from callgate.records.payload import parse
 
 _LONGEST = 262_144
@@ -21,28 +21,28 @@ _NOT_A_SECRET = re.compile(
 )
 
 
-class Found(NamedTuple):
-    place: Place
+class FoundSecret(NamedTuple):
+    path: JsonPath
     name: str
     kind: str
     value: str
 
 
-def find(value: Any, place: Place = (), name: str = "") -> Iterator[Found]:
+def find(value: Any, path: JsonPath = (), name: str = "") -> Iterator[FoundSecret]:
     """An argument goes by the name of the option before it. Raises ValueError past the limit."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from find(inner, (*place, key), key)
+            yield from find(inner, (*path, key), key)
     elif isinstance(value, list):
         for index, inner in enumerate(value):
             before = value[index - 1] if index else ""
             is_option = isinstance(before, str) and re.fullmatch(r"--?[\w.-]{1,64}", before)
-            yield from find(inner, (*place, index), before if is_option else "")
+            yield from find(inner, (*path, index), before if is_option else "")
     elif isinstance(value, str):
         if len(name) + len(value) > _LONGEST:
             raise ValueError(f"one of its values is longer than {_LONGEST} characters")
-        for kind, secret in _in_text(name, value, is_setting=len(place) > 1):
-            yield Found(place, name, kind, secret)
+        for kind, secret in _in_text(name, value, is_setting=len(path) > 1):
+            yield FoundSecret(path, name, kind, secret)
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:

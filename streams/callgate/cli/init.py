@@ -22,18 +22,18 @@ def init(
     """Create a deployment, with its keys in CALLGATE_DIR or ./.callgate."""
     from callgate.client.state_directory import StateDirectory
 
-    home = StateDirectory()
+    directory = StateDirectory()
     if broker:
-        home.create_on_kafka(broker, prefix, partitions, replicas)
-    elif home.exists():
-        raise UsageError(f"{home.path} already holds a deployment: set CALLGATE_DIR to another folder")
+        directory.create_on_kafka(broker, prefix, partitions, replicas)
+    elif directory.exists():
+        raise UsageError(f"{directory.path} already holds a deployment: set CALLGATE_DIR to another folder")
     else:
-        home.create_embedded()
-    trust = home.credentials().trust()
+        directory.create_embedded()
+    trust = directory.credentials().trust()
     if as_json:
-        say_json({"deployment": trust.deployment.hex(), "folder": str(home.path), "root": trust.root.hex()})
+        say_json({"deployment": trust.deployment.hex(), "folder": str(directory.path), "root": trust.root.hex()})
         return
-    say(f"Created deployment {trust.deployment.hex()[:16]} in {home.path}")
+    say(f"Created deployment {trust.deployment.hex()[:16]} in {directory.path}")
     say("  root.pub    is all that an auditor needs to trust")
     say("  root.key    only certifies gates and admins: move it offline")
     say("  admin.json  applies policies and registers keys")

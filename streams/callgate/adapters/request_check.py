@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from callgate.adapters.bypasses import names_in, refuse_bypasses
-from callgate.adapters.model_request import offered_in
+from callgate.adapters.offered_tools import offered_in
 from callgate.errors import UsageError
 
 HOSTED = "is run by the model's provider"
@@ -38,7 +38,7 @@ _PLACEHOLDERS = ("json_tool_call", "dummy_tool")
 
 
 @dataclass
-class Check:
+class RequestCheck:
     """`functions` names those that are guarded or run nothing. With None, only hosted tools are refused."""
 
     functions: Collection[str] | None
@@ -62,14 +62,14 @@ class Check:
                 yield tool.name, "is offered to the model, and is not one of the guarded tools"
 
 
-Finder = Callable[[], Check | None]
+Finder = Callable[[], RequestCheck | None]
 
 _current: ContextVar[Finder | None] = ContextVar("callgate_check", default=None)
-_otherwise: list[Finder] = []
+_fallbacks: list[Finder] = []
 
 
 @contextmanager
-def checking(check: Check | None) -> Iterator[None]:
+def checking(check: RequestCheck | None) -> Iterator[None]:
     """Check the requests that are made in this block or, with None, leave them alone."""
     if check:
         _watch_clients()
@@ -85,11 +85,11 @@ def checking(check: Check | None) -> Iterator[None]:
         _current.reset(token)
 
 
-def check_otherwise(find: Finder) -> None:
+def add_fallback_check(find: Finder) -> None:
     """Have `find` asked about requests outside any block, for a framework that calls models out of our sight."""
     _watch_clients()
-    if find not in _otherwise:
-        _otherwise.append(find)
+    if find not in _fallbacks:
+        _fallbacks.append(find)
 
 
 @cache
@@ -103,7 +103,7 @@ def _watch_clients() -> None:
 def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        for find in [finder] if (finder := _current.get()) else _otherwise:
+        for find in [finder] if (finder := _current.get()) else _fallbacks:
             if (check := find()) and (body := _body_in(kwargs)):
                 check(body)
         return original(*args, **kwargs)

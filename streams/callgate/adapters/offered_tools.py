@@ -25,7 +25,7 @@ _SYNONYMS = (
 )
 
 
-class Offered(NamedTuple):
+class OfferedTool(NamedTuple):
     name: str
     type: str
 
@@ -44,28 +44,28 @@ class Offered(NamedTuple):
         return {self.name, self.type, self.kind}.union(*(each for each in _SYNONYMS if self.kind in each))
 
 
-def offered_in(body: Mapping[str, Any]) -> Iterator[Offered]:
+def offered_in(body: Mapping[str, Any]) -> Iterator[OfferedTool]:
     """Tool search is left out, because it only finds tools that are listed themselves."""
     return (tool for tool in _all_in(body) if not tool.kind.startswith("tool_search"))
 
 
-def _all_in(body: Mapping[str, Any]) -> Iterator[Offered]:
+def _all_in(body: Mapping[str, Any]) -> Iterator[OfferedTool]:
     for tools in (body.get("tools"), body.get("functions"), _object(body.get("toolConfig")).get("tools")):
         yield from _listed(tools)
     for server in _objects(body.get("mcp_servers")):
-        yield Offered(str(server.get("name") or "mcp_servers"), "mcp_servers")
+        yield OfferedTool(str(server.get("name") or "mcp_servers"), "mcp_servers")
     for switch in _SWITCHES:
         if body.get(switch) not in (None, False, []) and _object(body[switch]).get("mode") != "off":
-            yield Offered(switch, switch)
+            yield OfferedTool(switch, switch)
     if any(each.get("id") == "web" and each.get("enabled", True) for each in _objects(body.get("plugins"))):
-        yield Offered("web", "web")
+        yield OfferedTool("web", "web")
     if "id" in _object(body.get("prompt")) and "tools" not in body:
-        yield Offered("prompt", "prompt")  # a stored prompt brings its own tools, which the request does not show
+        yield OfferedTool("prompt", "prompt")  # a stored prompt brings its own tools, which the request does not show
     # A conversation can add tools too. Its functions may be those of an earlier agent, and nothing runs those.
     yield from (tool for tool in _added_in_conversation(body) if tool.is_hosted)
 
 
-def _added_in_conversation(body: Mapping[str, Any]) -> Iterator[Offered]:
+def _added_in_conversation(body: Mapping[str, Any]) -> Iterator[OfferedTool]:
     for item in _objects(body.get("input")):
         if item.get("type") in ("additional_tools", "tool_search_output"):
             yield from _listed(item.get("tools"))
@@ -75,27 +75,27 @@ def _added_in_conversation(body: Mapping[str, Any]) -> Iterator[Offered]:
                 yield from _listed(_object(block.get("tool")).get("definition"))
 
 
-def _listed(tools: object) -> Iterator[Offered]:
+def _listed(tools: object) -> Iterator[OfferedTool]:
     for tool in _objects(tools):
         if tool.get("type") == "namespace":
             yield from _listed(tool.get("tools"))
         elif tool.get("type") or "name" in tool:
             type = str(tool.get("type") or "function")
             name = tool.get("name") or _object(tool.get(type)).get("name")
-            yield Offered(str(name or tool.get("server_label") or tool.get("mcp_server_name") or type), type)
+            yield OfferedTool(str(name or tool.get("server_label") or tool.get("mcp_server_name") or type), type)
         else:
             yield from _keyed(tool)
 
 
-def _keyed(tool: Mapping[str, Any]) -> Iterator[Offered]:
+def _keyed(tool: Mapping[str, Any]) -> Iterator[OfferedTool]:
     """Gemini and Bedrock give a tool's type as a key."""
     for key, value in tool.items():
         type = re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()
         if type in ("function_declarations", "tool_spec"):
-            yield from (Offered(str(each.get("name")), "function") for each in _objects(value))
+            yield from (OfferedTool(str(each.get("name")), "function") for each in _objects(value))
         elif type != "cache_point" and value is not None:
             name = str(_object(value).get("name") or type)
-            yield Offered(name, name)
+            yield OfferedTool(name, name)
 
 
 def _object(value: object) -> Mapping[str, Any]:

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callgate.records.payload import MAX_PAYLOAD
-from callgate.web.problems import Problem, response_to
+from callgate.web.http_errors import HttpError, response_to
 
 _MIB = 1024 * 1024
 # By how the path ends. These routes read a body only once their caller is known. Every other body is a small form.
@@ -29,7 +29,7 @@ _HEADERS = {
 _RAW_HEADERS = Headers(_HEADERS).raw
 
 
-class Perimeter:
+class SecurityMiddleware:
     def __init__(
         self, app: ASGIApp, url: str, hosts: Collection[str], observe: Callable[[str, int, float], None]
     ) -> None:
@@ -66,7 +66,7 @@ class Perimeter:
             refusal = self._check(headers) or refusal
         return await (response_to(refusal) if refusal else self._app)(scope, bounded, stamped)
 
-    def _check(self, headers: Headers) -> Problem | None:
+    def _check(self, headers: Headers) -> HttpError | None:
         """There is no cookie for another site to ride on. These checks stand behind that."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         try:
@@ -74,11 +74,11 @@ class Perimeter:
             if name not in self._hosts:
                 ip_address(name)  # only a name can be rebound
         except ValueError:
-            return Problem(421, "wrong-host", "Host: the server has no such name; add it with --allow-host", "Host")
+            return HttpError(421, "wrong-host", "Host: the server has no such name; add it with --allow-host", "Host")
         if origin not in (None, self._url, f"http://{host}", f"https://{host}"):
-            return Problem(403, "wrong-origin", "Origin: another site may not use this server", "Origin")
+            return HttpError(403, "wrong-origin", "Origin: another site may not use this server", "Origin")
         return None
 
 
-def _too_large(limit: int) -> Problem:
-    return Problem(413, "too-large", f"body: the limit is {limit // _MIB} MiB", "body")
+def _too_large(limit: int) -> HttpError:
+    return HttpError(413, "too-large", f"body: the limit is {limit // _MIB} MiB", "body")

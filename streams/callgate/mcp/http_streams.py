@@ -66,7 +66,7 @@ class Stream:
 
 class Streams:
     def __init__(self) -> None:
-        self.standing = Stream(0)  # for what belongs to no request
+        self.unsolicited = Stream(0)  # for what belongs to no request
         self._numbers = count(1)
         self._streams: OrderedDict[int, Stream] = OrderedDict()
 
@@ -79,10 +79,10 @@ class Streams:
     def resume(self, event: str) -> AsyncIterator[bytes] | None:
         """What follows the event with this id or, without one, what belongs to no request."""
         if not event:
-            return self.standing.events()
+            return self.unsolicited.events()
         try:
             number, position = map(int, event.split("-"))
         except ValueError:
             return None
-        stream = self._streams.get(number) if number else self.standing
+        stream = self._streams.get(number) if number else self.unsolicited
         return stream.events(position) if stream else None

@@ -25,7 +25,7 @@ SCOPE = "demo"
 AGENT, APPROVER, INCIDENT = "oncall-bot", "commander", "INC-042"
 
 
-class Story:
+class Scenario:
     def __init__(self, gate: callgate.Gate) -> None:
         self._gate = gate
         self._incidents = {INCIDENT: {"id": INCIDENT, "service": "checkout", "status": "open"}}
@@ -47,7 +47,7 @@ class Story:
 
         self._lookup, self._rollback, self._delete = lookup_incident, rollback_deployment, delete_incident
 
-    def tell(self, home: StateDirectory) -> None:
+    def in_the_terminal(self, directory: StateDirectory) -> None:
         say(f"1. An agent works on {INCIDENT}. Its rollback needs a person.")
         with self._run() as run:
             service = _try(self._lookup, INCIDENT)["service"]
@@ -69,7 +69,7 @@ class Story:
 
         say()
         say("3. Nobody has to take that on trust.")
-        self._prove(home)
+        self._prove(directory)
 
     def in_the_console(self, port: int) -> None:
         from callgate.web.server import serve
@@ -98,8 +98,8 @@ class Story:
             approved = f", approved by {', '.join(action.approvers)}" if action.approvers else ""
             say(f"     {action.tool:<20} {action.state:<10} executions: {action.executions}{approved}")
 
-    def _prove(self, home: StateDirectory) -> None:
-        connection, path = self._gate.connection, home.path / "demo.export"
+    def _prove(self, directory: StateDirectory) -> None:
+        connection, path = self._gate.connection, directory.path / "demo.export"
         report = replay(connection)
         if not report.ok:
             raise LedgerDamaged(report.difference)
@@ -109,7 +109,7 @@ class Story:
         deadline = time.monotonic() + 10
         while export(connection, path, Selection(SCOPE, private=True)).unsigned and time.monotonic() < deadline:
             time.sleep(0.2)
-        key, exported = read_root_key(home.root_public), path.read_bytes()
+        key, exported = read_root_key(directory.root_public), path.read_bytes()
         at = exported.rindex(b"v41") + 2
         for what, data in [
             (path.name, exported),

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query, Request
 from callgate.audit.history import PolicyVersion
 from callgate.records.times import DAY, HOUR, SECOND, rfc3339
 from callgate.web import models
-from callgate.web.access import Caller, InScope, Reader
-from callgate.web.streams import EventStream, follow, message
+from callgate.web.access import ApiCaller, InScope, Reader
+from callgate.web.sse import EventStream, follow, message
 
 router = APIRouter(prefix="/api", tags=["people"])
 
@@ -23,8 +23,8 @@ def overview(
     caller: Reader, request: Request, scope: InScope = "", window: Literal["1h", "24h", "7d", "30d"] = "1h"
 ) -> models.Overview:
     """Verdicts over time, the rules that fire, and the limits nearest their ceiling."""
-    scope, (width, count), index = caller.within(scope), _WINDOWS[window], caller.live.history.index
-    first = (caller.live.connection.transport.now() // width - count + 1) * width
+    scope, (width, count), index = caller.within(scope), _WINDOWS[window], caller.watcher.history.index
+    first = (caller.watcher.connection.transport.now() // width - count + 1) * width
     source = "FROM tallies WHERE width = ? AND kind = ? AND start >= ? AND ? IN ('', scope)"
 
     def commonest(kind: str) -> list[models.Count]:
@@ -53,9 +53,9 @@ def policies(
     scope: InScope = "",
     skip: Annotated[int, Query(ge=0, le=models.MAX_NUMBER)] = 0,
     limit: Annotated[int, Query(ge=1, le=20)] = 5,
-) -> models.Policies:
+) -> models.PolicyPage:
     """The scope's own policies and the deployment's default ones, newest first."""
-    history, scope = caller.live.history, caller.acting_in(scope)
+    history, scope = caller.watcher.history, caller.acting_in(scope)
     rows = history.policy_entries(scope)
     own = [row for row in rows if row.scope]
     shown = []
@@ -64,7 +64,7 @@ def policies(
         *before, version = history.policy_versions(lineage[-2:])
         diff = unified_diff(_lines(before[0]) if before else [], _lines(version), lineterm="")
         shown.append(
-            models.PolicyVersion(
+            models.PolicyVersionView(
                 scope=version.scope,
                 version=version.version,
                 digest=version.digest.hex(),
@@ -76,11 +76,11 @@ def policies(
                 diff=list(diff)[2:],
             )
         )
-    return models.Policies(policies=shown, next=skip + limit if skip + limit < len(rows) else None)
+    return models.PolicyPage(policies=shown, next=skip + limit if skip + limit < len(rows) else None)
 
 
 @router.post("/freeze")
-def freeze(caller: Reader, form: models.FreezeForm, scope: InScope = "") -> models.Pulse:
+def freeze(caller: Reader, form: models.FreezeForm, scope: InScope = "") -> models.ConsoleStatus:
     """Stop calls at once, or lift a freeze. For admins. With no scope, it is all that the credential reaches."""
     admin = caller.admin()
     (admin.freeze if form.frozen else admin.unfreeze)(caller.within(scope), principal=form.principal, tool=form.tool)
@@ -88,11 +88,11 @@ def freeze(caller: Reader, form: models.FreezeForm, scope: InScope = "") -> mode
 
 
 @router.get("/pulse")
-def pulse(caller: Reader) -> models.Pulse:
+def pulse(caller: Reader) -> models.ConsoleStatus:
     """What waits, and what is frozen."""
-    live, freezes, roles = caller.live, set[tuple[str, str, str]](), {}
-    for partition in live.connection.partitions(caller.scope):
-        state = live.state(partition)
+    watcher, freezes, roles = caller.watcher, set[tuple[str, str, str]](), {}
+    for partition in watcher.connection.partitions(caller.scope):
+        state = watcher.state(partition)
         for name, scope in list(state.scopes.items()):
             if not name or caller.scope in ("", name):
                 freezes |= {(name, *each) for each in list(scope.frozen)}
@@ -100,15 +100,15 @@ def pulse(caller: Reader) -> models.Pulse:
             policy = state.policy_of(name)
             roles[name] = sorted(policy.principals.get(caller.principal, ())) if policy else []
     states = _totals(caller, caller.scope, "state")
-    return models.Pulse(
+    return models.ConsoleStatus(
         version=sum(sum(_totals(caller, caller.scope, kind).values()) for kind in ("entry", "artifact")),
-        time=rfc3339(live.connection.transport.now()),
+        time=rfc3339(watcher.connection.transport.now()),
         held=states.get("held", 0),
         unknown=states.get("unknown", 0),
-        freezes=[models.Freeze(scope=scope, principal=who, tool=tool) for scope, who, tool in sorted(freezes)],
+        freezes=[models.ActiveFreeze(scope=scope, principal=who, tool=tool) for scope, who, tool in sorted(freezes)],
         scopes=sorted(roles),
         roles=roles,
-        indexing=bool(live.fault) or not live.caught_up.is_set(),
+        indexing=bool(watcher.fault) or not watcher.caught_up.is_set(),
     )
 
 
@@ -117,18 +117,18 @@ def follow_pulse(caller: Reader) -> EventStream:
     """A `pulse` now, and whenever it changes."""
     last: object = None
 
-    def news() -> str:
+    def updates() -> str:
         nonlocal last
         now = pulse(caller)
         before, last = last, now.model_dump(exclude={"time"})
         return "" if before == last else message("pulse", now)
 
-    return follow(caller, news)
+    return follow(caller, updates)
 
 
-def _totals(caller: Caller, scope: str, kind: str) -> dict[str, int]:
+def _totals(caller: ApiCaller, scope: str, kind: str) -> dict[str, int]:
     query = "SELECT name, sum(count) FROM tallies WHERE width = 0 AND kind = ? AND (? IN ('', scope) OR scope = '')"
-    return dict(caller.live.history.index.query(query + " GROUP BY name", kind, scope))
+    return dict(caller.watcher.history.index.query(query + " GROUP BY name", kind, scope))
 
 
 def _lines(version: PolicyVersion) -> list[str]:

@@ -18,21 +18,21 @@ PAUSED = "paused"  # the tool itself interrupted the graph, and expects to be st
 _CHANNEL = "callgate"
 
 
-class Notes:
+class CheckpointNotes:
     def __init__(self, mode: Mode, runtime: ToolRuntime[Any, Any]) -> None:
-        self._mode, place = mode, runtime.execution_info
+        self._mode, execution = mode, runtime.execution_info
         saver = runtime.config.get("configurable", {}).get("__pregel_checkpointer")
-        self._saver = saver if place and isinstance(saver, BaseCheckpointSaver) else None
-        self.task = place.task_id if place else None
+        self._saver = saver if execution and isinstance(saver, BaseCheckpointSaver) else None
+        self.task = execution.task_id if execution else None
         self.durable = self._saver is not None
         if mode is BLOCKING:
             with suppress(RuntimeError):  # an async checkpointer cannot be waited for on its own loop's thread
                 asyncio.get_running_loop()
                 self._saver = None
         self._config: RunnableConfig = {}
-        if place:
-            graph = place.checkpoint_ns.rpartition("|")[0]
-            where = {"thread_id": place.thread_id, "checkpoint_ns": graph, "checkpoint_id": place.checkpoint_id}
+        if execution:
+            graph = execution.checkpoint_ns.rpartition("|")[0]
+            where = {"thread_id": execution.thread_id, "checkpoint_ns": graph, "checkpoint_id": execution.checkpoint_id}
             self._config = {"configurable": where}
 
     async def write(self, call: str, note: object) -> None:

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from callgate.errors import UsageError
-from callgate.mcp.access import is_loopback
+from callgate.mcp.http_access import is_loopback
 
 logger = logging.getLogger("callgate")
 

@@ -89,7 +89,7 @@ def explain(
         if as_test:
             from callgate.authoring.regression import lesson
 
-            _print_lesson(lesson(history, explanation), as_json)
+            _print_regression(lesson(history, explanation), as_json)
             return
     if as_json:
         say_json(explanation.plain())
@@ -161,19 +161,19 @@ def _show_stats(history: "History", scope: str, as_json: bool) -> None:
         raise typer.Exit(1)
 
 
-def _print_lesson(lesson: "Regression", as_json: bool) -> None:
+def _print_regression(regression: "Regression", as_json: bool) -> None:
     from callgate.audit.json_views import plain
 
     if as_json:
-        say_json(plain(lesson))
+        say_json(plain(regression))
         return
-    say(f"# Add to the cases beside {lesson.policy}. It holds the run's real values.")
-    say_lines(f"cases:\n{lesson.test}")
-    if lesson.rule:
-        say(f"# Add to {lesson.policy}, and widen it to the mistake's whole kind.")
-        say_lines(f"{lesson.section}:\n{lesson.rule}")
-    if lesson.remark:
-        say("#", lesson.remark)
+    say(f"# Add to the cases beside {regression.policy}. It holds the run's real values.")
+    say_lines(f"cases:\n{regression.test}")
+    if regression.rule:
+        say(f"# Add to {regression.policy}, and widen it to the mistake's whole kind.")
+        say_lines(f"{regression.section}:\n{regression.rule}")
+    if regression.remark:
+        say("#", regression.remark)
 
 
 def _print(explanation: "Explanation") -> None:

@@ -115,17 +115,17 @@ def _load(target: str, default: str) -> Any:
     from importlib import import_module
     from importlib.util import module_from_spec, spec_from_file_location
 
-    place, _, name = target.rpartition(":")
-    if not (place and name.isidentifier()):
-        place, name = target, default
-    is_file = place.endswith(".py")
-    sys.path.insert(0, str(Path(place).absolute().parent if is_file else Path.cwd()))
+    location, _, name = target.rpartition(":")
+    if not (location and name.isidentifier()):
+        location, name = target, default
+    is_file = location.endswith(".py")
+    sys.path.insert(0, str(Path(location).absolute().parent if is_file else Path.cwd()))
     try:
-        if is_file and (spec := spec_from_file_location("__callgate_main__", place)) and spec.loader:
+        if is_file and (spec := spec_from_file_location("__callgate_main__", location)) and spec.loader:
             module = sys.modules[spec.name] = module_from_spec(spec)
             spec.loader.exec_module(module)
         else:
-            module = import_module(place)
+            module = import_module(location)
         return getattr(module, name)
     except CallgateError:
         raise
@@ -133,7 +133,7 @@ def _load(target: str, default: str) -> Any:
         raise UsageError(f"cannot load {target}: {type(error).__name__}: {error}") from None
 
 
-def _serve(attendant: "Poller", greeting: str) -> None:
+def _serve(poller: "Poller", greeting: str) -> None:
     """The first SIGINT or SIGTERM lets the calls in hand finish. A second one ends the process at once."""
     import logging
     import signal
@@ -149,11 +149,11 @@ def _serve(attendant: "Poller", greeting: str) -> None:
     logger = logging.getLogger("callgate")
     logger.addHandler(Lines())
     logger.setLevel(logging.INFO)
-    with attendant:
+    with poller:
         try:
             on_signal(signal.default_int_handler)
             say(greeting, "Stop with Ctrl-C.")
-            attendant.wait()
+            poller.wait()
         except KeyboardInterrupt:
             on_signal(signal.SIG_DFL)
             say("Finishing the calls in hand.")

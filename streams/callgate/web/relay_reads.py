@@ -10,11 +10,11 @@ from callgate.client.connection import Connection
 from callgate.client.transport.http_log import LONGEST_WAIT
 from callgate.log.protocol import Record, Topic
 from callgate.records.routing import key_of_run
-from callgate.web.access import Caller, InScope, KeyHolder
-from callgate.web.call_state import leaves
+from callgate.web.access import ApiCaller, InScope, KeyHolder
+from callgate.web.call_state import wait_for_change
+from callgate.web.http_errors import HttpError
 from callgate.web.models import MAX_NUMBER, Name
-from callgate.web.problems import Problem
-from callgate.web.relay import packed
+from callgate.web.relay_events import msgpack_response
 
 router = APIRouter(prefix="/relay", include_in_schema=False)
 
@@ -28,13 +28,13 @@ _READERS: dict[Topic, tuple[str, ...]] = {
 
 @router.get("/watch")
 async def watch(caller: KeyHolder, run: Name, call: Name, state: Name, scope: InScope = "") -> Response:
-    return packed(await leaves(caller, scope, run, call, state, LONGEST_WAIT))
+    return msgpack_response(await wait_for_change(caller, scope, run, call, state, LONGEST_WAIT))
 
 
 @router.get("/log/{topic}/{partition}/end")
 def end(caller: KeyHolder, topic: Topic, partition: int) -> Response:
     log = _allowed(caller, topic, partition).log
-    return packed(log.run(log.end(topic, partition)))
+    return msgpack_response(log.run(log.end(topic, partition)))
 
 
 @router.get("/log/{topic}/{partition}")
@@ -45,32 +45,32 @@ async def read(
     offset: Annotated[int, Query(ge=0, le=MAX_NUMBER)],
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0,
 ) -> Response:
-    deadline, live = time.monotonic() + wait, caller.live
+    deadline, watcher = time.monotonic() + wait, caller.watcher
     while True:
-        version = live.version
+        version = watcher.version
         records = await run_in_threadpool(_visible, caller, topic, partition, offset)
-        if records or (left := deadline - time.monotonic()) <= 0 or live.stopping.is_set():
-            return packed(records)
-        await live.changed(version, min(left, 0.1))  # on Kafka, `calls` follows the ledger by a moment
+        if records or (left := deadline - time.monotonic()) <= 0 or watcher.stopping.is_set():
+            return msgpack_response(records)
+        await watcher.changed(version, min(left, 0.1))  # on Kafka, `calls` follows the ledger by a moment
 
 
-def _allowed(caller: Caller, topic: Topic, partition: int) -> Connection:
+def _allowed(caller: ApiCaller, topic: Topic, partition: int) -> Connection:
     caller.need(*_READERS.get(topic, ["admin"]))
-    connection = caller.live.connection
+    connection = caller.watcher.connection
     if (caller.scope and topic not in _READERS) or partition not in connection.partitions(caller.scope):
-        raise Problem(403, "forbidden", f"these credentials may not read partition {partition} of {topic}", "topic")
+        raise HttpError(403, "forbidden", f"these credentials may not read partition {partition} of {topic}", "topic")
     return connection
 
 
-def _visible(caller: Caller, topic: Topic, partition: int, offset: int) -> list[Record]:
+def _visible(caller: ApiCaller, topic: Topic, partition: int, offset: int) -> list[Record]:
     connection = _allowed(caller, topic, partition)
     log, prefix = connection.log, key_of_run(caller.scope, "") if caller.scope else b""
     if offset >= log.run(log.end(topic, partition)) and topic != "verdicts":
-        caller.live.refresh()
+        caller.watcher.refresh()
     records = log.run(log.read(topic, partition, offset))
     shown = [record for record in records if record.key.startswith(prefix)]
     if topic == "calls" and shown:  # Kafka keeps an erased run's records until they expire
-        keyring = caller.live.history.keyring(partition)
+        keyring = caller.watcher.history.keyring(partition)
         shown = [record for record in shown if not keyring.was_erased(record.key)]
     if shown:
         caller.confirm()  # a long poll may have outlived its credential

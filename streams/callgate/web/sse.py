@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from callgate.errors import CallgateError
-from callgate.web.access import Caller
-from callgate.web.problems import Problem
+from callgate.web.access import ApiCaller
+from callgate.web.http_errors import HttpError
 
 _KEEP_ALIVE = 15
 
@@ -24,27 +24,27 @@ def message(name: str, data: BaseModel, id: int | None = None) -> str:
     )
 
 
-def follow(caller: Caller, news: Callable[[], str]) -> EventStream:
+def follow(caller: ApiCaller, updates: Callable[[], str]) -> EventStream:
     """`news` gives what has not been sent yet. The stream ends when the credential does."""
-    live = caller.live
+    watcher = caller.watcher
 
     def checked() -> str:
         caller.confirm()
-        return news()
+        return updates()
 
     async def chunks() -> AsyncIterator[str]:
         yield "retry: 3000\n\n"
         quiet = time.monotonic()
-        while not live.stopping.is_set():
-            version = live.version  # taken first, so that a change during the reading is not slept through
+        while not watcher.stopping.is_set():
+            version = watcher.version  # taken first, so that a change during the reading is not slept through
             try:
                 text = await run_in_threadpool(checked)
-            except (Problem, CallgateError):
+            except (HttpError, CallgateError):
                 return
             if text or time.monotonic() - quiet >= _KEEP_ALIVE:
                 yield text or ": keep-alive\n\n"
                 quiet = time.monotonic()
             else:
-                await live.changed(version, _KEEP_ALIVE - (time.monotonic() - quiet))
+                await watcher.changed(version, _KEEP_ALIVE - (time.monotonic() - quiet))
 
     return EventStream(chunks(), headers={"X-Accel-Buffering": "no"})

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
-from callgate.adapters.outgoing import checking
+from callgate.adapters.request_check import checking
 from callgate.client.gate import Gate
 from callgate.client.guard import Masked
 from callgate.client.modes import AWAITING, Mode
@@ -41,7 +41,7 @@ class ReportedFailure(Exception):
     """A tool returned its framework's way of saying that it failed."""
 
 
-class Own(NamedTuple):
+class DecoratedTool(NamedTuple):
     """A `@gate.tool`, with its `self` if it is a method."""
 
     tool: GuardedFunction
@@ -65,7 +65,7 @@ def optional_in(properties: Mapping[str, Any]) -> set[str]:
     return {key for key, each in properties.items() if isinstance(each, dict) and each.get("default", 0) is None}
 
 
-class Call:
+class FrameworkCall:
     """One call that a framework is about to make.
 
     Providers reuse ids, so the gate's id is the framework's with a digest of the turn and the content. `turn` is the
@@ -77,23 +77,27 @@ class Call:
         self.run, self.name, self.id = find_run(source), name, ""
         self._given_id, self._turn = given_id or "call", turn or os.urandom(8).hex()
 
-    def own(self, function: object) -> Own | None:
+    def decorated(self, function: object) -> DecoratedTool | None:
         """What `@gate.tool` made of the function, if it did. It guards itself and must not be guarded again."""
         plain, bound = (function.__func__, (function.__self__,)) if inspect.ismethod(function) else (function, ())
         tool = self.run.gate.find_tool(plain) if inspect.isfunction(plain) else None
-        return Own(tool, bound) if tool else None
+        return DecoratedTool(tool, bound) if tool else None
 
     async def ask(self, values: Values, optional: Collection[str]) -> None:
         """Raise if the call could not run now. Nothing is claimed."""
         await self._ask(self.name, _encode(values, optional))
 
-    async def ask_own(self, own: Own, args: tuple[Any, ...], kwargs: Values) -> None:
-        await self._ask(own.tool.name, own.tool.signature.split(own.bound + args, kwargs)[0])
+    async def ask_decorated(self, decorated: DecoratedTool, args: tuple[Any, ...], kwargs: Values) -> None:
+        await self._ask(decorated.tool.name, decorated.tool.signature.split(decorated.bound + args, kwargs)[0])
 
-    async def perform_own(self, mode: Mode, own: Own, args: tuple[Any, ...], kwargs: Values) -> Any:
-        encoded, injected = own.tool.signature.split(own.bound + args, kwargs)
+    async def perform_decorated(
+        self, mode: Mode, decorated: DecoratedTool, args: tuple[Any, ...], kwargs: Values
+    ) -> Any:
+        encoded, injected = decorated.tool.signature.split(decorated.bound + args, kwargs)
         with checking(None):
-            return await own.tool.call(mode, self.run, encoded, injected, self._identify(own.tool.name, encoded))
+            return await decorated.tool.call(
+                mode, self.run, encoded, injected, self._identify(decorated.tool.name, encoded)
+            )
 
     async def perform(
         self,

@@ -11,8 +11,8 @@ from callgate.mcp import jsonrpc
 from callgate.mcp.calls import INLINE, Calls, Exchange, Options
 from callgate.mcp.catalog import Catalog
 from callgate.mcp.host.setup import Setup
-from callgate.mcp.jsonrpc import Malformed, Message
-from callgate.mcp.listing import ListRefused
+from callgate.mcp.jsonrpc import MalformedMessage, Message
+from callgate.mcp.tool_listing import ListRefused
 from callgate.mcp.upstream import Deliver, ServerFailed, Tasks, Upstream
 
 MAX_IN_FLIGHT = 1024
@@ -22,7 +22,7 @@ _UNBOUNDED = ("subscriptions/listen", "tasks/result")
 logger = logging.getLogger("callgate")
 
 
-class Relay:
+class MessageRouter:
     def __init__(
         self,
         setup: Setup,
@@ -56,7 +56,7 @@ class Relay:
     def notify(self, message: Message) -> asyncio.Task[None]:
         """Pass on a notification or a response. Tasks start in order, so it cannot overtake a request."""
         if message.method and not message.method.startswith("notifications/"):
-            raise Malformed(jsonrpc.INVALID_REQUEST, "this method takes an id; without one nothing is done")
+            raise MalformedMessage(jsonrpc.INVALID_REQUEST, "this method takes an id; without one nothing is done")
         return self._tasks.start(self._notify(message))
 
     async def close(self, patience: float = 0) -> None:
@@ -83,7 +83,7 @@ class Relay:
         id = exchange.request.id
         try:
             response = await self._answer(exchange)
-        except Malformed as fault:
+        except MalformedMessage as fault:
             response = fault.answer()
         except ListRefused as refusal:  # what is wrong with the call's envelope was wrong with the list's too
             is_error = "error" in refusal.response.value
@@ -101,7 +101,9 @@ class Relay:
     async def _answer(self, exchange: Exchange) -> Message:
         request = exchange.request
         if len(self._open) > MAX_IN_FLIGHT:
-            raise Malformed(jsonrpc.INTERNAL_ERROR, f"more than {MAX_IN_FLIGHT} requests are in flight", request.id)
+            raise MalformedMessage(
+                jsonrpc.INTERNAL_ERROR, f"more than {MAX_IN_FLIGHT} requests are in flight", request.id
+            )
         if request.method == "tools/call":
             return await self._calls.answer(exchange)
         async with asyncio.timeout(None if request.method in _UNBOUNDED else self._options.timeout):

@@ -21,8 +21,8 @@ from callgate.records.events import MAX_EVENT
 from callgate.records.ledger import Reason
 from callgate.records.payload import MAX_PAYLOAD
 from callgate.records.verdicts import Answer
-from callgate.web.access import Caller, signing_sender
-from callgate.web.problems import Problem
+from callgate.web.access import ApiCaller, signing_sender
+from callgate.web.http_errors import HttpError
 
 router = APIRouter(prefix="/relay", include_in_schema=False)
 
@@ -35,13 +35,13 @@ _read_batch = msgpack.Decoder(Annotated[list[tuple[bytes, bytes]], Meta(min_leng
 async def relay(request: Request, partition: int) -> Response:
     """A reply for each event, in order. One that is refused does not hold up the rest."""
     caller = await signing_sender(request)
-    connection = caller.live.connection
+    connection = caller.watcher.connection
     if partition not in connection.partitions(caller.scope):
-        raise Problem(403, "forbidden", f"these credentials may not write to partition {partition}", "partition")
+        raise HttpError(403, "forbidden", f"these credentials may not write to partition {partition}", "partition")
     try:
         batch = _read_batch(await request.body())
     except DecodeError:
-        raise Problem(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
+        raise HttpError(422, "invalid", f"body: it must hold 1 to {MAX_BATCH} sealed events", "body") from None
     opened = [_opened(caller, partition, signed) for signed in open_records(batch)]
     answered = await _ask(connection, [each for each in opened if isinstance(each, Envelope)])
     if unsealed := {envelope: answer for envelope, answer in answered.items() if not envelope.published}:
@@ -54,16 +54,16 @@ async def relay(request: Request, partition: int) -> Response:
     for envelope, reply in replies.items() if caller.reads else ():
         if answered[envelope].decision == "BLOCK" and not isinstance(envelope.event, _OF_A_CALL):
             reply.reason = await run_in_threadpool(_reason, caller, answered[envelope])
-    return packed(
+    return msgpack_response(
         [replies.get(each, Reply()) if isinstance(each, Envelope) else Reply(refusal=each) for each in opened]
     )
 
 
-def packed(value: object) -> Response:
+def msgpack_response(value: object) -> Response:
     return Response(msgpack.encode(value), media_type="application/msgpack")
 
 
-def _opened(caller: Caller, partition: int, signed: SignedEvent | UnusableRecord) -> Envelope | str:
+def _opened(caller: ApiCaller, partition: int, signed: SignedEvent | UnusableRecord) -> Envelope | str:
     """The letter, or why not. Only enough is checked to route it and to know its answer: judging is the gate's job."""
     if isinstance(signed, UnusableRecord):
         return f"it is not a sealed event of at most {MAX_EVENT // 1024} KiB"
@@ -72,7 +72,7 @@ def _opened(caller: Caller, partition: int, signed: SignedEvent | UnusableRecord
         return "a payload may have 8 MiB, and its salt 32 bytes"
     if key_of(signed.seal) != caller.key or caller.scope not in ("", event.scope):
         return "it is of another key or scope than the caller's"
-    if partition != caller.live.connection.partition_for(event):
+    if partition != caller.watcher.connection.partition_for(event):
         return "it belongs in another partition"
     return Envelope.presealed(partition, event, submission, signed.seal)
 
@@ -107,6 +107,6 @@ def _find_seals(connection: Connection, partition: int, answered: dict[Envelope,
             return
 
 
-def _reason(caller: Caller, answer: Answer) -> Reason:
+def _reason(caller: ApiCaller, answer: Answer) -> Reason:
     caller.confirm()
-    return caller.live.connection.reason(answer)
+    return caller.watcher.connection.reason(answer)

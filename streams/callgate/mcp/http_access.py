@@ -15,7 +15,7 @@ from callgate.files import read_text
 _SHORTEST = 32
 
 
-class Denied(Exception):
+class RequestRejected(Exception):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
         self.status = status
@@ -45,10 +45,10 @@ class Access:
 
     def principal(self, headers: Mapping[str, str]) -> str:
         if "origin" in headers and not _is_local_page(headers["origin"]):
-            raise Denied(403, "requests from web pages are not accepted")
+            raise RequestRejected(403, "requests from web pages are not accepted")
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (principal := self._principals.get(_digest(token.strip()))):
-            raise Denied(401, "send the caller's token in the header `Authorization: Bearer TOKEN`")
+            raise RequestRejected(401, "send the caller's token in the header `Authorization: Bearer TOKEN`")
         return principal
 
 

@@ -15,9 +15,9 @@ from callgate.records.ledger import CallState, Decision
 from callgate.records.reasons import reasons_of
 from callgate.records.times import rfc3339
 from callgate.web import models
-from callgate.web.access import Caller
-from callgate.web.live import Live
-from callgate.web.problems import Problem
+from callgate.web.access import ApiCaller
+from callgate.web.http_errors import HttpError
+from callgate.web.log_watcher import LogWatcher
 
 _TYPES = {"RunStart": "EXECUTION_STARTED", "RunEnd": "EXECUTION_COMPLETED", "Intent": "TOOL_CALL"}
 _TYPES |= {"Execution": "TOOL_CLAIM", "Result": "TOOL_RESULT"}
@@ -25,23 +25,23 @@ _ENDINGS = {"": "VERIFYING", "PASS": "VERIFIED", "WARN": "WARN", "FAIL": "FAILED
 _PROMPT = 16_384
 
 
-def find_run(caller: Caller, run: str, scope: str) -> RunRow:
-    found = caller.live.history.index.select(RunRow, "id = ? AND ? IN ('', scope)", run, caller.within(scope))
+def find_run(caller: ApiCaller, run: str, scope: str) -> RunRow:
+    found = caller.watcher.history.index.select(RunRow, "id = ? AND ? IN ('', scope)", run, caller.within(scope))
     if len(found) > 1:
-        raise Problem(409, "ambiguous", "scope: several scopes have a run of this id, so name one", "scope")
+        raise HttpError(409, "ambiguous", "scope: several scopes have a run of this id, so name one", "scope")
     if not found:
-        raise Problem(404, "not-found", "run: there is no such run", "run")
+        raise HttpError(404, "not-found", "run: there is no such run", "run")
     return found[0]
 
 
 def find_call(history: History, run: RunRow, call: str) -> CallRow:
     if found := history.index.select(CallRow, "id = ? AND run = ? AND scope = ?", call, run.id, run.scope):
         return found[0]
-    raise Problem(404, "not-found", "call: the run has no such call", "call")
+    raise HttpError(404, "not-found", "call: the run has no such call", "call")
 
 
-def summary(run: RunRow) -> models.Summary:
-    return models.Summary(
+def summary(run: RunRow) -> models.RunSummary:
+    return models.RunSummary(
         run_id=run.id,
         scope=run.scope,
         principal=run.principal,
@@ -68,7 +68,7 @@ def status(history: History, run: RunRow) -> models.RunStatus:
     return models.RunStatus(summary=shown, artifact=plain(history.artifact(run)))
 
 
-def events(history: History, run: RunRow, after: int, limit: int) -> list[models.Event]:
+def events(history: History, run: RunRow, after: int, limit: int) -> list[models.RunEventView]:
     query = (
         "SELECT e.*, coalesce(c.tool, '') FROM entries e INDEXED BY entries_of_run"
         " LEFT JOIN calls c ON c.id = e.call AND c.run = e.run AND c.scope = e.scope"
@@ -94,14 +94,14 @@ def call_summary(row: CallRow) -> models.CallSummary:
     )
 
 
-def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
-    history = live.history
+def call_detail(watcher: LogWatcher, run: RunRow, row: CallRow) -> models.CallDetail:
+    history = watcher.history
     decoded_entries = _unless_erased(run, history.changes_of(row))
     call = history.joined(row, decoded_entries)
     before = "scope = ? AND run = ? AND sequence < ?", run.scope, run.id, row.sequence
     earlier = history.index.select(CallRow, before[0] + " ORDER BY sequence DESC LIMIT 10", *before[1:])
     [(count,)] = history.index.query(f"SELECT count(*) FROM calls WHERE {before[0]}", *before[1:])
-    conditions = _conditions(live, call)
+    conditions = _conditions(watcher, call)
     return models.CallDetail(
         # The hold comes from the same reading as the arguments, so that an approval is for what was shown.
         **dict(call_summary(replace(row, state=call.state, hold=call.hold))),
@@ -111,34 +111,34 @@ def call_detail(live: Live, run: RunRow, row: CallRow) -> models.CallDetail:
         observed=call.observed,
         on_behalf_of=call.on_behalf_of,
         erased=any(decoded.erased for decoded in decoded_entries),
-        reasons=[models.Reason(**asdict(each)) for each in call.reasons],
-        needs=[models.Need(**asdict(each), condition=conditions.get(each.rule, "")) for each in call.needs],
-        votes=[models.Vote(**asdict(each)) for each in call.votes],
+        reasons=[models.ReasonView(**asdict(each)) for each in call.reasons],
+        needs=[models.RequiredApproval(**asdict(each), condition=conditions.get(each.rule, "")) for each in call.needs],
+        votes=[models.VoteView(**asdict(each)) for each in call.votes],
         prompt=_start(history, run).request[:_PROMPT] or None,
         earlier=[call_summary(each) for each in reversed(earlier)],
         earlier_count=count,
     )
 
 
-def evidence(history: History, run: RunRow, sequence: int) -> models.Evidence:
+def evidence(history: History, run: RunRow, sequence: int) -> models.EntryDetail:
     """An artifact may cite an entry of another run of its family, so any of the scope's is given."""
     rows = history.index.select(
         EntryRow, "partition = ? AND sequence = ? AND scope = ?", run.partition, sequence, run.scope
     )
     if not rows:
-        raise Problem(404, "not-found", "entry: the run's scope has no such entry", "entry")
+        raise HttpError(404, "not-found", "entry: the run's scope has no such entry", "entry")
     owner = history.index.select(RunRow, "id = ? AND scope = ?", rows[0].run, run.scope) or [run]
     [decoded] = _unless_erased(owner[0], history.decoded_entries(run.partition, [sequence]))
-    return models.Evidence(
+    return models.EntryDetail(
         entry=plain_posting(decoded_entry(decoded.entry, decoded.event)) | {"erased": decoded.erased},
         payload=_text(decoded.private.payload) if decoded.private else None,
-        reasons=[models.Reason(**asdict(each)) for each in reasons_of(decoded)],
+        reasons=[models.ReasonView(**asdict(each)) for each in reasons_of(decoded)],
         erased=decoded.erased,
     )
 
 
-def _event(row: EntryRow, tool: str) -> models.Event:
-    return models.Event(
+def _event(row: EntryRow, tool: str) -> models.RunEventView:
+    return models.RunEventView(
         id=row.sequence,
         run_id=row.run,
         source=row.principal,
@@ -165,10 +165,10 @@ def _start(history: History, run: RunRow) -> StartPayload:
     return read_start(decoded.private.payload if decoded.private else b"")
 
 
-def _conditions(live: Live, call: Call) -> dict[str, str]:
+def _conditions(watcher: LogWatcher, call: Call) -> dict[str, str]:
     if not call.needs:
         return {}
-    governing = live.state(call.partition).governing_of(call.scope)
+    governing = watcher.state(call.partition).governing_of(call.scope)
     policy = governing.loaded if governing.policy_digest == call.policy else None
     tool = policy.tools.get(call.tool) if policy else None
     return {rule.name: rule.when.source for rule in tool.rules.all if rule.when} if tool else {}

@@ -23,7 +23,7 @@ As = Annotated[str | None, typer.Option("--as", help="Who answers. Default: the 
 Note = Annotated[str, typer.Option(help="Why, for the record.")]
 
 
-class Outcome(StrEnum):
+class ResolvedOutcome(StrEnum):
     succeeded = "succeeded"
     failed = "failed"
 
@@ -117,7 +117,7 @@ def revoke(
 @app.command()
 def resolve(
     call: CallId,
-    outcome: Annotated[Outcome, typer.Argument(help="What you found in the target system.")],
+    outcome: Annotated[ResolvedOutcome, typer.Argument(help="What you found in the target system.")],
     note: Note = "",
     run: RunId = "",
     scope: Scope = "",

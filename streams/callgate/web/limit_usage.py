@@ -9,7 +9,7 @@ from heapq import nlargest
 from callgate.audit.index import EntryRow
 from callgate.policy.rulings import Limit
 from callgate.processors.gate.meter import EXACT, ZERO, Meter
-from callgate.web.live import Live
+from callgate.web.log_watcher import LogWatcher
 from callgate.web.models import LimitUse
 
 _KEYS_SHOWN = 3
@@ -18,9 +18,9 @@ _INLINE = 10_000
 _PAUSE = 10
 
 
-class Limits:
-    def __init__(self, live: Live) -> None:
-        self._live, self._last = live, list[LimitUse]()
+class LimitUsage:
+    def __init__(self, watcher: LogWatcher) -> None:
+        self._watcher, self._last = watcher, list[LimitUse]()
         self._adding, self._after = threading.Lock(), 0.0
 
     def fullest(self, scope: str) -> list[LimitUse]:
@@ -32,8 +32,8 @@ class Limits:
         return [use for use in self._last if scope in ("", use.scope)]
 
     def _meters(self) -> Iterator[tuple[int, str, Limit, Meter]]:
-        for partition in self._live.partitions:
-            state = self._live.state(partition)
+        for partition in self._watcher.partitions:
+            state = self._watcher.state(partition)
             for name, scope in list(state.scopes.items()):
                 policy = state.policy(scope)
                 for key, limit in policy.limits.items() if policy else ():
@@ -48,7 +48,7 @@ class Limits:
             self._adding.release()
 
     def _add_up(self, meters: list[tuple[int, str, Limit, Meter]]) -> None:
-        now, found = self._live.connection.transport.now(), []
+        now, found = self._watcher.connection.transport.now(), []
         for partition, scope, limit, meter in meters:
             totals, latest = dict[str, Decimal](), dict[str, int]()
             # The meter is the gate's and may be moving: take its charges in one step, and never slide it.
@@ -56,7 +56,7 @@ class Limits:
                 if until > now:
                     totals[key], latest[key] = EXACT.add(totals.get(key, ZERO), amount), sequence
             for key in nlargest(_KEYS_SHOWN, totals, key=totals.__getitem__):
-                rows = self._live.history.index.select(
+                rows = self._watcher.history.index.select(
                     EntryRow, "partition = ? AND sequence = ?", partition, latest[key]
                 )
                 use = LimitUse(

@@ -17,7 +17,7 @@ _RECENT = 1.0
 logger = logging.getLogger("callgate")
 
 
-class Live:
+class LogWatcher:
     """Readers are only woken, and fetch for themselves. Nothing is queued for them, so a slow one holds nobody up."""
 
     def __init__(self, history: History) -> None:

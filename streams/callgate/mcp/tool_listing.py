@@ -45,7 +45,7 @@ def is_definition(value: Any) -> bool:
     return isinstance(mapping(value).get("name"), str)
 
 
-def reach(
+def upstream_for(
     command: list[str] | None,
     url: str | None,
     env: Mapping[str, str] | None = None,
@@ -92,7 +92,7 @@ def list_tools(
 ) -> list[Definition]:
     """Start or reach a server, and give its tools' definitions as it sent them. No tool is called."""
     try:
-        return asyncio.run(_list_tools(reach(command, url, env, headers)))
+        return asyncio.run(_list_tools(upstream_for(command, url, env, headers)))
     except ServerFailed as failure:
         advice = _ADVICE.get(
             str(failure).removeprefix("the server answered HTTP "), "check that the server works by itself"
@@ -105,12 +105,12 @@ def list_tools(
 async def _list_tools(server: Upstream) -> list[Definition]:
     try:
         async with asyncio.timeout(TIMEOUT):
-            return await all_pages(server, await _greet(server), server.unsolicited)
+            return await all_pages(server, await _handshake(server), server.unsolicited)
     finally:
         await server.close()
 
 
-async def _greet(server: Upstream) -> dict[str, Any]:
+async def _handshake(server: Upstream) -> dict[str, Any]:
     """The handshake comes first, because an old server may never answer a request that comes before it."""
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _IDENTITY}
     response = await server.request(make(id=own_id(), method="initialize", params=hello), server.unsolicited)
@@ -135,14 +135,14 @@ def sketches(
             name=tool["name"],
             description=str(tool.get("description") or ""),
             schema=mapping(tool.get("inputSchema")),
-            effect=_claimed_effect(mapping(tool.get("annotations"))),
+            effect=_hinted_effect(mapping(tool.get("annotations"))),
             pin=pin_of(tool),
         )
         for tool in list_tools(command, url, env, headers)
     ]
 
 
-def _claimed_effect(hints: dict[str, Any]) -> Literal["read", "write", "destructive"] | None:
+def _hinted_effect(hints: dict[str, Any]) -> Literal["read", "write", "destructive"] | None:
     """A tool that writes and does not say how is destructive, as the protocol has it. Contradiction is unclear."""
     read_only, destructive = hints.get("readOnlyHint"), hints.get("destructiveHint")
     if read_only is True:

@@ -21,7 +21,7 @@ _CALL_ERRORS: dict[type[Exception], tuple[int, str]] = {
 }
 
 
-class Problem(HTTPException):
+class HttpError(HTTPException):
     def __init__(self, status: int, error: str, message: str, field: str = "") -> None:
         super().__init__(status, message, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
         self.error, self.field = error, field
@@ -29,7 +29,7 @@ class Problem(HTTPException):
 
 def response_to(error: Exception) -> Response:
     match error:
-        case Problem():
+        case HttpError():
             return _json(error.status_code, error.error, error.detail, error.headers, field=error.field)
         case HTTPException():
             code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code, "bad-request")

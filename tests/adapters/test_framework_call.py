@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from callgate import NotPermitted, UsageError
-from callgate.adapters.shared import Call
+from callgate.adapters.framework_call import FrameworkCall
 from callgate.client.modes import BLOCKING
 from callgate.log.protocol import run_now
 
@@ -31,7 +31,7 @@ def test_the_gate_sees_what_a_serializer_would_hide_and_the_tool_gets_a_private_
     gate, envelope = embedded.connect(POLICY), Letter(to={"b", "a", "c"}, fee="0.10", bcc="x", word="open")
     received = []
     with gate.run() as run:
-        run_now(Call(run, "send").perform(BLOCKING, {"letter": envelope}, (), received.append))
+        run_now(FrameworkCall(run, "send").perform(BLOCKING, {"letter": envelope}, (), received.append))
     assert received == [{"letter": envelope}] and received[0]["letter"] is not envelope
     seen = {"to": ["a", "b", "c"], "fee": "0.10", "bcc": "x", "word": "open"}
     assert json.loads(list(gate.calls())[-1].args) == {"letter": seen}
@@ -41,17 +41,17 @@ def test_the_gate_sees_what_a_serializer_would_hide_and_the_tool_gets_a_private_
 def test_any_id_from_a_provider_names_one_call(embedded, given):
     with embedded.connect(POLICY).run() as run:
         for _ in range(2):
-            call = Call(run, "send", given, "one turn")
+            call = FrameworkCall(run, "send", given, "one turn")
             assert run_now(call.perform(BLOCKING, {"letter": 1}, (), lambda _: embedded.did("send"))) == "done"
     assert len(embedded.effects()) == 1
 
 
 def test_a_developers_mistake_is_logged_and_not_shown_to_the_model(embedded, caplog):
     with embedded.connect(POLICY).run() as run, pytest.raises(NotPermitted):
-        run_now(Call(run, "send").perform(BLOCKING, {"letter": object()}, (), embedded.did))
+        run_now(FrameworkCall(run, "send").perform(BLOCKING, {"letter": object()}, (), embedded.did))
     assert "no JSON form" in caplog.text and embedded.effects() == []
 
 
 def test_a_call_outside_a_run_says_what_to_do(embedded):
     with pytest.raises(UsageError, match=r"inside `with gate\.run"):
-        Call(embedded.connect(POLICY), "send")
+        FrameworkCall(embedded.connect(POLICY), "send")

@@ -26,8 +26,8 @@ from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 
 from callgate import UsageError
 from callgate.adapters import langchain, openai_agents
-from callgate.adapters.outgoing import Check, checking
 from callgate.adapters.pydantic_ai import Callgate
+from callgate.adapters.request_check import RequestCheck, checking
 from tests.adapters.desk import Desk
 from tests.adapters.drivers.langgraph import graph
 
@@ -203,9 +203,9 @@ async def post_with_aiohttp(url, **options):
 @pytest.mark.parametrize("post", [httpx.post, requests.post, lambda *a, **k: asyncio.run(post_with_aiohttp(*a, **k))])
 def test_each_http_library_is_checked(provider, post):
     body = {"model": "m", "messages": []}
-    with pytest.raises(UsageError, match="web_search_options"), checking(Check([], [])):
+    with pytest.raises(UsageError, match="web_search_options"), checking(RequestCheck([], [])):
         post(provider.url, json=body | SEARCH)
-    with checking(Check([], [])):
+    with checking(RequestCheck([], [])):
         post(provider.url, json=body)
     assert provider.requests == [body]
 
@@ -225,5 +225,5 @@ def test_each_http_library_is_checked(provider, post):
 )
 def test_tools_are_found_in_each_providers_format(refused, body):
     with pytest.raises(UsageError, match=re.escape(f"unsafe_allow={refused}")):
-        Check(["refund"], [])(body)
-    Check(["refund"], refused)(body)
+        RequestCheck(["refund"], [])(body)
+    RequestCheck(["refund"], refused)(body)

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from callgate.errors import UsageError
-from callgate.mcp.scan.configs import Server
+from callgate.mcp.scan.configs import ConfiguredServer
 
 
 def tools_of(
-    server: Server, command: list[str], url: str, headers: Mapping[str, Any], secrets: set[str]
+    server: ConfiguredServer, command: list[str], url: str, headers: Mapping[str, Any], secrets: set[str]
 ) -> list[dict[str, Any]]:
     """Adds to `secrets` what it takes from the environment, which a server or an error could echo."""
-    from callgate.mcp.listing import list_tools
+    from callgate.mcp.tool_listing import list_tools
 
     folder = server.document.file.absolute().parent
     workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
-    if server.place[0] == "projects":
-        workspace = Path(str(server.place[1]))
+    if server.path[0] == "projects":
+        workspace = Path(str(server.path[1]))
     known = {"workspaceFolder": str(workspace), "userHome": str(Path.home()), "CLAUDE_PLUGIN_ROOT": str(folder)}
 
     def value_of(variable: re.Match[str]) -> str:

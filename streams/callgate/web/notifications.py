@@ -19,7 +19,7 @@ from callgate.audit.index import CallRow
 from callgate.errors import CallgateError, UsageError
 from callgate.log.sqlite.database import Database
 from callgate.records.times import SECOND, rfc3339
-from callgate.web.live import Live
+from callgate.web.log_watcher import LogWatcher
 
 _TIMEOUT = 10
 # Whoever sends a notice has it to themselves for this long. If they die meanwhile, another server sends it.
@@ -85,18 +85,18 @@ Channel = Webhook | Slack
 class Notifier:
     """What was sent is kept apart from the index, so neither a restart nor a rebuild sends it again."""
 
-    def __init__(self, live: Live, folder: Path, url: str, channel: Channel) -> None:
-        self._live, self._url, self._channel = live, url, channel
+    def __init__(self, watcher: LogWatcher, folder: Path, url: str, channel: Channel) -> None:
+        self._watcher, self._url, self._channel = watcher, url, channel
         self._db = Database(folder / "notices.db", 1, _SCHEMA)
         self._due: dict[str, float] = {}
         self._wake = threading.Event()
-        live.listeners.append(self._wake.set)
+        watcher.listeners.append(self._wake.set)
 
     def run(self) -> None:
         with httpx.Client(timeout=_TIMEOUT) as client:
-            while not self._live.stopping.is_set():
+            while not self._watcher.stopping.is_set():
                 try:
-                    if self._live.caught_up.is_set():  # half-way through a rebuild, old calls look held
+                    if self._watcher.caught_up.is_set():  # half-way through a rebuild, old calls look held
                         self._round(client)
                 except CallgateError as error:
                     logger.error("cannot send notices: %s", error)
@@ -105,16 +105,20 @@ class Notifier:
         self._db.close()
 
     def _round(self, client: httpx.Client) -> None:
-        connection = self._live.connection
+        connection = self._watcher.connection
         where = "state = 'held' AND deadline > ? AND ? IN ('', scope)"
-        calls = self._live.history.index.select(
+        calls = self._watcher.history.index.select(
             CallRow, where, connection.transport.now(), connection.credentials.scope
         )
         about = f"{connection.trust.deployment.hex()} {self._channel.url}"
         held = {"msg_" + sha256(f"{about} {c.partition} {c.hold}".encode()).hexdigest()[:32]: c for c in calls}
         self._due = {id: self._due.get(id, 0) for id in held}
         for id, call in held.items():
-            if self._due[id] <= time.time() and not self._live.stopping.is_set() and (attempt := self._take(id, call)):
+            if (
+                self._due[id] <= time.time()
+                and not self._watcher.stopping.is_set()
+                and (attempt := self._take(id, call))
+            ):
                 self._due[id] = _SENT if self._send(client, id, call) else time.time() + min(2 ** (attempt - 1), 300)
                 with self._db:
                     self._db.execute("UPDATE notices SET due = ? WHERE id = ?", (self._due[id], id))
