@@ -1,4 +1,4 @@
-"""Programs that attend to waiting calls: `authorize` and `execute`."""
+"""`callgate authorize` and `callgate execute`, which poll for waiting calls until they are stopped."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from callgate.cli.options import Credentials, Scope, opened
-from callgate.cli.output import say, visible
+from callgate.cli.output import log_to_stderr, say
 from callgate.errors import CallgateError, UsageError
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _pairs(given: list[str] | None) -> dict[str, str]:
 
 
 def _load(target: str, default: str) -> Any:
-    """FILE.py or a module, then optionally a colon and a name in it."""
+    """Import the object named by FILE.py or a module, with an optional `:NAME`."""
     from importlib import import_module
     from importlib.util import module_from_spec, spec_from_file_location
 
@@ -134,21 +134,14 @@ def _load(target: str, default: str) -> Any:
 
 
 def _serve(poller: "Poller", greeting: str) -> None:
-    """The first SIGINT or SIGTERM lets the calls in hand finish. A second one ends the process at once."""
-    import logging
+    """Run a poller. The first SIGINT or SIGTERM lets its current calls finish, and a second ends the process."""
     import signal
-
-    class Lines(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            print(visible(record.getMessage()), file=sys.stderr, flush=True)
 
     def on_signal(handler: Any) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handler)
 
-    logger = logging.getLogger("callgate")
-    logger.addHandler(Lines())
-    logger.setLevel(logging.INFO)
+    log_to_stderr()
     with poller:
         try:
             on_signal(signal.default_int_handler)

@@ -17,12 +17,26 @@ def say(*parts: object) -> None:
 
 
 def say_lines(text: str) -> None:
-    """For text whose line breaks are our own."""
+    """Print several lines. Use it only where the line breaks are ours, and not an agent's or a tool's."""
     print("\n".join(map(visible, text.split("\n"))), flush=True)
 
 
 def complain(text: str) -> None:
     print("\n".join(map(visible, text.split("\n"))), file=sys.stderr)
+
+
+def log_to_stderr(prefix: str = "") -> None:
+    """Print callgate's log on standard error, with each message escaped to one line."""
+    import logging
+
+    class Visible(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return prefix + visible(record.getMessage())
+
+    handler, logger = logging.StreamHandler(), logging.getLogger("callgate")
+    handler.setFormatter(Visible())
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
 
 
 def say_json(value: Any, one_line: bool = False) -> None:
@@ -35,7 +49,7 @@ def compact(value: Any, width: int | None = None) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Never wrapped or cut, so that an id can be copied whole."""
+    """Print aligned columns. Cells are never wrapped or cut, so that an id can be copied whole."""
     lines = [list(headings), *([visible(cell) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(headings))]
     for line in lines:

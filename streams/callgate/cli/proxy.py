@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from callgate.cli.options import Credentials, Headers, Scope, headers_for
-from callgate.cli.output import complain, say_json, visible
+from callgate.cli.output import complain, log_to_stderr, say_json
 from callgate.errors import UsageError, needs_extra
 
 app = typer.Typer()
@@ -54,7 +54,7 @@ def proxy(
         raise UsageError("over stdio there is one caller: give --as once")
     reach = partial(tool_listing.upstream_for, command, url, None, headers_for(url, header))
     server, options = reach(), Options(prefix, _seconds(wait), _seconds(timeout))
-    _log_to_stderr()
+    log_to_stderr("callgate: ")
     try:
         setup = open_setup(policy, credentials, scope)
         setup.policy()
@@ -112,16 +112,3 @@ def _seconds(text: str) -> float:
     from callgate.client.durations import microseconds
 
     return 0 if text in ("0", "0s") else microseconds(text) / 1e6
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    class Visible(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return f"callgate: {visible(record.getMessage())}"
-
-    handler, logger = logging.StreamHandler(), logging.getLogger("callgate")
-    handler.setFormatter(Visible())
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
