@@ -1,4 +1,4 @@
-"""Asking a server which tools it has, and the digest that pins each one."""
+"""Asks a server for its tools, and computes the digest that pins each definition."""
 
 import asyncio
 import json
@@ -25,8 +25,8 @@ TIMEOUT = 120.0
 _UNPINNED = ("_meta", "execution", "icons")
 _IDENTITY = {"name": "callgate", "version": "1"}
 _ADVICE = {
-    **dict.fromkeys(("401", "403"), "give it a token, as in --header 'Authorization: Bearer ${TOKEN}'"),
-    **dict.fromkeys(("404", "405"), "give its whole streamable HTTP address, which often ends in /mcp"),
+    **dict.fromkeys((401, 403), "give it a token, as in --header 'Authorization: Bearer ${TOKEN}'"),
+    **dict.fromkeys((404, 405), "give its whole streamable HTTP address, which often ends in /mcp"),
 }
 
 
@@ -51,7 +51,7 @@ def upstream_for(
     env: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Upstream:
-    """A connection that is not made yet. `env` adds to this process's environment."""
+    """Return an unopened connection to the server. `env` adds to this process's environment."""
     if bool(command) == bool(url):
         raise UsageError("name the server: either its command after --, or its address with --url")
     if command:
@@ -70,7 +70,7 @@ def upstream_for(
 
 
 async def all_pages(server: Upstream, meta: dict[str, Any], deliver: Deliver) -> list[Definition]:
-    """`meta` is what a stateless request says about its client."""
+    """Return the definitions on every page of the list. `meta` describes the client, for a stateless request."""
     found: list[Definition] = []
     params: dict[str, Any] = {"_meta": meta} if meta else {}
     for _ in range(MAX_PAGES):
@@ -94,9 +94,7 @@ def list_tools(
     try:
         return asyncio.run(_list_tools(upstream_for(command, url, env, headers)))
     except ServerFailed as failure:
-        advice = _ADVICE.get(
-            str(failure).removeprefix("the server answered HTTP "), "check that the server works by itself"
-        )
+        advice = _ADVICE.get(failure.status, "check that the server works by itself")
         raise UsageError(f"{failure}; {advice}") from None
     except TimeoutError:
         raise UsageError(f"the server gave no list within {TIMEOUT:g} s; check that it speaks MCP") from None
@@ -111,7 +109,10 @@ async def _list_tools(server: Upstream) -> list[Definition]:
 
 
 async def _handshake(server: Upstream) -> dict[str, Any]:
-    """The handshake comes first, because an old server may never answer a request that comes before it."""
+    """Try the handshake, and return the `_meta` that later requests need, which is empty if it succeeded.
+
+    The handshake is tried first, because an old server may never answer a request that comes before it.
+    """
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _IDENTITY}
     response = await server.request(make(id=own_id(), method="initialize", params=hello), server.unsolicited)
     if "result" in response.value:
@@ -127,7 +128,7 @@ def sketches(
     env: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> "list[Sketch]":
-    """What `policy propose` drafts from."""
+    """Describe a server's tools for `policy propose`."""
     from callgate.authoring.propose import Sketch
 
     return [
@@ -143,7 +144,10 @@ def sketches(
 
 
 def _hinted_effect(hints: dict[str, Any]) -> Literal["read", "write", "destructive"] | None:
-    """A tool that writes and does not say how is destructive, as the protocol has it. Contradiction is unclear."""
+    """Return the effect that a tool's annotations state, or None if they state none or contradict each other.
+
+    A tool that writes and does not say how is destructive, which is the protocol's default.
+    """
     read_only, destructive = hints.get("readOnlyHint"), hints.get("destructiveHint")
     if read_only is True:
         return None if destructive is True else "read"

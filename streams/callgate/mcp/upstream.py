@@ -1,4 +1,4 @@
-"""One connection to the server behind the proxy, whatever carries it."""
+"""The connection to the server behind the proxy. `upstream_stdio` and `upstream_http` are its two transports."""
 
 import asyncio
 import logging
@@ -18,13 +18,17 @@ logger = logging.getLogger("callgate")
 class ServerFailed(Exception):
     """The server gave no usable answer. The text is ours and may be shown to a client."""
 
+    def __init__(self, text: str, status: int = 0) -> None:
+        super().__init__(text)
+        self.status = status  # of the HTTP response, if that was an error
+
 
 class NotSent(ServerFailed):
     """The request never reached the server."""
 
 
 class Tasks:
-    """Work in the background, which ends with its owner."""
+    """A set of background tasks, which their owner finishes when it closes."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -56,7 +60,7 @@ class Upstream(ABC):
 
     @property
     def generation(self) -> int:
-        """Differs for each time that the connection was made, and is 0 while there is none."""
+        """A number that changes each time the connection is made. It is 0 while there is no connection."""
         return self._openings if self._connected else 0
 
     async def connect(self) -> None:
@@ -75,11 +79,14 @@ class Upstream(ABC):
                 raise
 
     async def request(self, message: Message, deliver: Deliver, headers: Headers | None = None) -> Message:
-        """The response. `deliver` gets what the server sends before it. Cancelling this cancels the request."""
+        """Send a request and return its response. Cancelling this cancels the request.
+
+        `deliver` gets the messages that the server sends about the request before it responds.
+        """
         try:
             await self.connect()
         except ServerFailed as failure:
-            raise NotSent(str(failure)) from None
+            raise NotSent(str(failure), failure.status) from None
         response = await self._exchange(message, deliver, headers or {})
         if message.method == "initialize" and "result" in response.value:
             self._handshake = message

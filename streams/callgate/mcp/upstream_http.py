@@ -22,7 +22,7 @@ Drop = Callable[[MalformedMessage], None]
 
 @dataclass
 class _ResumePoint:
-    """Where an event stream can be taken up again."""
+    """The id of the last event that was received, and the seconds to wait before resuming from it."""
 
     event: str = ""
     retry: float = 1.0
@@ -59,7 +59,7 @@ class HttpServer(Upstream):
                 await asyncio.sleep(resume_point.retry)
                 request = self._get(resume_point)
         except asyncio.CancelledError:
-            if not message.is_stateless:  # there, closing the stream says it
+            if not message.is_stateless:  # a stateless request is cancelled by closing its stream
                 self._tasks.start(self._send(cancellation(message)))
             raise
         if message.method == "initialize" and isinstance(version := response.result.get("protocolVersion"), str):
@@ -128,8 +128,9 @@ async def _response_in(
             return None
         message = jsonrpc.read(await bounded(reply.aiter_bytes()))
     except MalformedMessage as fault:
-        why = f"the server's answer cannot be used: {fault}"
-        raise ServerFailed(why if reply.is_success else f"the server answered HTTP {reply.status_code}") from None
+        if reply.is_success:
+            raise ServerFailed(f"the server's answer cannot be used: {fault}") from None
+        raise ServerFailed(f"the server answered HTTP {reply.status_code}", reply.status_code) from None
     if message.method or (message.id != asked.id and "error" not in message.value):
         raise ServerFailed("the server answered another request")
     message.status = reply.status_code
@@ -137,7 +138,7 @@ async def _response_in(
 
 
 async def bounded(chunks: AsyncIterator[bytes]) -> bytes:
-    """A body, or enough of it to show that it is too large."""
+    """Read a body, or only enough of it to show that it is too large."""
     body = bytearray()
     async for chunk in chunks:
         body += chunk
@@ -147,7 +148,7 @@ async def bounded(chunks: AsyncIterator[bytes]) -> bytes:
 
 
 async def _events(reply: httpx.Response, resume_point: _ResumePoint, drop: Drop) -> AsyncIterator[Message]:
-    """A request or notification that cannot be used goes to `drop`, and does not end the stream."""
+    """Yield a stream's messages. A malformed request or notification goes to `drop`, and does not end the stream."""
     data: list[bytes] = []
     event = resume_point.event
     async for line in _lines(reply):
@@ -170,7 +171,7 @@ async def _events(reply: httpx.Response, resume_point: _ResumePoint, drop: Drop)
 
 
 async def _lines(reply: httpx.Response) -> AsyncIterator[bytes]:
-    """httpx's own lines also end at U+2028, which JSON strings may hold, and have no bound."""
+    """Yield the lines of a body. httpx's own also end at U+2028, which JSON strings may hold, and have no bound."""
     begun, size, after_return = bytearray(), 0, False
     async for chunk in reply.aiter_bytes():
         *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_return else chunk)
