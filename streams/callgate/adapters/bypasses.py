@@ -1,4 +1,4 @@
-"""How an adapter refuses what would bypass the gate."""
+"""Refuses the tools and settings that would bypass the gate."""
 
 from collections.abc import Collection, Iterable
 
@@ -6,12 +6,12 @@ from callgate.errors import UsageError
 
 
 def names_in(allowed: Collection[str]) -> Collection[str]:
-    """A bare string is one name, and not all that it contains."""
+    """Return `unsafe_allow` as a collection. A bare string is one name, so that `in` does not match its substrings."""
     return [allowed] if isinstance(allowed, str) else allowed
 
 
 def refuse_bypasses(bypasses: Iterable[tuple[str, str]], allowed: Collection[str]) -> None:
-    """Each bypass is a name and the reason why the gate would not see it."""
+    """Raise UsageError unless each bypass is allowed. A bypass is a name and why the gate would not see it."""
     if found := {name: why for name, why in bypasses if name not in names_in(allowed)}:
         raise UsageError(
             f"the gate would be bypassed: {'; '.join(f'{name} {why}' for name, why in found.items())}. "

@@ -125,7 +125,7 @@ def _check(model: Any, arguments: Values) -> RequestCheck | None:
 
 
 def _private_attributes(holder: Any) -> Values:
-    """Among the private attributes of a crew, an agent, a task or a model, which CrewAI does not serialize."""
+    """Return the private attributes of a crew, an agent, a task or a model. CrewAI does not serialize them."""
     return getattr(holder, "__pydantic_private__", None) or {}
 
 
@@ -137,14 +137,14 @@ def _attachment_of(agent: Any) -> Attachment | None:
 
 
 def _guarded(attachment: Attachment, tool: Any) -> Any:
-    """One of a task's tools, which CrewAI or later code may have added, as the agent is to use it."""
+    """Guard a tool that CrewAI or later code may have added to a task, unless it needs no guard or is allowed."""
     settings = [setting for setting, module in _ADDED_BY.items() if type(tool).__module__.startswith(module)]
     accepted = any(name in attachment.unsafe_allow for name in (tool.name, sanitize_tool_name(tool.name), *settings))
     return tool if accepted or _delegates(tool) or _guard_of(tool) else _GuardedTool(attachment.source, tool).tool
 
 
 def _delegates(tool: object) -> bool:
-    """Asking a coworker has no effect but that of the coworker's own tools."""
+    """Whether the tool only asks a coworker, which has no effect but that of the coworker's own tools."""
     return isinstance(tool, BaseAgentTool) and type(tool).__module__.startswith("crewai.")
 
 

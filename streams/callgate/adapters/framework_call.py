@@ -1,4 +1,8 @@
-"""What the framework adapters have in common: from a framework's call to the guard, and back."""
+"""Takes a framework's tool call through the guard.
+
+An adapter makes a `FrameworkCall` for each call and awaits `perform`, with the validated arguments and the tool's body.
+A framework that can pause only before a call starts uses `ask` first.
+"""
 
 import copy
 import dataclasses
@@ -28,7 +32,7 @@ Values = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Attachment:
-    """What `guard` was given. It is kept on the agent, for the tools that the agent gets once it is running."""
+    """The arguments of an adapter's `guard`. They are kept on the agent, for tools that it gets while it runs."""
 
     source: Source
     unsafe_allow: Collection[str]
@@ -78,7 +82,7 @@ class FrameworkCall:
         self._given_id, self._turn = given_id or "call", turn or os.urandom(8).hex()
 
     def decorated(self, function: object) -> DecoratedTool | None:
-        """What `@gate.tool` made of the function, if it did. It guards itself and must not be guarded again."""
+        """Return the function's `@gate.tool`, if it is one. That guards itself, and must not be guarded twice."""
         plain, bound = (function.__func__, (function.__self__,)) if inspect.ismethod(function) else (function, ())
         tool = self.run.gate.find_tool(plain) if inspect.isfunction(plain) else None
         return DecoratedTool(tool, bound) if tool else None
@@ -165,7 +169,7 @@ def _encode(values: Values, optional: Collection[str]) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """All that a value holds, in the same order in every process. Its own serializers might hide some of it."""
+    """Convert a value to plain data, in the same order in every process. Its own serializers might hide part of it."""
     match value:
         case RootModel():
             return _plain(value.root)

@@ -1,4 +1,4 @@
-"""What became of a node's calls before a pause, kept in the graph's own checkpoint.
+"""Notes what became of a node's calls in the graph's own checkpoint, because LangGraph reruns a node after a pause.
 
 A note grants nothing. It gives back a result that was already checked, or lets the gate be asked anew.
 """
@@ -36,7 +36,7 @@ class CheckpointNotes:
             self._config = {"configurable": where}
 
     async def write(self, call: str, note: object) -> None:
-        """Filed under a task that the graph does not have, so it is never applied to the state."""
+        """Store a note under a task that the graph does not have, so that it is never applied to the state."""
         if not (self._saver and call):
             return
         if self._mode is BLOCKING:

@@ -80,5 +80,5 @@ class Attempt:
 
 
 def _was_command(result: object) -> bool:
-    """A masked Command is plain data, and as a message it would show the model the graph's private state."""
+    """Whether the result is a masked Command. As a message, it would show the model the graph's private state."""
     return isinstance(result, dict) and result.keys() == {field.name for field in fields(Command)}

@@ -45,7 +45,7 @@ class OfferedTool(NamedTuple):
 
 
 def offered_in(body: Mapping[str, Any]) -> Iterator[OfferedTool]:
-    """Tool search is left out, because it only finds tools that are listed themselves."""
+    """Yield the tools that a request offers. Tool search is left out, because it finds only tools that are listed."""
     return (tool for tool in _all_in(body) if not tool.kind.startswith("tool_search"))
 
 

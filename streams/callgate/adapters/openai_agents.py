@@ -106,7 +106,7 @@ def _attachment_of(agent: Agent[Any]) -> Attachment | None:
 
 
 def _guarded(attachment: Attachment, tool: Any) -> Any:
-    """One of a turn's tools, which a sandbox or later code may have added, as the runner is to use it."""
+    """Guard a tool that a sandbox or later code may have added to a turn, unless it needs no guard or is allowed."""
     if _guard_of(tool) or _is_accepted(tool, attachment.unsafe_allow):
         return tool
     if isinstance(tool, CustomTool):
@@ -212,7 +212,10 @@ class _GuardedFunctionTool:
         self.tool.on_invoke_tool, self.tool.needs_approval = self.call, self.held
 
     async def held(self, ctx: RunContextWrapper[Any], params: Values, given_id: str) -> bool:
-        """The SDK can pause only here. What it then calls approved is decided again in `call`."""
+        """Return whether the call must wait for approval.
+
+        The SDK can pause only here. A call that it later treats as approved is decided again in `call`.
+        """
         text = json.dumps(params)
         if (await evaluate_function_tool_approval(self.original, ctx, text, given_id)).outcome != "invoke":
             return True
@@ -285,7 +288,7 @@ def _guard_of(tool: object) -> _GuardedFunctionTool | _GuardedCustomTool | None:
 
 
 def _is_function(tool: object) -> bool:
-    """An agent used as a tool has no effect but that of its own tools."""
+    """Whether this is a function tool. An agent used as a tool is not: only its own tools have effects."""
     return isinstance(tool, FunctionTool) and not isinstance(tool._agent_instance, Agent)
 
 

@@ -169,7 +169,7 @@ class _GuardedToolset(WrapperToolset[Any]):
 
 
 def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
-    """The mark stays with a tool that a capability renames, and the model is not shown it."""
+    """Flag a tool as guarded in its metadata, which survives a capability's renaming and is not shown to the model."""
     return replace(tool, tool_def=replace(tool.tool_def, metadata={**(tool.tool_def.metadata or {}), _MARK: True}))
 
 
@@ -187,7 +187,7 @@ def _started_in_thread(schema: Any) -> Any:
 
 
 def _with_id(call: FrameworkCall, schema: Any) -> Any:
-    """If the function is a `@gate.tool`, one that uses this call's id."""
+    """If the function is a `@gate.tool`, return a schema that calls it under this call's id. Otherwise return None."""
     if not (decorated := call.decorated(schema.function)):
         return None
 

@@ -39,7 +39,10 @@ _PLACEHOLDERS = ("json_tool_call", "dummy_tool")
 
 @dataclass
 class RequestCheck:
-    """`functions` names those that are guarded or run nothing. With None, only hosted tools are refused."""
+    """Refuses a request that offers an unguarded tool.
+
+    `functions` names those that are guarded or run nothing. With None, only hosted tools are refused.
+    """
 
     functions: Collection[str] | None
     unsafe_allow: Collection[str]
@@ -86,7 +89,7 @@ def checking(check: RequestCheck | None) -> Iterator[None]:
 
 
 def add_fallback_check(find: Finder) -> None:
-    """Have `find` asked about requests outside any block, for a framework that calls models out of our sight."""
+    """Ask `find` for a check of each request outside a `checking` block, where no adapter wraps the model."""
     _watch_clients()
     if find not in _fallbacks:
         _fallbacks.append(find)

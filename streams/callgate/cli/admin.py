@@ -1,4 +1,4 @@
-"""Acting as an operator: `approvals`, `freeze`, `revoke` and `resolve`."""
+"""`callgate approvals`, `freeze`, `revoke` and `resolve`, with which people intervene in calls and runs."""
 
 from enum import StrEnum
 from pathlib import Path

@@ -101,7 +101,7 @@ def _say_extent(result: Verification) -> None:
 
 
 def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: bool) -> bool:
-    """Returns whether it is good."""
+    """Check a receipt, print the result, and return whether it is valid."""
     try:
         receipt = check(text, root_key, heads)
     except BadReceipt as fault:

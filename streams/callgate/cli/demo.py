@@ -46,7 +46,7 @@ def demo(
 
 
 def _state_directory(broker: str) -> "StateDirectory":
-    """The state folder, unless that would put the demo in a shared deployment or take the place of an embedded one."""
+    """Choose the demo's state directory, so that it neither joins a shared deployment nor replaces an embedded one."""
     from callgate.client.credentials import SQLITE
     from callgate.client.state_directory import StateDirectory
 

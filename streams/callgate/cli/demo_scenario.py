@@ -1,4 +1,4 @@
-"""The demo's story. It does only what any program can, and prints only what really came back."""
+"""The scenario of `callgate demo`. It does only what any program can, and prints only what really came back."""
 
 import io
 import sys

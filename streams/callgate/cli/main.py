@@ -74,7 +74,7 @@ def _options(
 
 
 def main() -> None:
-    """Exit status: 0 fine, 1 a finding, 2 bad input or usage."""
+    """Run the command. The exit status is 0 for success, 1 for a finding, and 2 for bad input or usage."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # an agent's text may not fit the terminal's encoding
             stream.reconfigure(errors="backslashreplace")

@@ -49,7 +49,10 @@ def _header(line: str) -> tuple[str, str]:
 
 @contextmanager
 def opened(credentials: Path | None, scope: str = "", create: bool = False) -> Iterator["Gate"]:
-    """Only commands that set things up make a deployment. For the rest, a missing one means a wrong folder."""
+    """Connect to the deployment.
+
+    Only commands that set things up pass `create`. For the rest, a missing deployment means a wrong folder.
+    """
     from callgate.client.gate import connect
     from callgate.client.state_directory import StateDirectory
 

@@ -1,4 +1,4 @@
-"""Looking: `runs`, `explain` and `tail`."""
+"""`callgate runs`, `explain` and `tail`, which read the log."""
 
 import shlex
 from enum import StrEnum

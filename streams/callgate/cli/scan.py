@@ -73,7 +73,7 @@ def self_check(
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """A server that is started inherits it, and may write its credentials or terminal escapes there."""
+    """Discard standard error, where a server that we start may write its credentials or terminal escapes."""
     with open(os.dup(2), "wb") as kept, open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:

@@ -61,7 +61,7 @@ def _print_links(server: "Server") -> None:
 
 
 def _tracing() -> "TracerProvider | None":
-    """By OpenTelemetry's own environment variables."""
+    """Return a provider of traces if OpenTelemetry's environment variables name an endpoint."""
     if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
         return None
     with needs_extra("otel"):

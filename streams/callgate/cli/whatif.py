@@ -61,7 +61,7 @@ def whatif(
 
 
 def _read(path: Path, without_result: list[str]) -> list["Recording"]:
-    """Adds to `without_result` the place of each call whose result is not in the file."""
+    """Adds to `without_result` the file and line of each call whose result is not in the file."""
     from callgate.importers.formats import read_every_call
 
     recordings = read_every_call(path)

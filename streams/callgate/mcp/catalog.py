@@ -1,4 +1,4 @@
-"""Which of a server's tools a caller sees, and whether each is still the tool that was pinned."""
+"""Decides which of a server's tools a caller sees, and blocks a tool whose definition is not the pinned one."""
 
 import asyncio
 import logging
@@ -110,7 +110,10 @@ class Catalog:
         return CatalogEntry(definition, "", allowed or observed, tool.timeout / 1e6)
 
     def _first_seen(self, name: str, pin: str) -> str:
-        """Pins go by the policy's name for a tool, so a second server cannot borrow the rules of the first."""
+        """Return the pin that was first seen for this name, and store `pin` if there is none.
+
+        Pins are stored under the policy's name for a tool, so a second server cannot borrow the rules of the first.
+        """
         file: Path = self._setup.folder / "pins" / sha256(f"{self._setup.gate.scope} {name}".encode()).hexdigest()
         if not file.exists():
             write_secret(file, pin.encode())
@@ -118,7 +121,10 @@ class Catalog:
 
 
 def ambiguity(arguments: object, definition: Definition) -> str:
-    """A server that matches keys in any case would act on a value that the policy did not look at."""
+    """Return a fault if keys differ only in case, and otherwise "".
+
+    A server that ignores the case of keys would act on a value that the policy did not look at.
+    """
     declared = mapping(mapping(definition.get("inputSchema")).get("properties"))
     ambiguous = jsonrpc.has_case_collision(arguments) or jsonrpc.has_case_variant(mapping(arguments), declared)
     return "keys that differ only in case" if ambiguous else ""

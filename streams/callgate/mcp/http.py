@@ -1,4 +1,4 @@
-"""The proxy over streamable HTTP."""
+"""The proxy's streamable HTTP server. Each connection has a `MessageRouter` and an upstream of its own."""
 
 import asyncio
 import os
@@ -34,12 +34,12 @@ _EVENTS = "text/event-stream"
 _CAPABILITIES = jsonrpc.RESERVED + "clientCapabilities"
 _STATUS = {jsonrpc.METHOD_NOT_FOUND: 404, jsonrpc.HEADER_MISMATCH: 400, -32021: 400, -32022: 400}
 
-CallerKey = tuple[str, str]  # a principal, and the id of its run, or none for its standing run
+CallerKey = tuple[str, str]  # a principal, and the id of its run, or "" for its default run
 
 
 @dataclass
 class _Connection:
-    """A session of the handshake revisions, or all the stateless requests of one caller."""
+    """One session of a protocol revision that has a handshake, or all the stateless requests of one caller."""
 
     caller_key: CallerKey
     router: MessageRouter
@@ -119,7 +119,8 @@ class HttpProxy:
         exchange = Exchange(message, self._caller(caller_key), stream.put, given)
         task = _start(connection, exchange, stream)
         events = stream.events(primed=given.get(http_headers.VERSION, "") >= "2025-11-25")
-        # Here a client may come back for the answer. But an approval must not be spent on nobody.
+        # A client that disconnects may resume the stream, so the call goes on. Only a held call stops waiting,
+        # so that its approval is not spent with no client there.
         return _Streamed(events, lambda: exchange.is_held and task.cancel(), announced)
 
     async def _stateless(
@@ -188,7 +189,7 @@ class HttpProxy:
         return connection
 
     def _connect(self, key: str | CallerKey, caller_key: CallerKey) -> _Connection:
-        """Clients often leave without saying so, so the connection that has been idle longest makes room."""
+        """Open a connection. At the limit the longest idle one is dropped, since clients often leave silently."""
         own = {name: each for name, each in self._connections.items() if each.caller_key[0] == caller_key[0]}
         if len(own) >= MAX_CONNECTIONS:
             idle = [name for name, each in own.items() if not each.router.is_busy]
@@ -221,7 +222,7 @@ def _json(message: Message, status: int) -> Response:
 
 
 class _Streamed(StreamingResponse):
-    """It notices at once that the client has gone, and not only at the next write."""
+    """An event stream that notices at once when its client disconnects, and not only at the next write."""
 
     def __init__(self, events: AsyncIterator[bytes], on_close: Callable[[], object], extra: dict[str, str]) -> None:
         super().__init__(events, 200, {"cache-control": "no-store", "x-accel-buffering": "no", **extra}, _EVENTS)

@@ -1,4 +1,4 @@
-"""Who an HTTP caller is. Any local program or web page can reach loopback, so there too it takes a token."""
+"""Authenticates the HTTP proxy's callers. Any local program or web page can reach loopback, so it needs a token too."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ def is_loopback(host: str | None) -> bool:
 
 class Access:
     def __init__(self, folder: Path, principals: Sequence[str]) -> None:
-        """Each principal's token is made on first use, and kept in the state folder."""
+        """Each principal's token is made on first use, and kept in the state directory."""
         self._principals: dict[bytes, str] = {}
         for principal in principals:
             file = token_file(folder, principal)
@@ -53,7 +53,7 @@ class Access:
 
 
 def _digest(token: str) -> bytes:
-    """Looking up a digest takes a time that says nothing about the token."""
+    """Tokens are looked up by their digest, so that the time of a look-up reveals nothing about them."""
     return sha256(token.encode()).digest()
 
 

@@ -42,7 +42,7 @@ def _parameters(schema: Any, arguments: Any) -> Iterator[tuple[str, str | None]]
 
 
 def disagreement(mirrored: Mirrored, given: Mapping[str, str], required: bool) -> str:
-    """What is wrong with the given headers, if anything."""
+    """Return a message about the first header that does not match the body, or "" if they all do."""
     for name, text in mirrored.items():
         if (text is None or _decoded(given[name]) != text) if name in given else (required and text is not None):
             return f"the header {name} does not match the body"

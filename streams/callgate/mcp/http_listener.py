@@ -1,4 +1,4 @@
-"""Opening the proxy's port."""
+"""Opens the HTTP proxy's port and serves on it. Off loopback, TLS is required unless the user waives it."""
 
 import logging
 import signal

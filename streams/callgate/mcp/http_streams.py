@@ -1,4 +1,4 @@
-"""What waits to be sent to an HTTP client: the event streams of one connection, which it may take up again."""
+"""The event streams of one HTTP connection. They buffer messages, so that a client can disconnect and resume."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -39,7 +39,7 @@ class Stream:
                 await self._changed.wait()
 
     async def events(self, after: int | None = None, primed: bool = False) -> AsyncIterator[bytes]:
-        """A new reader takes over from the one before, so that no message is delivered twice."""
+        """Yield the events. A new reader takes over from the one before, so that no message is delivered twice."""
         self._readers += 1
         reader, self._sent = self._readers, self._sent if after is None else after
         self._wake()
@@ -77,7 +77,7 @@ class Streams:
         return self._streams.setdefault(number, Stream(number))
 
     def resume(self, event: str) -> AsyncIterator[bytes] | None:
-        """What follows the event with this id or, without one, what belongs to no request."""
+        """Return the events after the one with this id or, without an id, the unsolicited ones."""
         if not event:
             return self.unsolicited.events()
         try:

@@ -38,14 +38,14 @@ _WATCHED = frozenset({"tools/call", "tools/list", "tasks/get", "tasks/result", "
 
 
 class MalformedMessage(Exception):
-    """`kind` and `id` say, as far as can be told, which message it was and so who waits because of it."""
+    """A message that cannot be relayed. `kind` and `id` identify it, as far as possible, so that it gets an answer."""
 
     def __init__(self, code: int, text: str, id: Id | None = None, kind: Kind = "unknown") -> None:
         super().__init__(text)
         self.code, self.id, self.kind = code, id, kind
 
     def answer(self) -> "Message":
-        """For the sender of a request or, in place of a response, for whoever waits for that."""
+        """Return the error for the sender of a request, or for the side that waits for a malformed response."""
         return error(self.id, self.code, str(self))
 
 
@@ -179,5 +179,8 @@ def own_id() -> str:
 
 
 def error(id: Id | None, code: int, text: str) -> Message:
-    """Keep the word "session" out of the text: on reading it, some clients reconnect and repeat the call."""
+    """Make an error response.
+
+    Keep the word "session" out of the text: on reading it, some clients reconnect and repeat the call.
+    """
     return make(id=id, error={"code": code, "message": text})

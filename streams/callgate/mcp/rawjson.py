@@ -46,12 +46,12 @@ def with_member(raw: bytes, name: str, value: bytes) -> bytes:
 
 
 def compact(raw: bytes) -> bytes:
-    """Without the white space between its tokens."""
+    """Remove the white space between tokens."""
     return json.format(raw, indent=-1) if well_formed(raw) == raw else b"".join(_UNPADDED.findall(raw))
 
 
 def _spans(raw: bytes) -> dict[str, slice]:
-    """Where each value of an object is. Its keys must be unique."""
+    """Return the position of each value of an object. Its keys must be unique."""
     values = _members(well_formed(raw))
     return dict(zip(values, _following(_BEFORE_MEMBER, raw, list(values.values())), strict=True))
 
@@ -66,7 +66,7 @@ def _following(separator: re.Pattern[bytes], raw: bytes, values: list[Raw]) -> I
 
 
 def outline(raw: bytes) -> dict[str, Any]:
-    """The outermost members of an object that may be broken in any way. What is no string or number counts as None."""
+    """Return the outermost members of an object that may be malformed in any way. Nested values become None."""
     found: dict[str, Any] = {}
     depth = 0
     for token in _TOKEN.finditer(raw if raw.lstrip().startswith(b"{") else b""):
@@ -80,6 +80,6 @@ def outline(raw: bytes) -> dict[str, Any]:
 
 
 def outline_of_end(raw: bytes) -> dict[str, Any]:
-    """The strings and numbers with which an object ends, given only its last bytes."""
+    """Return the scalar members with which an object ends, given only its last bytes."""
     last = _LAST_MEMBERS.search(raw)
     return outline(b"{" + last[0][1:]) if last else {}

@@ -1,4 +1,4 @@
-"""One connection through the proxy. Calls and lists of tools are intercepted, and all else passes as it is."""
+"""Routes the messages of one connection. Tool calls and lists of tools are intercepted, and the rest pass unchanged."""
 
 import asyncio
 import logging
@@ -46,7 +46,7 @@ class MessageRouter:
         return bool(self._open)
 
     def request(self, exchange: Exchange, respond: Callable[[Message], None]) -> asyncio.Task[None]:
-        """`respond` gets the response, unless the task is cancelled first."""
+        """Start to answer a request. `respond` gets the response, unless the returned task is cancelled first."""
         exchange.deliver = self._watching(exchange.deliver)
         task = self._tasks.start(self._respond(exchange, respond))
         self._open[task] = exchange
@@ -60,7 +60,7 @@ class MessageRouter:
         return self._tasks.start(self._notify(message))
 
     async def close(self, patience: float = 0) -> None:
-        """A call that is held stays held, and one that was dispatched becomes unknown."""
+        """Close the connection. A call that is held stays held, and one that was dispatched becomes unknown."""
         for task, exchange in self._open.items():
             if exchange.is_held or exchange.request.method in _UNBOUNDED:
                 task.cancel()
@@ -85,7 +85,7 @@ class MessageRouter:
             response = await self._answer(exchange)
         except MalformedMessage as fault:
             response = fault.answer()
-        except ListRefused as refusal:  # what is wrong with the call's envelope was wrong with the list's too
+        except ListRefused as refusal:  # the list was asked for with the call's own `_meta`, so the error applies
             is_error = "error" in refusal.response.value
             failed = jsonrpc.error(id, jsonrpc.INTERNAL_ERROR, Unavailable.text)
             response = refusal.response.with_part(id, "id") if is_error else failed

@@ -55,7 +55,7 @@ class SelfCheck:
         return "not-met" if "FAIL" in (artifact.contract_verification.status, artifact.evidence.status) else "met"
 
     def claim(self, claim: _Statement) -> str:
-        """A name that the contract lacks is simply unsupported, so names cannot be guessed at."""
+        """Check one statement. A name that the contract lacks is just unsupported, so names cannot be probed."""
         artifact = self._preview([json.decode(json.encode(claim))])
         codes = {finding.code for finding in artifact.evidence.details} if artifact else set()
         return "supported" if "CLAIM_SUPPORTED" in codes and "VALUES_ERASED" not in codes else "unsupported"
@@ -94,12 +94,11 @@ class SelfCheck:
         for run in family:
             where = "scope = ? AND run = ? AND sequence >= ?"
             rows += history.index.select(EntryRow, where, run.scope, run.id, run.sequence)
-        # What the run claimed in an earlier attempt to end is no part of this question.
+        # Statements from an earlier attempt to end the run are left out.
         sequences = sorted(row.sequence for row in rows if (row.kind, row.run) != ("RunEnd", root.id))
         decoded_entries = history.decoded_entries(root.partition, sequences)
-        for entry in (
-            decoded.entry for decoded in decoded_entries
-        ):  # what a policy that only observes would have decided
+        # The agent must not learn what a policy that only observes would have decided.
+        for entry in (decoded.entry for decoded in decoded_entries):
             entry.changes = [change for change in entry.changes if change.op != "observed"]
         return preview(history.connection.partition_ref(root.partition), decoded_entries, claims)
 
@@ -146,7 +145,7 @@ _TOOLS = {
 
 
 def serve(check: SelfCheck, answers: IO[bytes]) -> None:
-    """Until standard input closes."""
+    """Answer requests until standard input closes."""
 
     def receive(line: bytes) -> None:
         if not line:

@@ -1,4 +1,4 @@
-"""The lines of standard input, given to a callback."""
+"""Reads standard input, and passes each line to a callback."""
 
 import asyncio
 import os
@@ -14,7 +14,10 @@ _CHUNK = 1 << 16
 
 
 class LineSplitter:
-    """Blank lines are passed over, and an empty one means the end. A line over `limit` loses its middle."""
+    """Splits chunks into lines. It skips blank lines, and passes an empty one at the end of the input.
+
+    A line longer than `limit` loses its middle, which bounds memory and keeps the ends, where its id is.
+    """
 
     def __init__(self, receive: Callable[[bytes], None], limit: int) -> None:
         self._receive, self._limit = receive, limit
@@ -45,7 +48,11 @@ def read_all(feed: Callable[[bytes], object]) -> None:
 
 
 def listen(lines: LineSplitter) -> None:
-    """The loop reads a pipe itself, which spares each call a wake-up. It cannot wait on a file or a terminal."""
+    """Feed standard input to `lines` on the running event loop.
+
+    The loop reads a pipe itself, which saves a wake-up for each call. It cannot wait on a file or a terminal, so a
+    thread reads those.
+    """
     loop = asyncio.get_running_loop()
 
     def read_ready() -> None:

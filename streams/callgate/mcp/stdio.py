@@ -17,7 +17,7 @@ _LAST_ANSWERS = 5.0
 
 
 async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
-    """Until the client closes the input, or sends a signal."""
+    """Proxy messages until the client closes the input or sends a signal."""
     loop, caller = asyncio.get_running_loop(), Caller(run)
     router = MessageRouter(run.setup, run.principal, server, options, _write, alone=True)
     closed = asyncio.Event()

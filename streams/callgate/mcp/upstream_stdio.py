@@ -134,7 +134,7 @@ class StdioServer(Upstream):
 
 
 def _stop(process: asyncio.subprocess.Process, force: bool) -> None:
-    """The whole group, since a launcher such as npx leaves the real server as its child."""
+    """Signal the whole process group, since a launcher such as npx leaves the real server as its child."""
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             process.kill()

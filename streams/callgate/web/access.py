@@ -1,4 +1,9 @@
-"""Who is calling, and what they may reach. Rights are those of a key in the ledger, as it stands at each request."""
+"""Authentication and authorization of HTTP requests.
+
+A caller proves that they hold a key, with a bearer token or by signing the request. Their rights are those that the
+ledger gives that key at the time of the request, so the server keeps no sessions. A route states what it requires by
+taking a parameter of type `Anyone`, `Sender`, `Reader` or `KeyHolder`.
+"""
 
 import hmac
 from base64 import urlsafe_b64decode
@@ -29,7 +34,7 @@ from callgate.web.tokens import Token
 
 
 class ProvenKey(NamedTuple):
-    """A key that the caller has proved to be theirs. Whether it is anybody's is for the ledger to say."""
+    """A key that the caller has proved to hold. The ledger decides whether it belongs to a principal."""
 
     scope: str
     key: bytes
@@ -39,6 +44,8 @@ class ProvenKey(NamedTuple):
 
 @dataclass(frozen=True)
 class ApiCaller:
+    """An authenticated principal, with the scope and the kinds of their key."""
+
     watcher: LogWatcher
     principal: str
     scope: str  # empty: every scope
@@ -60,7 +67,7 @@ class ApiCaller:
         return self.proven.custody[1]
 
     def confirm(self) -> None:
-        """For whatever lasts: raises unless the ledger still gives them the same rights."""
+        """Raise unless the ledger still gives the caller the same rights. Streams and long polls repeat this."""
         if _current(self.watcher, self.proven) != self:
             raise _unknown()
 
@@ -69,7 +76,7 @@ class ApiCaller:
             raise HttpError(403, "forbidden", f"this takes a credential of kind {' or '.join(kinds)}", "Authorization")
 
     def within(self, scope: str) -> str:
-        """The scope to look in. Empty: all."""
+        """Return the scope to read, or "" for all scopes. Raises if the credential is for another scope."""
         if self.scope and scope not in ("", self.scope):
             raise HttpError(403, "forbidden", f"scope: this credential is for {self.scope}", "scope")
         return self.scope or scope
@@ -84,7 +91,7 @@ class ApiCaller:
 
 
 class _BearerScheme(HTTPBearer):
-    """As a dependency, it also puts the scheme into the OpenAPI document."""
+    """Reads the bearer token. Using it as a dependency also puts the scheme into the OpenAPI document."""
 
     async def __call__(self, request: Request) -> ProvenKey:  # type: ignore[override]
         try:
@@ -108,14 +115,15 @@ async def reader(caller: Annotated[ApiCaller, Depends(bearer)]) -> ApiCaller:
 
 
 def signed(request: Request) -> ApiCaller:
-    """A caller who holds their own key."""
+    """Authenticate a caller who signed the request with their own key."""
     return bearer(request, _signature(request))
 
 
 async def sender(request: Request, proven: _Token) -> ApiCaller:
-    """Only for routes whose answer is the gate's verdict on an event of this key.
+    """Authenticate a caller against a state that may be a second old, which saves a read of the log.
 
-    The gate refuses a revoked key itself, so a state of a moment ago will do, and spares a look at the log.
+    This is safe only for routes that answer with the gate's verdict on an event of this key, because the gate refuses a
+    revoked key itself.
     """
     watcher: LogWatcher = request.app.state.watcher
     if watcher.is_recent:
@@ -172,7 +180,11 @@ def _signature(request: Request) -> ProvenKey:
 
 
 def _current(watcher: LogWatcher, proven: ProvenKey) -> ApiCaller:
-    """A key for every scope may be revoked in one. Much that it could read mixes them all, so it then reads nothing."""
+    """Authenticate a key against the current state of the ledger.
+
+    A key for every scope may be revoked in just one. Much of what it could read mixes all scopes, so it is then refused
+    altogether.
+    """
     caller = _identify(watcher, proven, watcher.state)
     if not (proven.scope or proven.certificate):
         for partition in watcher.partitions:

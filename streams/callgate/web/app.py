@@ -1,4 +1,4 @@
-"""The routes, put together. `python -m callgate.web.app` prints schemas/openapi.json."""
+"""Joins the routes into one application. `python -m callgate.web.app` prints schemas/openapi.json."""
 
 import json
 from pathlib import Path

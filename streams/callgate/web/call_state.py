@@ -1,4 +1,4 @@
-"""How a call stands, and waiting for that to change."""
+"""Reads the state of a call, and waits for it to change."""
 
 import time
 from typing import cast
@@ -11,7 +11,7 @@ from callgate.web.access import ApiCaller
 
 
 async def wait_for_change(caller: ApiCaller, scope: str, run: str, call: str, state: str, timeout: float) -> CallState:
-    """The call's state, once that is another or the time is up. The wait ends when the credential does."""
+    """Return the call's state once it is not `state`, or after `timeout`. Revoking the credential ends the wait."""
     watcher, scope, deadline = caller.watcher, caller.acting_in(scope), time.monotonic() + timeout
     while True:
         version = watcher.version
@@ -22,7 +22,7 @@ async def wait_for_change(caller: ApiCaller, scope: str, run: str, call: str, st
 
 
 def _state_of(caller: ApiCaller, scope: str, run: str, call: str) -> CallState:
-    """The gate knows an open run sooner than the index does."""
+    """Read the state from the gate if the run is open, since the index lags behind it, and otherwise from the index."""
     caller.confirm()
     watcher = caller.watcher
     known = watcher.state(watcher.connection.partition(scope)).scopes.get(scope)

@@ -1,4 +1,4 @@
-"""The deployment as a whole: the overview, policies and freezes."""
+"""Routes about the deployment as a whole: the overview, policies, freezes and the console's status."""
 
 from collections import Counter
 from difflib import unified_diff

@@ -1,4 +1,4 @@
-"""What goes wrong, as a status and a JSON body."""
+"""Turns each exception into an HTTP status and a JSON body."""
 
 import json
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ _CALL_ERRORS: dict[type[Exception], tuple[int, str]] = {
 
 
 class HttpError(HTTPException):
+    """A refusal of a request. `error` is a code for programs, and `field` names the input at fault."""
+
     def __init__(self, status: int, error: str, message: str, field: str = "") -> None:
         super().__init__(status, message, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
         self.error, self.field = error, field

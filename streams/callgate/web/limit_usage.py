@@ -1,4 +1,4 @@
-"""How near each limit is to its ceiling, from the gate's own meters."""
+"""Computes how much of each limit is used, from the gate's own meters."""
 
 import threading
 import time

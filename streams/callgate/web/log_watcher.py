@@ -1,4 +1,8 @@
-"""Keeping up with the log: the index, the gate's state, and waking whoever waits for either to change."""
+"""Follows the log for the server.
+
+One thread keeps the index and the gate's state up to date. A request that waits for a change notes `version`, reads
+what it needs, and then awaits `changed`.
+"""
 
 import asyncio
 import logging
@@ -18,7 +22,7 @@ logger = logging.getLogger("callgate")
 
 
 class LogWatcher:
-    """Readers are only woken, and fetch for themselves. Nothing is queued for them, so a slow one holds nobody up."""
+    """Wakes readers, which then fetch for themselves. Nothing is queued for them, so a slow one delays no other."""
 
     def __init__(self, history: History) -> None:
         self.history, self.connection = history, history.connection
@@ -58,7 +62,7 @@ class LogWatcher:
             self._thread.join()
 
     def state(self, partition: int) -> GateState:
-        """As of now, so that a revocation counts at once. While the ledger stands still it takes no write lock."""
+        """Return the current state, so that a revocation counts at once. An unchanged ledger takes no write lock."""
         log = self.connection.log
         end, known = log.run(log.end("ledger", partition)), self._states.get(partition)
         if known is None or known[0] != end:
@@ -66,7 +70,7 @@ class LogWatcher:
         return known[1]
 
     def last_state(self, partition: int) -> GateState:
-        """As last read, with no look at the log."""
+        """Return the state as it was last read, without reading the log."""
         return self._states[partition][1]
 
     @property
@@ -75,13 +79,13 @@ class LogWatcher:
         return time.monotonic() - self._followed_at < _RECENT
 
     def refresh(self) -> None:
-        """Embedded, bring `calls` and `artifacts` up to the ledger, unless they are already."""
+        """In an embedded deployment, bring `calls` and `artifacts` up to date with the ledger."""
         log = self.connection.log
         if self.connection.is_embedded and log.run(log.end("ledger", 0)) != self._indexed.get(0, (-1,))[0]:
             self.connection.transport.refresh()
 
     async def changed(self, version: int, timeout: float) -> None:
-        """Returns once `self.version` is another, or after `timeout` seconds."""
+        """Return once `self.version` differs from `version`, or after `timeout` seconds."""
         if version == self.version and not self.stopping.is_set():
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):

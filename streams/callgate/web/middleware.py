@@ -1,4 +1,4 @@
-"""What every request passes before any route sees it, and the headers of every answer."""
+"""Checks the host, origin and size of each request before a route sees it, and adds the security headers."""
 
 import time
 from collections.abc import Callable, Collection
@@ -12,7 +12,8 @@ from callgate.records.payload import MAX_PAYLOAD
 from callgate.web.http_errors import HttpError, response_to
 
 _MIB = 1024 * 1024
-# By how the path ends. These routes read a body only once their caller is known. Every other body is a small form.
+# Body limits, by the last segment of the path. These routes read a body only once their caller is known.
+# Every other body is a small form.
 _LIMITS = {"calls": MAX_PAYLOAD, "claim": MAX_PAYLOAD, "end": MAX_PAYLOAD, "result": 1024 * _MIB}
 _RELAY = "/relay/events/"
 
@@ -67,7 +68,7 @@ class SecurityMiddleware:
         return await (response_to(refusal) if refusal else self._app)(scope, bounded, stamped)
 
     def _check(self, headers: Headers) -> HttpError | None:
-        """There is no cookie for another site to ride on. These checks stand behind that."""
+        """Refuse DNS rebinding and cross-site requests. This is a second defence: there is no cookie to misuse."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         try:
             name = urlsplit(f"//{host}").hostname or ""

@@ -1,4 +1,7 @@
-"""The shapes of the JSON API. Times are RFC 3339."""
+"""The request and response bodies of the JSON API. Times are RFC 3339.
+
+The docstrings and descriptions of the models are published in schemas/openapi.json.
+"""
 
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -21,7 +24,7 @@ def _name(text: str) -> str:
 
 
 def _prose(text: object) -> object:
-    """Half an emoji becomes U+FFFD, as the gate reads it. pydantic would refuse it."""
+    """Replace each lone surrogate with U+FFFD, as the gate does. pydantic would refuse the text."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(text, str) else text
 
 

@@ -1,4 +1,4 @@
-"""Telling people that a call is held. A notice names the call and links to it, and never holds a value."""
+"""Notifies people that a call is held. A notice names the call and links to it, and never holds a value."""
 
 import hmac
 import json
@@ -32,7 +32,7 @@ logger = logging.getLogger("callgate")
 
 @dataclass(frozen=True)
 class Webhook:
-    """JSON, signed as Standard Webhooks says."""
+    """A channel that posts JSON, signed as the Standard Webhooks specification says."""
 
     url: str = field(repr=False)
     secret: str = field(repr=False)
@@ -83,7 +83,10 @@ Channel = Webhook | Slack
 
 
 class Notifier:
-    """What was sent is kept apart from the index, so neither a restart nor a rebuild sends it again."""
+    """Sends a notice of each hold to one channel, and retries until it is accepted.
+
+    The record of sent notices is kept apart from the index, so neither a restart nor a rebuild sends one again.
+    """
 
     def __init__(self, watcher: LogWatcher, folder: Path, url: str, channel: Channel) -> None:
         self._watcher, self._url, self._channel = watcher, url, channel
@@ -124,7 +127,7 @@ class Notifier:
                     self._db.execute("UPDATE notices SET due = ? WHERE id = ?", (self._due[id], id))
 
     def _take(self, id: str, call: CallRow) -> int:
-        """The number of this attempt, or 0 if the notice is not ours to send."""
+        """Lease the notice, and return the number of this attempt. Returns 0 if it is sent, leased or not yet due."""
         now, db = time.time(), self._db
         with db:
             due, attempts = db.execute("SELECT due, attempts FROM notices WHERE id = ?", (id,)).fetchone() or (0, 0)

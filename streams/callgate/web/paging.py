@@ -19,7 +19,11 @@ EXAMINED = 20_000
 def page(
     index: Index, row: type[R], time: str, lead: dict[str, Any], others: dict[str, Any], cursor: str, limit: int
 ) -> tuple[list[R], str | None]:
-    """`lead` has the column, if any, that is indexed together with `time`. Column names are ours, never a caller's."""
+    """Return one page of rows and the cursor of the next.
+
+    `lead` filters on the column, if any, that is indexed together with `time`, and `others` on the rest. Column names
+    go into the SQL, so they must never come from a request.
+    """
     top = [int(part) for part in cursor.split("-")] if cursor else [2**62, 0]
     source = f"FROM {TABLES[row]} WHERE ({time}, rowid) < (?, ?)" + "".join(f" AND {name} = ?" for name in lead)
     order, values = f"ORDER BY {time} DESC, rowid DESC", [*top, *lead.values()]

@@ -1,4 +1,4 @@
-"""From the index and the ledger to what the API shows. Values are read from the ledger each time, never kept."""
+"""Builds the API's responses from the index and the ledger. Values are read from the ledger each time, never cached."""
 
 from typing import Any, cast
 
@@ -121,7 +121,7 @@ def call_detail(watcher: LogWatcher, run: RunRow, row: CallRow) -> models.CallDe
 
 
 def evidence(history: History, run: RunRow, sequence: int) -> models.EntryDetail:
-    """An artifact may cite an entry of another run of its family, so any of the scope's is given."""
+    """Return any entry of the run's scope, because an artifact may cite one of another run in its family."""
     rows = history.index.select(
         EntryRow, "partition = ? AND sequence = ? AND scope = ?", run.partition, sequence, run.scope
     )

@@ -1,4 +1,4 @@
-"""For clients that hold their own key: their events go in as they sealed them, and sealed verdicts come out."""
+"""The route with which a client that holds its own key sends sealed events, unchanged, and gets sealed verdicts."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -26,7 +26,7 @@ from callgate.web.http_errors import HttpError
 
 router = APIRouter(prefix="/relay", include_in_schema=False)
 
-# What a model may come to see the answer to. Its refusal has no reason, whoever asks.
+# A model may see the answers to these events, so their refusals carry no reason, whoever asks.
 _OF_A_CALL = events.Intent, events.Execution, events.Result
 _read_batch = msgpack.Decoder(Annotated[list[tuple[bytes, bytes]], Meta(min_length=1, max_length=MAX_BATCH)]).decode
 
@@ -64,7 +64,10 @@ def msgpack_response(value: object) -> Response:
 
 
 def _opened(caller: ApiCaller, partition: int, signed: SignedEvent | UnusableRecord) -> Envelope | str:
-    """The letter, or why not. Only enough is checked to route it and to know its answer: judging is the gate's job."""
+    """Return the event's envelope, or the reason for refusing it.
+
+    Only enough is checked to route the event and to recognize its answer. Deciding it is the gate's job.
+    """
     if isinstance(signed, UnusableRecord):
         return f"it is not a sealed event of at most {MAX_EVENT // 1024} KiB"
     event, submission = signed.event, signed.submission
@@ -78,7 +81,10 @@ def _opened(caller: ApiCaller, partition: int, signed: SignedEvent | UnusableRec
 
 
 async def _ask(connection: Connection, envelopes: list[Envelope]) -> dict[Envelope, Answer]:
-    """The gate answers in order, so only the last is waited for. A fault is raised if none was answered."""
+    """Send the envelopes and return their answers. A failure is raised only if none was answered.
+
+    The gate answers in order, so it is enough to wait for the last.
+    """
     if not envelopes:
         return {}
     for envelope in envelopes:
@@ -95,7 +101,7 @@ async def _ask(connection: Connection, envelopes: list[Envelope]) -> dict[Envelo
 
 
 def _find_seals(connection: Connection, partition: int, answered: dict[Envelope, Answer]) -> None:
-    """An embedded gate hands over answers without their seals.
+    """Find the published record of each answer, because an embedded gate returns answers without their seals.
 
     Each is at the offset of its number, or later by as many stray records as the topic has, so one read finds them.
     """

@@ -1,4 +1,4 @@
-"""For clients that hold their own key: the sealed records that they may read, and waiting for a call to change."""
+"""Routes with which a client that holds its own key reads sealed records and waits for a call to change."""
 
 import time
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Runs and calls, for approvers and admins."""
+"""Routes with which approvers and admins read runs and calls, answer holds and settle unknown outcomes."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Running the API and the console."""
+"""Runs the API and the console under uvicorn, with the threads that follow the log and send notices."""
 
 import asyncio
 import socket
@@ -25,7 +25,7 @@ from callgate.web.tokens import Token
 
 
 class Server:
-    """It listens from when it is made, and answers during `run`. `gate` must have an admin's credentials."""
+    """Binds its port when it is created, and answers during `run`. `gate` must have an admin's credentials."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Server:
         return Token.derived(own, own.scope, "").link(self.url)
 
     def approvers(self) -> list[str]:
-        """Those to whom the policy in force gives a role that some rule asks for approval."""
+        """Return the principals who have a role that some rule of the policy in force asks for approval."""
         state = self.watcher.state(self.gate.connection.partition(self.gate.scope))
         policy = state.policy_of(self.gate.scope)
         if policy is None:
@@ -89,7 +89,7 @@ class Server:
         return sorted(name for name, roles in policy.principals.items() if roles & asked)
 
     def run(self, on_ready: Callable[["Server"], None] | None = None) -> None:
-        """Until `stop` or Ctrl-C. `on_ready` gets a thread of its own and may block; if it raises, so does this."""
+        """Serve until `stop` or Ctrl-C. `on_ready` runs on its own thread and may block; if it raises, so does this."""
         faults: list[BaseException] = []
 
         def ready() -> None:
@@ -118,14 +118,14 @@ class Server:
             raise faults[0]
 
     def stop(self) -> None:
-        """From any thread. `run` returns soon after."""
+        """Make `run` return soon. Any thread may call this."""
         self._uvicorn.should_exit = True
 
 
 def serve(
     gate: Gate, host: str = "127.0.0.1", port: int = 8780, on_ready: Callable[[Server], None] | None = None
 ) -> None:
-    """Port 0 takes a free one."""
+    """Run a server until Ctrl-C. With port 0, a free port is chosen."""
     Server(gate, host, port).run(on_ready)
 
 

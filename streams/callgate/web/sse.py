@@ -25,7 +25,7 @@ def message(name: str, data: BaseModel, id: int | None = None) -> str:
 
 
 def follow(caller: ApiCaller, updates: Callable[[], str]) -> EventStream:
-    """`news` gives what has not been sent yet. The stream ends when the credential does."""
+    """Stream what `updates` returns, which is the text not sent yet. Revoking the credential ends the stream."""
     watcher = caller.watcher
 
     def checked() -> str:

@@ -39,19 +39,22 @@ class Token(Struct, frozen=True, array_like=True):
 
     @classmethod
     def derived(cls, admin: Credentials, scope: str, name: str) -> Self:
-        """The same at every start, so a revoked link stays revoked. With no name, it is the admin's own."""
+        """Derive a sign-in token from the admin's key. With no name, it is the admin's own token.
+
+        The token is the same at every start of the server, so a revoked link stays revoked.
+        """
         return cls(scope, hmac.digest(admin.key.encode(), f"callgate/v1/link\0{scope}\0{name}".encode(), "sha256"))
 
     @classmethod
     def read(cls, text: str) -> Self:
-        """Raises ValueError or a MsgspecError."""
+        """Parse what `text` wrote. Raises ValueError or a MsgspecError."""
         return msgpack.decode(bytes.fromhex(text.removeprefix(_PREFIX)), type=cls)
 
     def text(self) -> str:
         return _PREFIX + msgpack.encode(self).hex()
 
     def link(self, url: str) -> str:
-        """A browser sends a fragment to no server, so it is in no access log."""
+        """Return a sign-in link. The token is in the fragment, which a browser never sends, so no access log has it."""
         return f"{url}/#token={self.text()}"
 
     def key(self, trust: Trust) -> SecretKey:
@@ -63,7 +66,10 @@ class Token(Struct, frozen=True, array_like=True):
         return key
 
     def certified(self, trust: Trust, root: SecretKey, name: str) -> Self:
-        """An admin's key is not registered, so here it is the name that says who signs."""
+        """Return this token as an admin's.
+
+        An admin's key is certified and not registered, so its name has to say that the server signs with it.
+        """
         if root.public != trust.root:
             raise UsageError("this is not the deployment's root key")
         signer = trust.certify(root, "admin", f"{name} via {CUSTODIAN}", self.scope, self.key(trust))

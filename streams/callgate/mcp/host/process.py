@@ -1,4 +1,4 @@
-"""Telling which program a proxy or a hook works for, and ending its run when that program has gone."""
+"""Identifies the program that a proxy or a hook works for, and ends its run when that program exits."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ _POLL = 0.25
 
 
 def client() -> psutil.Process:
-    """The nearest ancestor that is more than a shell, or a launcher such as uvx which was given our arguments."""
+    """Return the nearest ancestor that is neither a shell nor a launcher, such as uvx, that got our arguments."""
     process, arguments = psutil.Process(), sys.argv[1:]
     for process in psutil.Process().parents():
         with suppress(psutil.Error):
@@ -25,13 +25,19 @@ def client() -> psutil.Process:
 
 
 def identity(process: psutil.Process) -> str:
-    """Process ids are used again, so the start counts too. Linux derives it from a boot time that can move."""
+    """Name a process by its id and its start time, because ids are reused.
+
+    Linux derives the start time from a boot time that can move, so the boot time is subtracted there.
+    """
     started = process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
     return f"process-{process.pid}-{round(started * 100)}"
 
 
 def end_run_after(process: psutil.Process, record: Path, principal: str, scope: str, credentials: Path | None) -> None:
-    """From a process of its own, because a client stops its proxies first, and may start them again."""
+    """Start a detached process that ends the run when `process` exits.
+
+    A proxy cannot do this itself, because a client stops its proxies first, and may start them again.
+    """
     arguments = [str(process.pid), str(record), principal, scope, str(credentials or "")]
     subprocess.Popen(
         [sys.executable, "-m", __name__, *arguments],

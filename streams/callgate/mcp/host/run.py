@@ -1,4 +1,4 @@
-"""The one run that the proxies and hooks of a client share, found through small files in the state folder."""
+"""The one run that the proxies and hooks of a client share, found through small files in the state directory."""
 
 import os
 import time
@@ -21,14 +21,14 @@ _FORGET_AFTER = 90 * _DAY
 
 
 class ClientRun:
-    """A run whose id somebody chose. It starts with its first call, and whoever named it ends it."""
+    """A run whose id the user gave. It starts with its first call, and the user ends it."""
 
     def __init__(self, setup: Setup, principal: str, id: str, purpose: str = "") -> None:
         self.setup, self.principal, self._id, self._purpose = setup, principal, id, purpose
         self._run: Run | None = None
 
     def ready(self) -> Run | None:
-        """The run, where that takes no word with the gate."""
+        """Return the run if it can be used without asking the gate. Otherwise the caller must `join` it."""
         return self._run
 
     def join(self) -> Run:
@@ -36,11 +36,11 @@ class ClientRun:
         return self._run
 
     def known(self) -> Run:
-        """The run, neither started nor rejoined."""
+        """Return a handle to the run, without starting or rejoining it."""
         return self.setup.gate.run(self.principal, id=self._id)
 
     def end(self) -> bool:
-        """False if it stays open for its held calls."""
+        """End the run. Returns False if it stays open for its held calls."""
         return self.known().end()
 
     def _open(self, id: str) -> Run:
@@ -50,7 +50,10 @@ class ClientRun:
 
 
 class SharedRun(ClientRun):
-    """The run that is on file under the first of `keys` that has one. It is then filed under all of them."""
+    """A run whose id is stored in one file for each of `keys`.
+
+    The first of those files that exists names the run, and joining writes its id to all of them.
+    """
 
     def __init__(self, setup: Setup, principal: str, keys: Sequence[str], purpose: str = "") -> None:
         super().__init__(setup, principal, "", purpose)
@@ -86,7 +89,7 @@ class SharedRun(ClientRun):
         return self.setup.gate.run(self.principal, id=self._read()[1])
 
     def end(self) -> bool:
-        """The next call starts a new run."""
+        """End the run and delete its files, so that the next call starts a new run."""
         if self._read()[1] and not super().end():
             return False
         self.forget()
@@ -97,7 +100,7 @@ class SharedRun(ClientRun):
             record.unlink(missing_ok=True)
 
     def _read(self) -> tuple[Path, str, float]:
-        """The record that counts, its run's id, and the seconds since it was last used."""
+        """Return the first file that names a run, that run's id, and the seconds since it was last used."""
         for record in self._records:
             if id := _content(record):
                 return record, id, time.time() - record.stat().st_mtime
@@ -130,7 +133,7 @@ class ProcessRun(SharedRun):
 
 
 def record_of(folder: Path, scope: str, key: str) -> Path:
-    """A key is a kind, a hyphen and any text."""
+    """Return the file that stores the run's id for a key. A key is a kind, a hyphen and any text."""
     digest = sha256(f"{scope} {key}".encode()).hexdigest()[:32]
     return folder / "clients" / f"{key.partition('-')[0]}-{digest}"
 

@@ -1,4 +1,4 @@
-"""What a proxy or a hook opens. A client starts them in any folder, so nothing here depends on the current one."""
+"""Opens the deployment for a proxy or a hook. A client starts them in any folder, so the current one is not used."""
 
 import os
 import shlex
@@ -19,11 +19,13 @@ from callgate.processors.gate.state import edition
 
 
 class NoPolicy(UsageError):
-    """Each command adds its own way to get one."""
+    """There is no policy to decide by. Each command adds its own advice on how to get one."""
 
 
 @dataclass
 class Setup:
+    """The open gate of a proxy or a hook, with the paths that it was opened from."""
+
     gate: Gate
     folder: Path  # where the proxies and hooks of one deployment keep what they share
     credentials: Path | None = None
@@ -50,7 +52,7 @@ class Setup:
         names = sorted(policy.principals)
         if name in names:
             return str(name)
-        # One who only approves is no candidate.
+        # A principal who can only approve is never the default caller.
         callers = [each for each in names if any(policy.could_allow(policy.principals[each], t) for t in policy.tools)]
         if name is None and len(callers or names) == 1:
             return (callers or names)[0]
@@ -58,35 +60,41 @@ class Setup:
 
 
 def open_setup(policy: Path | None, credentials: Path | None, scope: str = "", takes_edits: bool = True) -> Setup:
-    """Without `takes_edits`, the file is applied only where there is no policy yet."""
+    """Connect to the deployment and, without credentials, apply the policy file to it.
+
+    Without `takes_edits`, the file is applied only where there is no policy yet.
+    """
     policy, credentials = (path and path.expanduser().absolute() for path in (policy, credentials))
     if policy and not policy.exists():
         raise NoPolicy(f"there is no policy at {policy}")
     beside = policy or credentials
-    home = StateDirectory(beside.parent / ".callgate" if beside and not os.environ.get("CALLGATE_DIR") else None)
+    directory = StateDirectory(beside.parent / ".callgate" if beside and not os.environ.get("CALLGATE_DIR") else None)
     if credentials:
         gate = connect(credentials=credentials, scope=scope or None)
-        return Setup(gate, home.path, credentials, load(read_policy(policy)) if policy else None)
-    if not policy and not home.exists():
+        return Setup(gate, directory.path, credentials, load(read_policy(policy)) if policy else None)
+    if not policy and not directory.exists():
         raise NoPolicy("there is no policy yet")
     source = read_policy(policy) if policy else None
     name = load(source).name if source else ""
-    gate = connect(directory=home.path, scope=scope or None)
+    gate = connect(directory=directory.path, scope=scope or None)
     if policy and source:
         try:
             edited = _check_replacement(gate, source, name, scope, policy, takes_edits)
-            Admin(gate.connection, own_files(home.path, policy, source)).apply(source, scope, only_if_new=not edited)
+            Admin(gate.connection, own_files(directory.path, policy, source)).apply(
+                source, scope, only_if_new=not edited
+            )
         except BaseException:
             gate.close()
             raise
-    return Setup(gate, home.path)
+    return Setup(gate, directory.path)
 
 
 def _check_replacement(gate: Gate, source: PolicySource, name: str, scope: str, path: Path, takes_edits: bool) -> bool:
-    """A new edition of the policy may replace the old. Another policy would change the rules of its neighbours.
+    """Raise unless the file may replace the policy in force.
 
-    True if the policy in force came from this very file, so that earlier words in it are an edit that was undone,
-    and not a stale copy.
+    A new edition of a policy may replace the old one. A different policy may not, because it would change the rules of
+    the other proxies and hooks. Returns True if the policy in force came from this same file: an earlier text in it is
+    then an edit that was undone, and not a stale copy.
     """
     state = gate.connection.state(gate.connection.partition(gate.scope))
     known = state.scopes.get(scope)

@@ -1,4 +1,11 @@
-"""Inspecting MCP clients' configuration files and, on request, their servers' tools."""
+"""Inspects the configuration files of MCP clients and, on request, the tools of their servers.
+
+A scan runs and fetches nothing unless it is asked for tools, and its report never holds a credential.
+
+`configs` finds the servers in a file that `jsonc` has read. `servers` applies the rules of `findings` to each, with the
+help of `commands`, `packages` and `secrets`. `fetch_tools` asks a server for its tools, and `definitions` inspects
+them.
+"""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path

@@ -36,7 +36,7 @@ class CommandAnalysis:
 
 
 def read_command(command: Word, arguments: list[Word]) -> CommandAnalysis:
-    """Raises ValueError, with a message of our own, for a command past the limits."""
+    """Analyse a command. Raises ValueError, with a message of our own, for one past the limits."""
     if sum(len(word.text) + 1 for word in (command, *arguments)) > MAX_COMMAND:
         raise ValueError(f"its command is longer than {MAX_COMMAND} characters")
     analysis, words = CommandAnalysis(), [command, *arguments]
@@ -62,7 +62,7 @@ def _operands(words: list[Word], valued: str) -> list[Word]:
 
 
 def _follow(analysis: CommandAnalysis, words: list[Word], depth: int) -> bool:
-    """Whether the client ends up talking to callgate."""
+    """Follow the words through their wrappers, and return whether the client ends up talking to callgate."""
     if depth > MAX_WRAPPERS:
         raise ValueError(f"its command is wrapped more than {MAX_WRAPPERS} times")
     while words and re.match(r"\w+=", words[0].text):
@@ -111,7 +111,7 @@ def _is_operator(word: Word) -> bool:
 
 
 def _split(script: Word) -> list[Word]:
-    """Roughly: enough to find the programs in a script, which is reported whatever they are."""
+    """Split a script into words. This need only find its programs, since the script is reported in any case."""
     lexer = shlex.shlex(script.text, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters, lexer.escape = " \t\r", True, "", ""
     try:

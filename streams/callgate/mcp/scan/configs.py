@@ -1,4 +1,4 @@
-"""Where clients keep their servers: which files, and where in a file."""
+"""Finds the configuration files of MCP clients, and the servers in them."""
 
 import os
 import re
@@ -45,7 +45,7 @@ class ConfiguredServer:
 
 
 def usual_files() -> list[Path]:
-    """Those that exist, of this folder and of this user."""
+    """Return the usual configuration files that exist for the current folder and the current user."""
     home = Path.home()
     settings = {"darwin": home / "Library/Application Support", "win32": os.environ.get("APPDATA", home)}.get(
         sys.platform, os.environ.get("XDG_CONFIG_HOME") or home / ".config"
@@ -87,7 +87,10 @@ def _members(value: Any) -> list[tuple[Any, Any]]:
 
 
 def _lists(path: JsonPath, value: dict[str, Any]) -> Iterator[tuple[JsonPath, Any]]:
-    """At any depth: Claude Code keeps a list for each project, and VS Code nests its own in settings and workspaces."""
+    """Yield the lists of servers at any depth.
+
+    Claude Code keeps a list for each project, and VS Code nests its own in settings and workspaces.
+    """
     for key, inner in value.items():
         if key in ("mcpServers", "mcp.servers") or (key == "servers" and path[-1:] in ((), ("mcp",))):
             yield (*path, key), inner

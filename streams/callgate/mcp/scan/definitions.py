@@ -1,4 +1,4 @@
-"""What a tool's definition says to the model, and whether its hints fit it. These are patterns, not a proof."""
+"""Looks for hidden instructions and false hints in a tool's definition. These are patterns, and prove no safety."""
 
 import re
 import unicodedata
@@ -50,7 +50,7 @@ _WRITES = f"{_DESTROYS}|write|create|update|edit|modify|insert|send|upload|move|
 
 
 def inspect_tool(tool: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each finding's rule, and what to say after the tool's name."""
+    """Yield each finding as its rule and the words that follow the tool's name in its message."""
     text = "\0".join(item[2] for item in strings(tool)).encode(errors="replace").decode()
     if unseen := _UNSEEN.search(_NEEDED.sub("", text.replace("\0", " "))):
         yield "hidden-instruction", f"has invisible characters, such as U+{ord(unseen[0]):04X}"

@@ -14,7 +14,7 @@ from callgate.mcp.scan.configs import ConfiguredServer
 def tools_of(
     server: ConfiguredServer, command: list[str], url: str, headers: Mapping[str, Any], secrets: set[str]
 ) -> list[dict[str, Any]]:
-    """Adds to `secrets` what it takes from the environment, which a server or an error could echo."""
+    """List a server's tools. Values taken from the environment are added to `secrets`, as they could be echoed."""
     from callgate.mcp.tool_listing import list_tools
 
     folder = server.document.file.absolute().parent

@@ -1,4 +1,4 @@
-"""What a scan looks for, and its report."""
+"""The rules of a scan, and its report."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,7 +43,7 @@ RULES = {
 
 @dataclass(frozen=True)
 class ScanFinding:
-    """No field holds a credential."""
+    """One rule that a server breaks. No field holds a credential."""
 
     file: str
     line: int
@@ -98,5 +98,5 @@ def _result(finding: ScanFinding) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """SARIF reads brackets as a link and braces as a placeholder."""
+    """Escape a text for SARIF, which reads brackets as a link and braces as a placeholder."""
     return {"text": text.translate({ord(c): f"\\{c}" for c in "\\[]"} | {ord(c): c * 2 for c in "{}"})}

@@ -29,7 +29,7 @@ class JsoncFile:
 
 
 def read(file: Path) -> JsoncFile:
-    """No error quotes the file, which may hold credentials."""
+    """Parse a file. No error quotes it, because it may hold credentials."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MAX_FILE + 1)
@@ -77,7 +77,7 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 
 def _lines(tokens: list[_Token]) -> dict[JsonPath, int]:
-    """A member is on its key's line. Of equal keys the last counts, as it does for the value."""
+    """Map each path to its line. A member is on its key's line, and of equal keys the last counts, as for the value."""
     lines: dict[JsonPath, int] = {}
     path: list[str | int] = []
     line = 1

@@ -26,7 +26,7 @@ _PYTHON = _fixed_by(r"[\w.-]+(?:\[[\w, -]*\])? ?(?:===?|@) ?v?[0-9][\w.!+-]*")
 
 
 def _image(spec: str) -> bool:
-    """A tag, even a version, can be moved to another image."""
+    """Only a digest pins an image, because a tag, even a version, can be moved to another."""
     return bool(re.search(r"(?:^|@)sha256:[0-9a-f]{64}$", spec))
 
 

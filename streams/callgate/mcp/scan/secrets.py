@@ -29,7 +29,10 @@ class FoundSecret(NamedTuple):
 
 
 def find(value: Any, path: JsonPath = (), name: str = "") -> Iterator[FoundSecret]:
-    """An argument goes by the name of the option before it. Raises ValueError past the limit."""
+    """Yield the credentials in a value. Raises ValueError for a text that is too long to search.
+
+    A command's argument is named after the option before it.
+    """
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from find(inner, (*path, key), key)

@@ -1,4 +1,4 @@
-"""The findings of one server."""
+"""Applies the rules of a scan to one configured server."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ from callgate.mcp.scan.findings import RULES, ScanFinding
 from callgate.mcp.scan.jsonc import JsonPath
 from callgate.mcp.scan.packages import Word
 
-Fault = tuple[str, JsonPath, str]  # the rule, the place in the entry, and what is wrong
+Fault = tuple[str, JsonPath, str]  # the rule, the path in the entry, and what is wrong
 
 _MOST_CREDENTIALS = 200  # each message is searched for each of them
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -26,7 +26,7 @@ _PLAIN_URL = re.compile(r"""(?i)(?:^|[\s="'])(?:http|ws)://(?:[^\s/?#\\]*@)?(\[[
 
 
 def inspect(server: ConfiguredServer, tools: bool, proxies: Collection[str]) -> Iterator[ScanFinding]:
-    """All that is said of a server passes through here, where its credentials are taken out."""
+    """Yield a server's findings. Every message passes through here, where credentials are masked."""
     hidden: set[str] = set()
     faults: list[Fault] = []
     try:

@@ -4,7 +4,7 @@
 const KEY = "callgate-token";
 let token = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
-/** A tab keeps its own person. A new tab starts as whoever signed in last. */
+/** Each tab keeps its own token. A new tab starts with the token of the last sign-in. */
 export function keepToken(text) {
   token = text;
   for (const store of [sessionStorage, localStorage]) text ? store.setItem(KEY, text) : store.removeItem(KEY);
@@ -41,7 +41,7 @@ export async function post(path, query, body) {
   return (await request(path, query, { method: "POST", headers, body: JSON.stringify(body) })).json();
 }
 
-/** Follows server-sent events until `signal` aborts, resuming where it stopped. `on.link` hears whether it is up. */
+/** Follows server-sent events until `signal` aborts, resuming where it stopped. `on.link` is told if it is connected. */
 export async function follow(path, query, signal, on) {
   let last = null;
   while (!signal.aborted) {
@@ -74,7 +74,7 @@ export async function follow(path, query, signal, on) {
   }
 }
 
-/** `work`, never twice at once and with a rest between turns. A call that comes meanwhile gets one more turn. */
+/** Throttles `work`: its runs never overlap and have a pause between them. Calls meanwhile cause one more run. */
 export function paced(work, rest = 100) {
   let busy = false;
   let again = false;

@@ -1,4 +1,4 @@
-// The inbox: what waits, and beside it all that is needed to answer one call.
+// The approvals page: the list of held calls, and the details of the selected one.
 
 import { callPath, get, post } from "./api.js";
 import { fill, h, redraw, toast } from "./dom.js";
@@ -9,7 +9,7 @@ const keyOf = (call) => call && JSON.stringify([call.scope, call.runId, call.cal
 
 export function approvals({ root, query, session, pulse }) {
   const [list, detail, count] = [h(".inbox-list"), h(".inbox-detail"), h("span.dim")];
-  // Once chosen, a call stays until the person picks another. None may slide under a finger that is about to approve.
+  // The selection changes only when the person changes it, so that a click cannot approve a call that just arrived.
   let chosen = query.call && { scope: query.scope, runId: query.run, callId: query.call };
   let held = [];
   let pages = 1;

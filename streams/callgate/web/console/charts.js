@@ -9,7 +9,7 @@ function sized(element, side, share) {
   return element;
 }
 
-/** The least round number, with a whole half, that is at least `value`. */
+/** The top of an axis: the least round number that is at least `value` and whose half is an integer. */
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return [1, 2, 4, 6, 8, 10].map((step) => step * power).find((top) => top >= value && top % 2 === 0);

@@ -1,4 +1,4 @@
-// Stopping calls, and letting them go on.
+// The controls that set and lift a freeze.
 
 import { post } from "./api.js";
 import { ask, h, redraw, toast } from "./dom.js";

@@ -123,7 +123,7 @@ async function start() {
 if (!useToken() && location.hash.startsWith("#/")) sessionStorage.setItem("callgate-wanted", location.hash);
 addEventListener("hashchange", () => (session && !location.hash.startsWith("#token=") ? showPage() : start()));
 addEventListener("signed-out", () => session && signOut("Your sign-in was revoked. Ask an admin for a new link."));
-// A hidden tab has no stream, and its title should still say what waits.
+// A hidden tab has no stream, so it polls to keep the count of waiting calls in its title current.
 setInterval(() => session && (document.hidden ? get("/api/pulse").then(hear, () => {}) : refresh?.()), 15_000);
 setTheme(localStorage.getItem("callgate-theme"));
 listenForKeys();

@@ -1,4 +1,4 @@
-// How the deployment is doing.
+// The overview page: verdicts over time, the rules that fire, and the use of limits.
 
 import { get } from "./api.js";
 import { bars, columns, SERIES } from "./charts.js";
