@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from callgate.cli.options import Credentials, Json, RunId, Scope, history_of, opened
+from callgate.cli.options import Credentials, Json, RunId, Scope, history_of, opened, parse_time
 from callgate.cli.output import say, say_json
 from callgate.errors import UsageError
 
@@ -83,7 +83,7 @@ def export(
     from callgate.cli.audit_reports import progress
     from callgate.records.exports import Selection
 
-    start, end = moment(since), moment(until)
+    start, end = parse_time(since), parse_time(until)
     if until and end <= start:
         raise UsageError("--until must be later than --since")
     with opened(credentials) as gate, progress("Exporting") as advance:
@@ -201,22 +201,3 @@ def erase(run: str, scope: Scope = "", credentials: Credentials = None, as_json:
         how = "compacts it" if topic == "keys" else "lets them expire"
         say(f"The topic {topic} holds {what} until Kafka {how}, by about {time}.")
     say("Exports and backups that were made earlier are not changed.")
-
-
-def moment(text: str) -> int:
-    """A time as people give it, or 0 for none."""
-    from datetime import datetime
-
-    from callgate.client.durations import microseconds
-    from callgate.clock import wall_clock
-    from callgate.records.times import since_epoch
-
-    if not text:
-        return 0
-    try:
-        if text[-1] in "smhd":
-            return max(1, wall_clock() - microseconds(text))
-        time = datetime.fromisoformat(text)
-    except (ValueError, UsageError):
-        raise UsageError(f"{text!r} is not a time: write 2026-03-01, 2026-03-01T09:30+01:00 or 7d") from None
-    return max(1, since_epoch(time))

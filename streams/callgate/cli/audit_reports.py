@@ -62,8 +62,8 @@ def say_verification(result: Verification, calls: list[CallReport] | None, in_fu
     for request in requests(result):
         say(f"Ask for {request}.")
     if calls and in_full:
-        for story in calls:
-            _say_story(story)
+        for report in calls:
+            _say_call(report)
     elif calls:
         say()
         rows = [
@@ -121,34 +121,34 @@ def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: b
     return True
 
 
-def _version(story: CallReport) -> str:
-    policy = story.policy
+def _version(report: CallReport) -> str:
+    policy = report.policy
     return f"{policy.name} version {policy.version} ({policy.digest.hex()[:12]})".strip() if policy else "none"
 
 
-def _say_story(story: CallReport) -> None:
-    policy, shown = story.policy, plain(story)
+def _say_call(report: CallReport) -> None:
+    policy, shown = report.policy, plain(report)
     applied = f", applied by {policy.applied_by} at {rfc3339(policy.applied)}" if policy else ""
-    times = {0: "never", 1: "exactly once"}.get(story.executions, f"{story.executions} times")
-    outcome, held = story.assurance, any(step.state == "held" for step in story.steps)
+    times = {0: "never", 1: "exactly once"}.get(report.executions, f"{report.executions} times")
+    outcome, held = report.assurance, any(step.state == "held" for step in report.steps)
     say()
-    say(f"{story.tool} {story.call}, by {story.principal} in run {story.run} ({story.scope})")
-    say("  arguments  ", compact(shown["args"], 2000) if story.args else "not in this export")
-    say("  policy     ", _version(story) + applied)
-    say("  rules      ", ", ".join(story.rules) or "none")
+    say(f"{report.tool} {report.call}, by {report.principal} in run {report.run} ({report.scope})")
+    say("  arguments  ", compact(shown["args"], 2000) if report.args else "not in this export")
+    say("  policy     ", _version(report) + applied)
+    say("  rules      ", ", ".join(report.rules) or "none")
     say(
         "  approved by",
-        ", ".join(story.approved_by) or ("nobody" if held else "nobody: it was never held for approval"),
+        ", ".join(report.approved_by) or ("nobody" if held else "nobody: it was never held for approval"),
     )
-    if story.rejected_by:
-        say("  rejected by", ", ".join(story.rejected_by))
-    say("  started    ", f"{times}; state: {story.state}")
+    if report.rejected_by:
+        say("  rejected by", ", ".join(report.rejected_by))
+    say("  started    ", f"{times}; state: {report.state}")
     if outcome.verdict:
         why = f": {'; '.join(outcome.reasons)}" if outcome.reasons else ""
         say("  whole run  ", outcome.verdict + ("" if outcome.rebuilt else " (as published; not rebuilt)") + why)
-    for step, values in zip(story.steps, shown["steps"], strict=True):
+    for step, values in zip(report.steps, shown["steps"], strict=True):
         parts = [step.decision, "" if step.state == "none" else step.state, step.code]
-        if step.payload and step.payload != story.args:
+        if step.payload and step.payload != report.args:
             parts.append(compact(values["payload"], 200))
         if step.not_decided_again:
             parts.append(f"[not decided again: {step.not_decided_again}]")

@@ -8,8 +8,8 @@ import typer
 from typer.core import TyperCommand
 
 from callgate.cli.options import Credentials, Headers, Json, Scope, headers_for, history_of, opened
-from callgate.cli.output import complain, say, say_json, say_lines
-from callgate.errors import PolicyError, UsageError
+from callgate.cli.output import complain, problems_as_json, say, say_json, say_lines
+from callgate.errors import UsageError
 
 if TYPE_CHECKING:
     from callgate.authoring.propose import Sketch
@@ -27,13 +27,8 @@ def run_cases(
     """Run a policy's cases on the real gate, in memory."""
     from callgate.authoring.case_runner import Suite
 
-    try:
+    with problems_as_json(as_json):
         report = Suite.beside(file).run()
-    except PolicyError as error:
-        if not as_json:
-            raise
-        say_json({"ok": False, "problems": [vars(problem) for problem in error.problems]})
-        raise typer.Exit(2) from None
     if as_json:
         failed = [{"case": name, **vars(problem)} for name, problem in report.failed.items()]
         say_json({"ok": not failed, "passed": report.passed, "failed": failed, "unfired": report.unfired})

@@ -82,3 +82,22 @@ def history_of(gate: "Gate") -> Iterator["History"]:
     with closing(history.index):
         history.index.update()
         yield history
+
+
+def parse_time(text: str) -> int:
+    """Return the ledger time for a date, a time or an age such as `7d`, or 0 for ""."""
+    from datetime import datetime
+
+    from callgate.client.durations import microseconds
+    from callgate.clock import wall_clock
+    from callgate.records.times import since_epoch
+
+    if not text:
+        return 0
+    try:
+        if text[-1] in "smhd":
+            return max(1, wall_clock() - microseconds(text))
+        time = datetime.fromisoformat(text)
+    except (ValueError, UsageError):
+        raise UsageError(f"{text!r} is not a time: write 2026-03-01, 2026-03-01T09:30+01:00 or 7d") from None
+    return max(1, since_epoch(time))

@@ -2,8 +2,13 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+import typer
+
+from callgate.errors import PolicyError
 
 
 def visible(text: object) -> str:
@@ -41,6 +46,18 @@ def log_to_stderr(prefix: str = "") -> None:
 
 def say_json(value: Any, one_line: bool = False) -> None:
     print(json.dumps(value, indent=None if one_line else 2), flush=True)
+
+
+@contextmanager
+def problems_as_json(as_json: bool) -> Iterator[None]:
+    """With `--json`, print the problems of a policy that does not load as JSON, and exit with 2."""
+    try:
+        yield
+    except PolicyError as error:
+        if not as_json:
+            raise
+        say_json({"ok": False, "problems": [vars(problem) for problem in error.problems]})
+        raise typer.Exit(2) from None
 
 
 def compact(value: Any, width: int | None = None) -> str:

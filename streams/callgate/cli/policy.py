@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from callgate.cli.options import Credentials, Json, opened
-from callgate.cli.output import say, say_json
-from callgate.errors import PolicyError, UsageError
+from callgate.cli.output import problems_as_json, say, say_json
+from callgate.errors import UsageError
 
 app = typer.Typer(help="Draft, check, test and apply a policy.", no_args_is_help=True)
 
@@ -22,13 +22,8 @@ def check(file: File = Path("policy.yaml"), as_json: Json = False) -> None:
     from callgate.client.policy_file import read_policy
     from callgate.policy.load import load
 
-    try:
+    with problems_as_json(as_json):
         policy = load(read_policy(file))
-    except PolicyError as error:
-        if not as_json:
-            raise
-        say_json({"ok": False, "problems": [vars(problem) for problem in error.problems]})
-        raise typer.Exit(2) from None
     counts = {"principals": len(policy.principals), "tools": len(policy.tools), "limits": len(policy.limits)}
     if as_json:
         say_json({"ok": True, "name": policy.name, **counts})

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callgate.cli.audit import moment
-from callgate.cli.options import Credentials, Json, opened
+from callgate.cli.options import Credentials, Json, opened, parse_time
 from callgate.cli.output import complain, say, say_json
 from callgate.errors import UsageError
 
@@ -49,7 +48,7 @@ def whatif(
         outlook = over_recordings(source, runs, wall_clock(), principal, read_policy(against) if against else None)
     else:
         with opened(credentials) as gate, progress("Deciding") as advance:
-            outlook = over_log(gate.connection, source, scope, moment(since), advance)
+            outlook = over_log(gate.connection, source, scope, parse_time(since), advance)
     if as_json:
         say_json({"changed": sum(map(len, outlook.changes.values())), **plain(outlook)})
     else:
