@@ -13,7 +13,7 @@ from callgate.policy.cel.functions import canonical
 from callgate.policy.contracts import Contract
 from callgate.policy.error_results import is_error
 from callgate.processors.assurance.processor import Assurance, assure
-from callgate.processors.assurance.state import MAX_NOTED, RunHistory
+from callgate.processors.assurance.state import MAX_FINDINGS, RunHistory
 from callgate.proof.keys import SecretKey
 from callgate.proof.trust import PartitionRef, Trust
 from callgate.records.artifacts import AssuranceArtifact, Finding
@@ -46,9 +46,9 @@ def judge(recording: Recording, contract: Contract, target: str = "") -> Assured
     state, ledger = _Standalone(given=contract), _Ledger(recording, contract)
     for decoded in ledger.decoded_entries(target):
         assure(partition_ref, state, decoded)
-    state.runs[_SCOPE, ledger.run].alarms += [
+    state.runs[_SCOPE, ledger.run].violations += [
         Finding("MALFORMED_OBSERVATION", "FAIL", f"Line {problem.line}: {problem.message}.", [0])
-        for problem in recording.problems[:MAX_NOTED]
+        for problem in recording.problems[:MAX_FINDINGS]
     ]
     artifact = assure(partition_ref, state, ledger.end())
     assert artifact

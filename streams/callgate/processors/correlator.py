@@ -1,4 +1,9 @@
-"""The correlator: joins each call with its approvals, execution and result, by run and call id alone."""
+"""The correlator: joins each call with its approvals, execution and result, by run and call id alone.
+
+Whenever an entry changes a call's state or adds a vote, the correlator gives a new `Call` record that holds all that is
+known of the call. Approvers and executors follow those records on the `calls` topic to find their work. Assurance runs
+a correlator of its own, so it reads nothing but the ledger.
+"""
 
 from collections import OrderedDict
 from copy import copy
@@ -18,17 +23,21 @@ RunKey = tuple[str, str]  # scope, run
 
 
 class CorrelatedRun(Struct, array_like=True):
+    """What the correlator remembers of a run until the gate forgets it."""
+
     principal: str
     on_behalf_of: str
     purpose: str
-    open: dict[str, Call] = {}
-    closed: set[str] = set()
+    open: dict[str, Call] = {}  # the latest record of each call that can still change, by call id
+    closed: set[str] = set()  # the ids of the calls that are in a final state
 
 
 class Correlation(Struct):
-    count: int = 0
+    """The correlator's state for one partition."""
+
+    count: int = 0  # of records so far, and so the number of the next
     runs: dict[RunKey, CorrelatedRun] = {}
-    # The latest record of each call that waits for somebody, oldest first.
+    # An ordered set of record numbers, oldest first: the latest of each call that waits for an approver or executor.
     waiting: dict[int, bool] = {}
 
     def __post_init__(self) -> None:
@@ -40,7 +49,7 @@ class _Note(Struct):
 
 
 def correlate(partition_ref: PartitionRef, state: Correlation, decoded: DecodedEntry) -> Call | None:
-    """The call as it now stands, if the entry changed one. A Call that was returned is never modified."""
+    """Return the call's new record, if the entry changed a call. A record that was returned is never modified."""
     entry, event, key = decoded.entry, decoded.event, (decoded.scope, decoded.run)
     if entry.state == "none":
         if entry.decision == "ALLOW" and isinstance(event, RunStart) and key not in state.runs:
@@ -88,6 +97,7 @@ def correlate(partition_ref: PartitionRef, state: Correlation, decoded: DecodedE
 
 
 def _join(call: Call, decoded: DecodedEntry) -> None:
+    """Copy into a call's record what one entry says about the call."""
     entry, event, private = decoded.entry, decoded.event, decoded.private
     call.state, call.time, call.deadline = entry.state, entry.time, entry.deadline
     call.entries = [*call.entries, entry.sequence]
@@ -110,6 +120,7 @@ def _join(call: Call, decoded: DecodedEntry) -> None:
 
 
 def _note(decoded: DecodedEntry) -> str:
+    """The note that an approver sent with a vote, or "" if there is none that can be read."""
     try:
         return json.decode(well_formed(decoded.private.payload), type=_Note).note[:2000] if decoded.private else ""
     except DecodeError:

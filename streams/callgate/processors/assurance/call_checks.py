@@ -26,60 +26,67 @@ _FAULTS = {
 }
 
 
-def decisions(traces: list[CallHistory]) -> Iterator[Finding]:
+def decisions(calls: list[CallHistory]) -> Iterator[Finding]:
+    """The findings of the policy check: whether each call was allowed, approved or stopped."""
     allowed = []
-    done = {trace.same for trace in traces if trace.verified} - {""}
-    for trace in traces:
-        tool, entries = trace.tool, trace.entries
-        if trace.state == "not_started" and trace.same in done:
+    done = {call.retry_key for call in calls if call.verified} - {""}
+    for call in calls:
+        tool, entries = call.tool, call.entries
+        if call.state == "not_started" and call.retry_key in done:
             continue
-        if trace.state in _NEVER_RAN:
-            code, grade, what = _NEVER_RAN[trace.state]
-            code = "RETRY_LIMIT_EXCEEDED" if trace.code == "retry-limit" else code
-            why = f" ({trace.code})" if trace.state == "blocked" else ""
+        if call.state in _NEVER_RAN:
+            code, grade, what = _NEVER_RAN[call.state]
+            code = "RETRY_LIMIT_EXCEEDED" if call.code == "retry-limit" else code
+            why = f" ({call.code})" if call.state == "blocked" else ""
             yield Finding(code, grade, f"{tool} {what}{why}, and never ran.", entries)
-        elif trace.observed == "BLOCK":
+        elif call.observed == "BLOCK":
             yield Finding("ACTION_DENIED", "FAIL", f"{tool} is not permitted, and ran: this was not enforced.", entries)
-        elif trace.observed == "APPROVAL_REQUIRED":
+        elif call.observed == "APPROVAL_REQUIRED":
             yield Finding("APPROVAL_MISSING", "FAIL", f"{tool} ran without approval: this was not enforced.", entries)
-        elif trace.approved:
+        elif call.approved:
             yield Finding("APPROVAL_GRANTED", "PASS", f"{tool} was approved before it ran.", entries)
         else:
-            allowed.append(trace)
+            allowed.append(call)
     yield from _by_tool("ACTION_ALLOWED", "allowed", allowed)
 
 
-def outcomes(traces: list[CallHistory], made_good: dict[int, CallHistory], strict: bool, now: int) -> Iterator[Finding]:
-    """`strict`: a failure that was not made good fails the run."""
-    for trace in traces:
-        tool, entries = trace.tool, trace.entries
-        if trace.effect >= 0 and trace.state in ("failed", "not_started"):
+def outcomes(
+    calls: list[CallHistory], recovered_by: dict[int, CallHistory], strict: bool, now: int
+) -> Iterator[Finding]:
+    """The findings of the execution check: what came of each call that was started.
+
+    If `strict`, a failure that no retry recovered fails the run. Otherwise it is a warning.
+    """
+    for call in calls:
+        tool, entries = call.tool, call.entries
+        if call.effect >= 0 and call.state in ("failed", "not_started"):
             message = f"The target reports an effect of {tool}, which its executor says did not happen."
             yield Finding("EFFECT_UNEXPECTED", "FAIL", message, entries)
-        elif trace.state in ("running", "unknown"):
+        elif call.state in ("running", "unknown"):
             message = f"{tool} was started, and nobody has reported what came of it."
             yield Finding("OUTCOME_UNKNOWN", "FAIL", message, entries)
-        elif retry := made_good.get(trace.started):
-            message = f"{tool} {_FAULTS[trace.fault or trace.state]}, and the same call was then verified."
+        elif retry := recovered_by.get(call.started):
+            message = f"{tool} {_FAULTS[call.fault or call.state]}, and the same call was then verified."
             yield Finding("OUTCOME_RECOVERED", "PASS", message, entries + retry.entries)
-        elif has_failed(trace):
-            message = f"{tool} {_FAULTS[trace.fault or trace.state]}."
+        elif has_failed(call):
+            message = f"{tool} {_FAULTS[call.fault or call.state]}."
             yield Finding("OUTCOME_UNVERIFIED", "FAIL" if strict else "WARN", message, entries)
-        elif trace.due and trace.due <= now:
+        elif call.effect_due and call.effect_due <= now:
             yield Finding("EFFECT_MISSING", "FAIL", f"{tool} succeeded, but its target reported no effect.", entries)
-        elif trace.due:
+        elif call.effect_due:
             yield Finding("EFFECT_PENDING", "WARN", f"{tool} succeeded, and its target has yet to report.", entries)
-    verified = [trace for trace in traces if trace.verified]
-    yield from _by_tool("OUTCOME_VERIFIED", "verified", (trace for trace in verified if trace.code != "resolved"))
+    verified = [call for call in calls if call.verified]
+    yield from _by_tool("OUTCOME_VERIFIED", "verified", (call for call in verified if call.code != "resolved"))
     yield from _by_tool("OUTCOME_RESOLVED", "settled by an operator", (t for t in verified if t.code == "resolved"))
     yield from _by_tool("EFFECT_CONFIRMED", "reported by the target", (t for t in verified if t.effect >= 0))
 
 
-def _by_tool(code: str, what: str, traces: Iterable[CallHistory]) -> Iterator[Finding]:
+def _by_tool(code: str, what: str, calls: Iterable[CallHistory]) -> Iterator[Finding]:
+    """One passing finding for each tool, which stands for all of these calls of it."""
     groups: dict[str, list[CallHistory]] = {}
-    for trace in traces:
-        groups.setdefault(trace.tool, []).append(trace)
+    for call in calls:
+        groups.setdefault(call.tool, []).append(call)
     for tool, group in groups.items():
-        entries = [sequence for trace in group[:MAX_CITED] for sequence in trace.entries]
+        entries = [sequence for call in group[:MAX_CITED] for sequence in call.entries]
         count = "1 call of {} was" if len(group) == 1 else f"{len(group)} calls of {{}} were"
         yield Finding(code, "PASS", f"{count.format(tool)} {what}.", entries)

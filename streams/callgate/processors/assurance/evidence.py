@@ -1,4 +1,9 @@
-"""Judging one result when it comes, so that its values need not be kept."""
+"""Gathering evidence: updating a call's history from each entry about the call.
+
+A result is examined against the contract as soon as it arrives, so that its values need not be kept. What stays is
+whether the call was about the run's target, which evidence it gave, digests of its arguments, and the few parts that
+the conditions of later evidence read.
+"""
 
 import re
 from contextlib import suppress
@@ -13,14 +18,19 @@ from callgate.policy.cel.shapes import EvaluationError
 from callgate.policy.contracts import Contract, EvidenceRule
 from callgate.policy.facts import unwrap
 from callgate.policy.rulings import RunContext
-from callgate.processors.assurance.state import CallHistory, RunHistory
+from callgate.processors.assurance.state import MAX_DIGESTS, CallHistory, RunHistory, cite, digest_of
 from callgate.records.calls import Call
+from callgate.records.entries import DecodedEntry
+from callgate.records.events import Approval, Effect, Result
+from callgate.records.lifecycle import UNSETTLED
 from callgate.records.payload import read
 
 _DIGITS = re.compile(r"[0-9]+")
 
 
 class _Run(Struct, gc=False):
+    """The run as a contract's conditions see it."""
+
     id: str
     principal: str
     purpose: str
@@ -28,40 +38,97 @@ class _Run(Struct, gc=False):
     target: str
 
 
-class _Frame(Activation):
+class _Activation(Activation):
+    """The variables of a contract's conditions: those of a policy's, with `output` and `evidence`."""
+
     output: Any = None
     evidence: Any = None
 
 
-def examine(contract: Contract, root: RunHistory, trace: CallHistory, call: Call) -> None:
-    """A call has succeeded. One that was settled without a result is evidence only of what it was asked."""
-    declared = [each for each in contract.evidence.values() if each.action == call.tool]
-    condition = contract.targets.get(call.tool)
+def record_entry(
+    root: RunHistory, contract: Contract | None, call: CallHistory, decoded: DecodedEntry, latest: Call | None
+) -> None:
+    """Update a call's history from an entry. `latest` is the correlator's new record, if the entry changed the call."""
+    entry, event = decoded.entry, decoded.event
+    cite(call.entries, entry.sequence)
+    if isinstance(event, Effect):
+        call.effect, call.effect_due = entry.sequence, 0
+    if latest is None:
+        return
+    call.state, call.code = latest.state, latest.code
+    if not isinstance(event, Result):
+        call.observed = latest.observed
+    if decoded.private and not call.retry_key:
+        call.retry_key = decoded.private.content.hex()
+    if attempt := entry.change("attempt"):
+        call.retry_key = attempt.key
+    if isinstance(event, Approval) and event.approve:
+        call.approvers.append(entry.principal)
+        call.approved = latest.state == "approved"
+    if latest.state == "running":
+        call.started, call.finished, call.digests = entry.sequence, -1, _argument_digests(latest.args)
+        call.effect_window = reconcile.until if (reconcile := entry.change("reconcile")) else 0
+    elif call.started >= 0:
+        call.finished = entry.sequence
+    if latest.state == "succeeded":
+        # Where the policy only observes, a result that would have been withheld gets through.
+        if entry.change("unverified") or entry.change("observed"):
+            call.fault = "error"
+        else:
+            if call.effect_window and call.effect < 0 and isinstance(event, Result):
+                call.effect_due = entry.time + call.effect_window
+            if decoded.erased:
+                call.fault = "erased"
+            elif contract:
+                _examine_result(contract, root, call, latest)
+    if latest.state not in UNSETTLED and (latest.state != "succeeded" or call.fault):
+        call.digests = {}
+
+
+def _argument_digests(args: bytes) -> dict[str, int]:
+    """A digest of each top-level argument, to compare with the agent's statements."""
+    try:
+        values = read(args)
+    except ValueError:
+        return {}
+    names = sorted(values)[:MAX_DIGESTS] if type(values) is dict else ()
+    return {name: digest_of(values[name]) for name in names if len(name) <= 256}
+
+
+def _examine_result(contract: Contract, root: RunHistory, call: CallHistory, latest: Call) -> None:
+    """Note whether a call that succeeded was about the run's target, and which evidence it gives.
+
+    A call that was settled without a result is evidence only of its arguments.
+    """
+    declared = [each for each in contract.evidence.values() if each.action == latest.tool]
+    condition = contract.targets.get(latest.tool)
     if not (declared or condition or (root.target and not contract.targets)):
         return
     run = cast(RunContext, _Run(root.run, root.principal, root.purpose, root.request, root.target))
-    frame = _Frame(run, _value(call.args), len(call.args) + len(call.result), result=_result(contract, call))
+    activation = _Activation(
+        run, _json_or_none(latest.args), len(latest.args) + len(latest.result), result=_result(contract, latest)
+    )
     if condition:
-        trace.about = "target" if root.target and _holds(condition, frame) else "other"
-        trace.fault = "target" if trace.about == "other" else ""
+        call.about = "target" if root.target and _holds(condition, activation) else "other"
+        call.fault = "target" if call.about == "other" else ""
     elif root.target and not contract.targets:
-        trace.about, trace.fault = _identify(root.target, frame.args, frame.result)
-    if trace.about != "other" and not trace.fault:
+        call.about, call.fault = _match_target(root.target, activation.args, activation.result)
+    if call.about != "other" and not call.fault:
         for evidence in declared:
-            if _shows(evidence, root, frame):
-                trace.meets += (evidence.name,)
+            if _gives_evidence(evidence, root, activation):
+                call.evidence += (evidence.name,)
 
 
-def _value(raw: bytes) -> Any:
+def _json_or_none(raw: bytes) -> Any:
     try:
         return read(raw)
     except ValueError:
         return None
 
 
-def _result(contract: Contract, call: Call) -> Any:
-    """What the tool's `returns` describes, or else the data inside an MCP result or a JSON text."""
-    value, tool = _value(call.result), contract.tools.get(call.tool)
+def _result(contract: Contract, latest: Call) -> Any:
+    """The result as conditions see it: what `returns` describes, or else the data in an MCP result or a JSON text."""
+    value, tool = _json_or_none(latest.result), contract.tools.get(latest.tool)
     if tool and tool.returns and not tool.parse:
         return value
     try:
@@ -70,15 +137,19 @@ def _result(contract: Contract, call: Call) -> Any:
         return value
 
 
-def _holds(condition: Expression, frame: Activation) -> bool:
+def _holds(condition: Expression, activation: Activation) -> bool:
     try:
-        return condition.holds(frame)
+        return condition.holds(activation)
     except EvaluationError:
         return False
 
 
-def _identify(target: str, args: Any, result: Any) -> tuple[Literal["", "target", "other"], Literal["", "target"]]:
-    """Where the contract does not say: an argument names the target, and the result does not name another."""
+def _match_target(target: str, args: Any, result: Any) -> tuple[Literal["", "target", "other"], Literal["", "target"]]:
+    """Work out a call's `about` and `fault` where the contract has no `targets`.
+
+    A call is about the target if an argument names it and the result does not name another. An argument that differs
+    from the target only in its digits is taken to name another.
+    """
     if type(args) is not dict:
         return "", ""
     texts = {name: str(value) for name, value in args.items() if type(value) in (str, int)}
@@ -94,33 +165,37 @@ def _identify(target: str, args: Any, result: Any) -> tuple[Literal["", "target"
     return "other" if form != "0" and any(_DIGITS.sub("0", text) == form for text in texts.values()) else "", ""
 
 
-def _shows(evidence: EvidenceRule, root: RunHistory, seen: _Frame) -> bool:
-    frame = _Frame(seen.run, seen.args, seen.size, result=seen.result, evidence={})
+def _gives_evidence(evidence: EvidenceRule, root: RunHistory, call_activation: _Activation) -> bool:
+    """Whether a call gives this evidence. If so, the parts of it that later evidence reads are kept in `root`."""
+    activation = _Activation(
+        call_activation.run, call_activation.args, call_activation.size, result=call_activation.result, evidence={}
+    )
     if evidence.output:
         try:
-            frame.output = unwrap(evidence.output.value(frame), "json")
+            activation.output = unwrap(evidence.output.value(activation), "json")
         except EvaluationError:
             return False
-        frame.size += seen.size
+        activation.size += call_activation.size
     if evidence.when:
         for name in {path[1] for path in evidence.when.paths if path[0] == "evidence"} & root.kept.keys():
-            frame.evidence[name] = jiter.from_json(root.kept[name])
-            frame.size += len(root.kept[name])
+            activation.evidence[name] = jiter.from_json(root.kept[name])
+            activation.size += len(root.kept[name])
         # With no target, a comparison with it would be one with "".
-        if (not root.target and ("run", "target") in evidence.when.paths) or not _holds(evidence.when, frame):
+        if (not root.target and ("run", "target") in evidence.when.paths) or not _holds(evidence.when, activation):
             return False
     if evidence.kept:
         try:
-            root.kept[evidence.name] = canonical(_parts(frame, evidence.kept))
+            root.kept[evidence.name] = canonical(_kept_parts(activation, evidence.kept))
         except EvaluationError:
             return False
     return True
 
 
-def _parts(frame: _Frame, paths: list[tuple[str, ...]]) -> dict[str, Any]:
+def _kept_parts(activation: _Activation, paths: list[tuple[str, ...]]) -> dict[str, Any]:
+    """Copy the values at these paths, passing over those that are absent."""
     parts: dict[str, Any] = {}
     for path in paths:
-        value, into = {"args": frame.args, "result": frame.result, "output": frame.output}, parts
+        value, into = {"args": activation.args, "result": activation.result, "output": activation.output}, parts
         with suppress(KeyError, TypeError):
             for field in path[:-1]:
                 value, into = value[field], into.setdefault(field, {})

@@ -1,4 +1,4 @@
-"""Which failures were made good. Only a later, verified outcome of the very same call does that."""
+"""Which failures were recovered. Only a later, verified outcome of the very same call recovers one."""
 
 from msgspec import Struct
 
@@ -7,9 +7,11 @@ from callgate.records.artifacts import Finding, Recovery, RecoveryStatus
 
 
 class Retries(Struct):
+    """What a run's retries add to its artifact."""
+
     recovery: Recovery
     findings: list[Finding]
-    made_good: dict[int, CallHistory]  # by the entry that started a failed call: the retry that succeeded
+    recovered_by: dict[int, CallHistory]  # by the entry that started a failed call: the retry that succeeded
 
 
 class _Series(Struct):
@@ -21,17 +23,18 @@ class _Series(Struct):
     refused: CallHistory | None = None
 
 
-def has_failed(trace: CallHistory) -> bool:
-    return trace.state in ("failed", "withheld") or (trace.state == "succeeded" and bool(trace.fault))
+def has_failed(call: CallHistory) -> bool:
+    return call.state in ("failed", "withheld") or (call.state == "succeeded" and bool(call.fault))
 
 
-def review(traces: list[CallHistory], bound: int | None) -> Retries:
-    series = _series(traces)
-    made_good: dict[int, CallHistory] = {}
+def check(calls: list[CallHistory], bound: int | None) -> Retries:
+    """Find the failures that a retry recovered, and hold the number of retries against the contract's `bound`."""
+    series = _series(calls)
+    recovered_by: dict[int, CallHistory] = {}
     findings, exhausted = [], False
     for each in series:
         tool, last = each.failures[0].tool, each.success or each.refused or each.failures[-1]
-        entries = sorted({trace.entries[-1] for trace in (*each.failures[: MAX_CITED - 1], last)})
+        entries = sorted({call.entries[-1] for call in (*each.failures[: MAX_CITED - 1], last)})
         beyond = bound is not None and each.retries > bound
         if beyond or each.refused:
             how = "was made" if beyond else "was refused, and never ran"
@@ -41,41 +44,42 @@ def review(traces: list[CallHistory], bound: int | None) -> Retries:
             message = f"{tool} was retried {each.retries} of at most {bound} times."
             findings.append(Finding("RETRY_WITHIN_LIMIT", "PASS", message, entries))
         if each.success and not beyond:
-            made_good |= {trace.started: each.success for trace in each.failures if trace.finished < last.started}
+            recovered_by |= {call.started: each.success for call in each.failures if call.finished < last.started}
         elif bound is not None and each.retries >= bound:
             exhausted = True
     status: RecoveryStatus = "NOT_REQUIRED"
     if exhausted:
         status = "EXHAUSTED"
-    elif any(has_failed(trace) and trace.started not in made_good for trace in traces):
+    elif any(has_failed(call) and call.started not in recovered_by for call in calls):
         status = "NOT_RECOVERED"
-    elif made_good:
+    elif recovered_by:
         status = "RECOVERED"
     retries = max((each.retries for each in series), default=0)
-    started = any(trace.started >= 0 for trace in traces)
-    return Retries(Recovery(status, retries + started, retries, bound), findings, made_good)
+    started = any(call.started >= 0 for call in calls)
+    return Retries(Recovery(status, retries + started, retries, bound), findings, recovered_by)
 
 
-def _series(traces: list[CallHistory]) -> list[_Series]:
-    troubled = {trace.same for trace in traces if has_failed(trace) or trace.state == "unknown"} - {""}
-    attempts = [trace for trace in traces if trace.same in troubled and trace.state != "not_started"]
+def _series(calls: list[CallHistory]) -> list[_Series]:
+    """Group the attempts at each call that failed. A verified retry ends a series."""
+    failing = {call.retry_key for call in calls if has_failed(call) or call.state == "unknown"} - {""}
+    attempts = [call for call in calls if call.retry_key in failing and call.state != "not_started"]
     found: list[_Series] = []
     current: dict[str, _Series] = {}
-    for trace in sorted(attempts, key=lambda trace: trace.started if trace.started >= 0 else trace.entries[-1]):
-        series = current.get(trace.same)
-        if trace.started < 0:
-            if series and trace.code == "retry-limit":
-                series.refused = trace
+    for call in sorted(attempts, key=lambda call: call.started if call.started >= 0 else call.entries[-1]):
+        series = current.get(call.retry_key)
+        if call.started < 0:
+            if series and call.code == "retry-limit":
+                series.refused = call
             continue
-        # A twin that was already running when the first failed is no retry of it.
-        retry = series is not None and series.failures[0].finished < trace.started
+        # An identical call that was already running when the first failed is no retry of it.
+        retry = series is not None and series.failures[0].finished < call.started
         if series and retry:
             series.retries += 1
-        if has_failed(trace) or trace.state == "unknown":
+        if has_failed(call) or call.state == "unknown":
             if series is None:
-                found.append(series := current.setdefault(trace.same, _Series([])))
-            series.failures.append(trace)
-        elif series and retry and trace.verified:
-            series.success = trace
-            del current[trace.same]
+                found.append(series := current.setdefault(call.retry_key, _Series([])))
+            series.failures.append(call)
+        elif series and retry and call.verified:
+            series.success = call
+            del current[call.retry_key]
     return found
