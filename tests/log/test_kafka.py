@@ -15,7 +15,7 @@ from callgate.log.kafka import cluster
 from callgate.log.kafka.batches import unpack
 from callgate.log.kafka.broker import Broker
 from callgate.log.kafka.log import KafkaLog
-from callgate.log.kafka.topics import MAX_EVENT, create_topics
+from callgate.log.kafka.topics import MAX_EVENTS_BATCH, create_topics
 from callgate.log.protocol import scan
 from callgate.records.ledger import MAX_RECORD
 from callgate.records.routing import partition_of
@@ -220,7 +220,7 @@ def test_limits_of_the_topics_are_named(kafka):
     with pytest.raises(UsageError, match="no partition 2"):
         kafka.run(kafka.end("events", 2))
     with pytest.raises(UsageError, match="too large"):
-        put(kafka, bytes(MAX_EVENT))
+        put(kafka, bytes(MAX_EVENTS_BATCH))
     assert values(kafka, put(kafka, b"fits")) == [b"fits"]
 
 

@@ -1,4 +1,4 @@
-"""Work that goes on beside the gate's deciding."""
+"""A slot for one asyncio task, such as storing a block or a snapshot, that runs while the gate goes on deciding."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -6,14 +6,14 @@ from typing import Any
 
 
 class BackgroundTask:
-    """At most one task at a time. Its fault is raised by `finish`."""
+    """Holds at most one task at a time. If the task fails, `finish` raises its exception."""
 
     def __init__(self) -> None:
         self._task: asyncio.Task[None] | None = None
 
     @property
     def is_open(self) -> bool:
-        """It was started, and `finish` has not yet seen it succeed."""
+        """Whether a task was started, and `finish` has not yet seen it succeed."""
         return self._task is not None
 
     @property
@@ -30,5 +30,6 @@ class BackgroundTask:
             self._task = None
 
     def abandon(self) -> None:
+        """Cancel the task, and discard any exception that it has raised."""
         if self._task and not self._task.cancel() and not self._task.cancelled():
             self._task.exception()  # asyncio would log it; whoever starts again meets the same fault, if it lasts

@@ -1,4 +1,16 @@
-"""Driving a pure processor along one partition's ledger."""
+"""Driving a pure processor along one partition's ledger.
+
+Call `start`, which restores the newest snapshot, and then `catch_up`, `advance` or `take` as the ledger grows. For each
+batch of records the follower:
+
+1. keeps the blocks that count, and decodes their entries;
+2. steps the processor through those entries;
+3. publishes the outputs that no writer has published yet;
+4. takes a snapshot, if one is due or a run was erased.
+
+Outputs depend only on the ledger, so a follower that crashes between two steps loses nothing. The next one computes the
+same outputs again, and publishes those that are missing.
+"""
 
 import time
 from collections.abc import Coroutine, Sequence
@@ -28,11 +40,12 @@ _SNAPSHOT_REST, _SNAPSHOT_REST_SECONDS = 50, 2
 
 
 def erased_runs(decoded_entries: Sequence[DecodedEntry]) -> list[bytes]:
+    """The routing keys of the runs that these entries erase."""
     return [key_of_run(each.scope, each.run) for each in decoded_entries if each.is_erasure]
 
 
 class Follower(Generic[S]):
-    """With a signer it publishes outputs and takes snapshots; without one it only reads.
+    """One processor on one partition. With a signer it publishes outputs and takes snapshots; without, it only reads.
 
     After any exception its state may be ahead of or behind what it published. Drop it and start another.
     """
@@ -61,7 +74,7 @@ class Follower(Generic[S]):
             pass
 
     async def catch_up_to_promises(self, verdicts: int) -> None:
-        """Refuse a ledger that is shorter than its checkpoint, or than the number of verdicts that were seen."""
+        """Catch up, and refuse a ledger that is shorter than its checkpoint or than the number of verdicts seen."""
         # Read before the ledger, so that what another gate writes meanwhile cannot look like a loss.
         signed = await self.reader.last_checkpoint()
         await self.catch_up()
@@ -75,14 +88,14 @@ class Follower(Generic[S]):
             )
 
     async def advance(self, wait: float = 0) -> bool:
-        """Take in one stretch of the ledger. False if there was nothing new."""
+        """Read and process one batch of the ledger's records. Returns False if there was nothing new."""
         records = await self.log.read("ledger", self.partition_ref.partition, self.reader.position.offset, wait)
         if records:
             await self.take(records)
         return bool(records)
 
     async def take(self, records: Sequence[Record]) -> None:
-        """The records must be the next ones of the ledger."""
+        """Process these records, which must be the next ones of the ledger."""
         if self.publisher:
             await self.publisher.resume()
         decoded_entries: list[DecodedEntry] = []
@@ -105,20 +118,20 @@ class Follower(Generic[S]):
         self._unsaved_since, self._time = self._unsaved_since or first, last
 
     async def _deliver(self, decoded_entries: Sequence[DecodedEntry], outputs: Sequence[Output]) -> None:
-        """Outputs come before the snapshot, because a start never makes again what its snapshot covers."""
+        """Publish the outputs before any snapshot, because a restart never repeats what its snapshot covers."""
         erased = erased_runs(decoded_entries)
         for run in erased:
             self.reader.keyring.retire(run)
         if self.publisher is None:
             return
         await self.publisher.publish(outputs)
-        # Either slot may hold an erased run's values.
+        # Either snapshot slot may hold an erased run's values, so both are written over.
         for _ in range(2 if erased else 0):
             await self.save()
         await self.save_if_due()
 
     async def save_if_due(self) -> None:
-        """Also for when the ledger falls quiet, so that the end of a burst does not stay unsaved."""
+        """Take a snapshot if one is due. Call it when the ledger is quiet too, so that the end of a burst is saved."""
         if self._is_snapshot_due():
             await self.save()
 
@@ -133,7 +146,7 @@ class Follower(Generic[S]):
         await self._capture()
 
     def _capture(self) -> Coroutine[Any, Any, None]:
-        """Takes the state at once, and returns the work of storing it."""
+        """Copy the state at once, and return the coroutine that stores the copy."""
         began, self._unsaved_since = time.monotonic(), 0
         return self._store_snapshot(self._snapshots.capture(self.state), began)
 

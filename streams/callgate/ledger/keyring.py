@@ -24,6 +24,8 @@ _aes = lru_cache(maxsize=512)(AESGCM)
 
 
 class Cipher:
+    """AES-GCM under one data key. A ciphertext is the key's offset (8 bytes), the nonce (12), and the data and tag."""
+
     __slots__ = ("_key", "_offset")
 
     def __init__(self, offset: int, key: bytes) -> None:
@@ -43,23 +45,25 @@ class Cipher:
 
 
 class Keyring:
+    """Makes, finds and caches the data keys of one partition."""
+
     def __init__(self, log: Log, partition: int) -> None:
         self._log, self._partition = log, partition
-        self._stored: OrderedDict[int, Record | None] = OrderedDict()
+        self._records: OrderedDict[int, Record | None] = OrderedDict()
         self._ciphers: OrderedDict[int, Cipher] = OrderedDict()
-        self._own: OrderedDict[bytes, Cipher] = OrderedDict()
+        self._run_ciphers: OrderedDict[bytes, Cipher] = OrderedDict()
         self._deleted: set[bytes] = set()
         self._erased: set[bytes] = set()
-        self._searched = 0
+        self._deletions_offset = 0
 
     async def make(self, name: bytes) -> Cipher:
-        """A new key, durable before anything is encrypted under it. It replaces any other of that name."""
+        """Store a new key, which replaces any other of that name. It is durable before it is used."""
         key = os.urandom(32)
         ack = await self._log.append("keys", self._partition, [(name, encode(DataKey(key)), b"")])
         return Cipher(ack.offset, key)
 
     async def encrypt(self, runs: Sequence[bytes], plains: Sequence[bytes]) -> list[bytes]:
-        """Each under the key of its run, which is durable by then. Where there is no run, nothing is stored."""
+        """Encrypt each value under the key of its run, which is stored first. A value with no run gives empty bytes."""
         ciphers = await self._for_runs(filter(None, dict.fromkeys(runs)))
         nonces = iter_unpack("12s", os.urandom(12 * len(runs)))
         parts = zip(runs, plains, nonces, strict=True)
@@ -67,7 +71,7 @@ class Keyring:
 
     async def _for_runs(self, runs: Iterable[bytes]) -> dict[bytes, Cipher]:
         """This writer's key for each run. Names are random, so that racing gates never overwrite each other's."""
-        found = {run: self._own.get(run) for run in runs}
+        found = {run: self._run_ciphers.get(run) for run in runs}
         if new := {run + b"/" + os.urandom(8).hex().encode(): run for run, cipher in found.items() if cipher is None}:
             keys = {name: os.urandom(32) for name in new}
             start = await self._log.end("keys", self._partition) if len(new) > 1 else None
@@ -79,41 +83,44 @@ class Keyring:
                 stored = await between(self._log, "keys", self._partition, start, ack.offset + 1)
                 offsets = {record.key: record.offset for record in stored}
             for name, run in new.items():
-                found[run] = self._own[run] = Cipher(offsets[name], keys[name])
-            _trim(self._own)
+                found[run] = self._run_ciphers[run] = Cipher(offsets[name], keys[name])
+            _trim(self._run_ciphers)
         return {run: cipher for run, cipher in found.items() if cipher}
 
     def retire(self, run: bytes) -> None:
-        """The run is forgotten, or is being erased, after which its key must not be used again."""
-        self._own.pop(run, None)
+        """Stop encrypting under a run's key, because the run is forgotten or is being erased."""
+        self._run_ciphers.pop(run, None)
 
     async def decrypt(self, stored: bytes) -> bytes | None:
-        """None if the key is gone."""
+        """Decrypt a stored value. Returns None if its key is gone, or does not open it."""
         offset = int.from_bytes(stored[:8])
         cipher = self._ciphers.get(offset) or await self._fetch(offset)
         return cipher.decrypt(stored) if cipher else None
 
     async def honour_deletions(self) -> None:
-        """Kafka serves a deleted key until it compacts. Whatever shows values to people calls this first."""
-        while records := await self._log.read("keys", self._partition, self._searched):
-            self._searched = records[-1].offset + 1
+        """Read `keys` for deletions, and stop using the deleted keys.
+
+        Kafka serves a deleted key until it compacts the topic, so code that shows values to people calls this first.
+        """
+        while records := await self._log.read("keys", self._partition, self._deletions_offset):
+            self._deletions_offset = records[-1].offset + 1
             if deleted := {record.key for record in records if not record.value}:
                 self._deleted |= deleted
                 self._erased.update(map(run_of_key, deleted))
                 self._ciphers.clear()
 
     def was_erased(self, run: bytes) -> bool:
-        """As far as `honour_deletions` has seen."""
+        """Whether `honour_deletions` has seen a key of this run deleted."""
         return run in self._erased
 
     async def _fetch(self, offset: int) -> Cipher | None:
-        if offset not in self._stored:
-            _trim(self._stored)
+        if offset not in self._records:
+            _trim(self._records)
             if offset < await self._log.end("keys", self._partition):
                 records = await self._log.read("keys", self._partition, offset)
-                self._stored.update((record.offset, record) for record in records)
-            self._stored.setdefault(offset, None)
-        record = self._stored[offset]
+                self._records.update((record.offset, record) for record in records)
+            self._records.setdefault(offset, None)
+        record = self._records[offset]
         if record is None or record.key in self._deleted:
             return None
         try:

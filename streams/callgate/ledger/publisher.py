@@ -1,4 +1,8 @@
-"""Publishing a processor's outputs, in order and without a gap, whoever published the ones before."""
+"""Publishing a processor's outputs, in order and without a gap, whoever published the ones before.
+
+Outputs have dense numbers. A publisher finds the highest number on its topic, and skips the outputs up to it. Two
+writers can still publish the same output, so consumers drop a number that they have seen.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +17,7 @@ from callgate.records.routing import key_of_run
 
 
 def unseal(partition_ref: PartitionRef, stream: OutputTopic, record: Record) -> Output | None:
-    """None unless one of this deployment's gates published it for this partition."""
+    """Decode an output. Returns None unless one of this deployment's gates published it for this partition."""
     try:
         partition_ref.trust.from_gate(stream.domain, record.value, record.seal)
         output = stream.read(record.value)
@@ -39,15 +43,20 @@ async def latest(
 
 
 class Publisher:
-    """Every writer publishes in order with one batch in flight, so a sealed number proves all before it."""
+    """Seals and appends the outputs of one processor on one partition.
+
+    Every writer publishes in order with one batch in flight, so a sealed number proves that all before it were
+    published.
+    """
 
     def __init__(self, log: Log, partition_ref: PartitionRef, stream: OutputTopic, signer: Signer) -> None:
         self._log, self._partition_ref, self._stream, self._signer = log, partition_ref, stream, signer
         self._offset = 0
-        self.next = 0
+        self.next = 0  # the number of the first output that is not known to be published
         self.last = b""  # the stored bytes of the output before `next`, if another writer published it
 
     async def resume(self) -> None:
+        """Move `next` past the outputs that any writer has published since the last look."""
         found = await latest(self._log, self._partition_ref, self._stream, self._offset)
         if found:
             output, record = found

@@ -1,4 +1,9 @@
-"""Reading a partition's ledger: the blocks that count, and their entries with events and values."""
+"""Reading a partition's ledger: the blocks that count, and their entries with events and values.
+
+The `ledger` topic may also hold blocks that lost a race, and records that no gate sealed. A reader puts each record to
+`callgate.proof.chain.extend`, and passes over those that do not count. Its checks tell whether the log has lost
+something that it once held, in which case a gate must not go on.
+"""
 
 from collections.abc import Iterator
 
@@ -29,6 +34,8 @@ class Position(Struct, frozen=True):
 
 
 class LedgerReader:
+    """A position in one partition's ledger, with the keyring that opens its private values."""
+
     def __init__(self, log: Log, partition_ref: PartitionRef, position: Position | None = None) -> None:
         self.log, self.partition_ref = log, partition_ref
         self.position = position or Position(Head(partition_ref.partition))
@@ -39,7 +46,7 @@ class LedgerReader:
         return self.position.head
 
     def accept(self, record: Record) -> CountedBlock | None:
-        """Take the next record of the ledger."""
+        """Move past the ledger's next record, and return its block if that counts."""
         before = self.position
         counted = extend(self.partition_ref.trust, before.head, record.value, record.seal)
         if counted:
@@ -60,6 +67,7 @@ class LedgerReader:
                 yield counted
 
     async def check_beginning(self) -> None:
+        """Raise unless the partition starts with the genesis record of the deployment that is trusted."""
         first = await at(self.log, "ledger", self.partition_ref.partition, 0)
         if first is None:
             raise LedgerDamaged(
@@ -69,7 +77,10 @@ class LedgerReader:
             raise UsageError("these credentials are for another deployment than the one in this log")
 
     async def check_events(self, position: Position) -> None:
-        """The gate would pass over new events, unseen, until their offsets had reached the old ones."""
+        """Raise if `events` ends before the offset that the ledger has read it to.
+
+        The gate would otherwise pass over new events, unseen, until their offsets had reached the old ones.
+        """
         partition, offset = self.partition_ref.partition, position.head.next_offset
         if (end := await self.log.end("events", partition)) < offset:
             raise LedgerDamaged(
@@ -90,6 +101,7 @@ class LedgerReader:
             return False
 
     async def last_checkpoint(self) -> tuple[Checkpoint, Record] | None:
+        """The largest of the newest checkpoints that a gate sealed for this partition, with its record."""
         return await newest(self.log, "checkpoints", self.partition_ref.partition, self._largest_checkpoint)
 
     def _largest_checkpoint(self, records: list[Record]) -> tuple[Checkpoint, Record] | None:

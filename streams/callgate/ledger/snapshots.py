@@ -1,7 +1,10 @@
 """Saving and restoring a processor's state, so that a start does not take longer as the ledger grows.
 
-The parts go to `snapshots`, encrypted, and a sealed record on `checkpoints` names them. Each processor has two
-slots and writes over the older, which also deletes the key of what was there.
+The parts go to `snapshots`, encrypted, and a sealed record on `checkpoints` names them. Each processor has two slots
+and writes over the older, which also deletes the key of what was there.
+
+A snapshot is only a cache. One that is incomplete, has another layout or does not match the ledger is passed over, and
+the processor starts from the other slot or from the first entry.
 """
 
 import sys
@@ -23,17 +26,23 @@ from callgate.records.ledger import SEMANTICS, Snapshot
 _PART = 1024 * 1024  # each is copied several times on its way to the log
 
 
-class Saved(Struct, Generic[S]):
+class SavedState(Struct, Generic[S]):
+    """What a snapshot holds: a processor's state, and the position in the ledger that it reflects."""
+
     position: Position
     state: S
 
 
 class Capture(NamedTuple):
+    """An encoded `SavedState` that has yet to be stored."""
+
     data: bytes
     size: int  # in entries
 
 
 class Snapshots(Generic[S]):
+    """The two snapshot slots of one processor on one partition."""
+
     def __init__(self, reader: LedgerReader, processor: Processor[S]) -> None:
         self._reader, self._processor = reader, processor
         self._slots = [f"snapshot/{processor.name}/{slot}".encode() for slot in "ab"]  # the next to be written first
@@ -41,11 +50,11 @@ class Snapshots(Generic[S]):
         self.length = 0  # in bytes
 
     def capture(self, state: S) -> Capture:
-        """The state must be level with the reader's position."""
-        return Capture(msgpack.encode(Saved(self._reader.position, state)), self._reader.head.size)
+        """Encode the state, which must reflect exactly the entries up to the reader's position."""
+        return Capture(msgpack.encode(SavedState(self._reader.position, state)), self._reader.head.size)
 
     async def store(self, capture: Capture, signer: Signer) -> None:
-        """One at a time."""
+        """Write a capture over the older slot. Only one call may be in progress at a time."""
         reader, slot, (data, size) = self._reader, self._slots[0], capture
         log, partition = reader.log, reader.partition_ref.partition
         cipher = await reader.keyring.make(b"/" + slot)
@@ -61,7 +70,7 @@ class Snapshots(Generic[S]):
         self._slots.reverse()
         self.size, self.length = size, len(data)
 
-    async def restore(self) -> Saved[S] | None:
+    async def restore(self) -> SavedState[S] | None:
         """The newest snapshot that is whole and belongs to this ledger."""
         untried = set(self._slots)
 
@@ -92,7 +101,7 @@ class Snapshots(Generic[S]):
             else None
         )
 
-    async def _load(self, snapshot: Snapshot) -> Saved[S] | None:
+    async def _load(self, snapshot: Snapshot) -> SavedState[S] | None:
         reader, data = self._reader, bytearray()
         if snapshot.layout != _layout(self._processor.state):
             return None
@@ -102,7 +111,7 @@ class Snapshots(Generic[S]):
         if sha256(data).digest() != snapshot.digest:
             return None
         try:
-            saved: Saved[S] = msgpack.decode(data, type=Saved[self._processor.state])  # type: ignore[name-defined]
+            saved: SavedState[S] = msgpack.decode(data, type=SavedState[self._processor.state])  # type: ignore[name-defined]
         except MsgspecError:
             return None
         if not await reader.still_holds(saved.position):
@@ -113,4 +122,5 @@ class Snapshots(Generic[S]):
 
 @cache
 def _layout(state: type[Struct]) -> bytes:
+    """A digest of the state's types and the ledger's rules. A snapshot is restored only under the same digest."""
     return sha256(repr((SEMANTICS, sys.byteorder, type_info(state), type_info(Position))).encode()).digest()

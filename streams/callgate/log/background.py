@@ -52,17 +52,17 @@ def _start() -> asyncio.AbstractEventLoop:
 
 
 @atexit.register
-def _hush() -> None:
+def _silence_errors() -> None:
     # Long polls that are still open when the process ends are no fault.
     if _loop is not None:
         _loop.set_exception_handler(lambda loop, context: None)
 
 
-def _forget() -> None:
+def _reset_in_child() -> None:
     global _lock, _loop, _thread
-    _hush()
+    _silence_errors()
     _lock, _loop, _thread = threading.Lock(), None, None
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_in_child)

@@ -1,4 +1,11 @@
-"""The Log protocol: numbered partitions of records, to append to and read back."""
+"""The Log protocol: numbered partitions of records, to append to and read back.
+
+Order holds within one partition of one topic, and nowhere else. A log keeps no position for its readers, so every read
+names its offset.
+
+The methods are coroutines, so that code above the log is written once for both implementations. Blocking code passes
+such a coroutine to `Log.run`.
+"""
 
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
@@ -16,11 +23,13 @@ RETENTION_DAYS: dict[Topic, int] = {"events": 3, "verdicts": 3, "calls": 14}
 
 T = TypeVar("T")
 
-# Key, value and seal. A missing part reads as empty.
+# A record before it has an offset: its key, value and seal. A missing part reads as empty.
 Message = tuple[bytes, bytes, bytes]
 
 
 class Record(NamedTuple):
+    """One message as it is stored in a topic, with its offset."""
+
     offset: int
     key: bytes
     value: bytes
@@ -28,6 +37,8 @@ class Record(NamedTuple):
 
 
 class Ack(NamedTuple):
+    """The log's word that an append is durable."""
+
     offset: int  # of the last message
     time: int | None  # the broker's clock in microseconds; None where the log has no clock of its own
 
@@ -63,7 +74,7 @@ def scan(log: Log, topic: Topic, partition: int, offset: int = 0) -> Iterator[Re
 
 
 def run_now(work: Coroutine[Any, Any, T]) -> T:
-    """Finish a coroutine that never suspends. Logic is written once, as async, and blocking callers need no loop."""
+    """Finish a coroutine that never suspends, without an event loop."""
     try:
         work.send(None)
     except StopIteration as done:

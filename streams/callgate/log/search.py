@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 
 async def between(log: Log, topic: Topic, partition: int, start: int, end: int) -> list[Record]:
+    """The records from offset `start` up to, but not including, `end`."""
     found: list[Record] = []
     while start < end and (records := await log.read(topic, partition, start)):
         found += (record for record in records if record.offset < end)
@@ -17,6 +18,7 @@ async def between(log: Log, topic: Topic, partition: int, start: int, end: int) 
 
 
 async def at(log: Log, topic: Topic, partition: int, offset: int) -> Record | None:
+    """The record at exactly this offset, or None if there is none."""
     if offset >= await log.end(topic, partition):
         return None
     return next(iter(await between(log, topic, partition, offset, offset + 1)), None)
@@ -25,7 +27,10 @@ async def at(log: Log, topic: Topic, partition: int, offset: int) -> Record | No
 async def newest(
     log: Log, topic: Topic, partition: int, pick: Callable[[list[Record]], T | None], floor: int = 0
 ) -> T | None:
-    """Offer `pick` ever earlier stretches, each with its newest record first, until it takes something."""
+    """Search backwards from the end to the offset `floor`, and return the first result of `pick` that is not None.
+
+    `pick` is called with ever earlier ranges of records, each with its newest record first.
+    """
     end, width = await log.end(topic, partition), 4
     while end > floor:
         start = max(floor, end - width)

@@ -19,40 +19,45 @@ from callgate.processors.correlator import CORRELATOR
 from callgate.processors.processor import Processor
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef, Trust
-from callgate.worker.faust_driver import App
+from callgate.worker.faust_driver import FaustApp
 from callgate.worker.follower_service import FollowerService
 from callgate.worker.gate_service import GateService, VerdictStats
 from callgate.worker.group import DENIALS, Membership, denied
 from callgate.worker.supervisor import Supervisor
 
-FOLDS: tuple[Processor[Any], ...] = (CORRELATOR, ASSURANCE)
+FOLLOWERS: tuple[Processor[Any], ...] = (CORRELATOR, ASSURANCE)
 _LEAVE_SECONDS = 2
 
 
-class WorkerApp(App):
+class WorkerApp(FaustApp):
+    """Connects each role's consumer group to a supervisor of that role's partitions.
+
+    An app runs once. When it cannot go on, `fault` gets the reason, and `process` decides whether to start another.
+    """
+
     def __init__(
-        self, log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], tally: VerdictStats
+        self, log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], stats: VerdictStats
     ) -> None:
-        folds = [processor for processor in FOLDS if processor.name in roles]
-        super().__init__(f"{log.prefix}.{'-'.join(processor.name for processor in folds) or 'gate'}", log.broker)
-        self._source, self._trust, self._signer = log, trust, signer
+        processors = [processor for processor in FOLLOWERS if processor.name in roles]
+        super().__init__(f"{log.prefix}.{'-'.join(processor.name for processor in processors) or 'gate'}", log.broker)
+        self._kafka_log, self._trust, self._signer = log, trust, signer
         self.fault: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        self.followers = [self._add_agent(processor) for processor in folds]
+        self.followers = [self._add_agent(processor) for processor in processors]
         self.on_partitions_assigned.connect(self._assign_followers)
         self.gates: Supervisor[GateService] | None = None
         if "gate" in roles:
             self.gates = Supervisor(
-                "gate", lambda n: GateService(log, PartitionRef(trust, n), signer, tally=tally), self.halt
+                "gate", lambda n: GateService(log, PartitionRef(trust, n), signer, stats=stats), self.halt
             )
-            self.first.append(_Gates(log, trust.partitions, self.gates, self.halt))
+            self.early_services.append(_GateGroup(log, trust.partitions, self.gates, self.halt))
 
     @property
-    def duties(self) -> list[Supervisor[Any]]:
+    def supervisors(self) -> list[Supervisor[Any]]:
         return [*([self.gates] if self.gates else []), *self.followers]
 
     @property
     def is_serving(self) -> bool:
-        return all(duties.is_serving for duties in self.duties)
+        return all(supervisor.is_serving for supervisor in self.supervisors)
 
     def halt(self, reason: BaseException) -> None:
         if not self.fault.done():
@@ -60,36 +65,43 @@ class WorkerApp(App):
 
     async def on_stop(self) -> None:
         """The gate's partitions are handed on first, because callers are waiting on those."""
-        for service in self.first:
+        for service in self.early_services:
             await service.stop()
-        for duties in self.followers:
-            await duties.close()
+        for supervisor in self.followers:
+            await supervisor.close()
         await super().on_stop()
 
     def _add_agent(self, processor: Processor[Any]) -> Supervisor[FollowerService]:
-        def make(partition: int) -> FollowerService:
-            return FollowerService(self._source, PartitionRef(self._trust, partition), processor, self._signer)
+        """Add an agent that passes each record of `ledger` to its partition's service, and return their supervisor."""
 
-        duties = Supervisor(processor.name, make, self.halt)
+        def make(partition: int) -> FollowerService:
+            return FollowerService(self._kafka_log, PartitionRef(self._trust, partition), processor, self._signer)
+
+        supervisor = Supervisor(processor.name, make, self.halt)
 
         async def hand_over(stream: StreamT[bytes]) -> None:
             async for event in stream.events():
                 message = event.message
-                if feeder := duties.active.get(message.partition):
+                if service := supervisor.active.get(message.partition):
                     seal = dict(message.headers or ()).get(SEAL)
-                    feeder.offer(Record(message.offset, message.key or b"", message.value or b"", seal or b""))
+                    service.offer(Record(message.offset, message.key or b"", message.value or b"", seal or b""))
 
-        ledger = self.topic(topic_names(self._source.prefix)["ledger"], allow_empty=True)
+        ledger = self.topic(topic_names(self._kafka_log.prefix)["ledger"], allow_empty=True)
         self.agent(ledger, name=processor.name)(hand_over)
-        return duties
+        return supervisor
 
     async def _assign_followers(self, app: Any, /, *args: Any, **_: Any) -> None:
         assigned: set[TP] = args[0]
-        for duties in self.followers:
-            duties.assign([tp.partition for tp in assigned if tp.partition < self._trust.partitions])
+        for supervisor in self.followers:
+            supervisor.assign([tp.partition for tp in assigned if tp.partition < self._trust.partitions])
 
 
-class _Gates(Service):
+class _GateGroup(Service):
+    """Keeps the worker in the gate's consumer group, and passes each assignment to the gate's supervisor.
+
+    The gate is no Faust agent: it reads `events` itself, from the offset that its ledger has reached.
+    """
+
     def __init__(
         self, log: KafkaLog, partitions: int, gates: Supervisor[GateService], halt: Callable[[BaseException], None]
     ) -> None:

@@ -21,7 +21,7 @@ _GATHER_MS = 50
 
 
 class _Daemon(WorkerThread):
-    """A broker that does not answer must not keep the process from ending."""
+    """A daemon thread for the consumer, so that a broker that does not answer cannot keep the process from ending."""
 
     def start(self) -> None:
         self.daemon = True
@@ -33,11 +33,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         app = self.app
-        assert isinstance(app, App)
+        assert isinstance(app, FaustApp)
         return consumer_in(app.conf.id, app.broker, fetch_min_bytes=BATCH_BYTES // 4, fetch_max_wait_ms=_GATHER_MS)
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        """Faust would crash over a failed commit. Here offsets are hints, for tools that show lag."""
+        """Commit offsets, without the crash that Faust makes of a failure. They only serve tools that show lag."""
         mine = {TopicPartition(*tp): offset for tp, offset in offsets.items() if tp in self.assignment()}
         try:
             await self._ensure_consumer().commit(mine)
@@ -46,7 +46,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return True
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust takes a quiet partition for a stuck one. The feeders look for themselves."""
+        """Do nothing, because Faust takes a quiet partition for a stuck one. Each service polls the log itself."""
 
 
 class _Consumer(driver.Consumer):
@@ -63,16 +63,18 @@ class _Boot(BootStrategy):
 
     def server(self) -> Iterable[ServiceT]:
         app = self.app
-        assert isinstance(app, App)
-        return [*app.first, *(super().server() if app.agents else ())]
+        assert isinstance(app, FaustApp)
+        return [*app.early_services, *(super().server() if app.agents else ())]
 
 
-class App(faust.App):
+class FaustApp(faust.App):
+    """A Faust app without tables, a producer or a web server, whose id is the name of its consumer group."""
+
     BootStrategy = _Boot
 
     def __init__(self, group: str, broker: Broker) -> None:
         self.broker = broker
-        self.first: list[ServiceT] = []  # services that need not wait for the agents' group
+        self.early_services: list[ServiceT] = []  # services that need not wait for the agents' group
         super().__init__(
             group,
             web_enabled=False,
@@ -90,10 +92,10 @@ class App(faust.App):
         return _Transport(self.conf.broker_consumer, self, loop=self.loop)
 
     def _create_directories(self) -> None:
-        """There are no tables."""
+        """Create nothing, because a worker has no Faust tables to store."""
 
     async def _wait_for_table_recovery_completed(self) -> bool:
         return False
 
     async def _producer_flush(self, logger: Any) -> None:
-        """Outputs go through the log."""
+        """Flush nothing, because outputs are written through the log and Faust's producer is off."""

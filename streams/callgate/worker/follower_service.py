@@ -1,4 +1,8 @@
-"""Feeding a follower with the records that a Faust agent hands over. They only save it a read of the log."""
+"""The correlator or assurance as a long-running service on one partition.
+
+A Faust agent offers the service each record that it consumes, which only saves a read of the log. If the offered
+records are not exactly the next ones, or none come for a second, the service reads the log itself.
+"""
 
 import asyncio
 import contextlib
@@ -27,7 +31,10 @@ class FollowerService:
         return self.follower is not None
 
     def offer(self, record: Record) -> None:
-        """Never waits, so a long catch-up cannot hold up a rebalance. What is dropped is read from the log."""
+        """Queue a record without waiting, so that a long catch-up cannot hold up a rebalance.
+
+        A full queue is dropped, and those records are read from the log instead.
+        """
         if self._bytes > _INBOX_BYTES:
             self._inbox, self._bytes = [], 0
         self._inbox.append(record)

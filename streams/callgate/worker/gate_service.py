@@ -1,4 +1,13 @@
-"""The gate as a long-running service on one partition."""
+"""The gate as a long-running service on one partition.
+
+The service reads `events` and passes them to a `PipelinedWriter`, which decides and stores them. Around that it keeps
+these rules:
+
+- A writer that was overtaken, or that lost the broker, is dropped. The next one starts again from the log.
+- After a pause or such a restart, the last block must still be in the log. Otherwise the gate halts.
+- Nothing is decided while this machine's clock is more than `MAX_SKEW` from the broker's.
+- While the ledger grows, a checkpoint is signed about once a second.
+"""
 
 import asyncio
 import logging
@@ -52,13 +61,13 @@ class GateService:
         partition_ref: PartitionRef,
         signer: Signer,
         clock: Callable[[], int] = wall_clock,
-        tally: VerdictStats | None = None,
+        stats: VerdictStats | None = None,
     ) -> None:
         self._log, self._partition_ref, self._signer, self._clock = log, partition_ref, signer, clock
-        self._tally = tally or VerdictStats()
+        self._stats = stats or VerdictStats()
         self.writer: GateWriter | None = None  # None while it is catching up, or its clock is wrong
-        self._lead: int | None = None  # the broker's time less our monotonic clock
-        self._reached: Position | None = None  # by the last writer: a broker that comes back must still have it
+        self._broker_lead: int | None = None  # the broker's time less our monotonic clock
+        self._reached: Position | None = None  # where the last writer got to, which the log must still hold
         self._faults: deque[EventFault] = deque(maxlen=_STEP_RECORDS)
 
     @property
@@ -66,7 +75,7 @@ class GateService:
         return self.writer is not None
 
     async def run(self) -> None:
-        """Until it is cancelled, or finds a fault that starting again cannot mend."""
+        """Serve until cancelled, or until a fault that starting again cannot mend."""
         while True:
             try:
                 try:
@@ -82,13 +91,13 @@ class GateService:
                 await asyncio.sleep(0.5)
 
     async def _serve(self) -> None:
-        writer = PipelinedWriter(self._log, self._partition_ref, self._signer, self._tally.add, self._faults)
+        writer = PipelinedWriter(self._log, self._partition_ref, self._signer, self._stats.add, self._faults)
         with closing(writer):
             if self._reached:
                 await writer.recheck(self._reached)
             await writer.start()
             await writer.reader.check_events(writer.reader.position)
-            await self._await_true_time(writer)
+            await self._wait_for_clock(writer)
             try:
                 await self._decide(writer)
             finally:
@@ -107,7 +116,7 @@ class GateService:
                 await writer.recheck(writer.reader.position)
             # One block from a clock that jumped ahead would end every hold and open run.
             while self._is_skewed(now := self._clock()):
-                await self._await_true_time(writer)
+                await self._wait_for_clock(writer)
                 await writer.recheck(writer.reader.position)
             active = time.monotonic()
             if not await writer.step(records, now):
@@ -116,7 +125,8 @@ class GateService:
                 await self._checkpoint(writer)
                 signed = active
 
-    async def _await_true_time(self, writer: GateWriter) -> None:
+    async def _wait_for_clock(self, writer: GateWriter) -> None:
+        """Return once this machine's clock agrees with the broker's. Until then the partition is not served."""
         await self._checkpoint(writer)
         while self._is_skewed(self._clock()):
             self.writer = None
@@ -126,9 +136,9 @@ class GateService:
         self.writer = writer
 
     async def _checkpoint(self, writer: GateWriter) -> None:
-        """It is also a harmless write from which to learn the broker's time."""
+        """Write a checkpoint, and learn the broker's time from its acknowledgement. Repeating one is harmless."""
         broker_time = (await writer.checkpoint()).time
-        self._lead = None if broker_time is None else broker_time - time.monotonic_ns() // 1000
+        self._broker_lead = None if broker_time is None else broker_time - time.monotonic_ns() // 1000
 
     def _is_skewed(self, now: int) -> bool:
-        return self._lead is not None and abs(now - self._lead - time.monotonic_ns() // 1000) > MAX_SKEW
+        return self._broker_lead is not None and abs(now - self._broker_lead - time.monotonic_ns() // 1000) > MAX_SKEW

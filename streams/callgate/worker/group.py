@@ -39,11 +39,14 @@ def denied(group: str) -> UsageError:
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """A member that fetches nothing. It runs on another thread than the work, so its heartbeats are never late."""
+    """A member of a consumer group that fetches nothing, and only passes its assignments to `assign`.
+
+    Make it on the worker's event loop, and run it on another thread's, so that deciding never delays its heartbeats.
+    """
 
     def __init__(self, broker: Broker, group: str, topic: str, assign: Callable[[list[int]], None]) -> None:
         self._broker, self._group, self._topic, self._assign = broker, group, topic, assign
-        self._work = asyncio.get_running_loop()
+        self._worker_loop = asyncio.get_running_loop()
         self._leaving = False
         self._consumer: Any = None
 
@@ -65,7 +68,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                 while not self._leaving:
                     await self._consumer.getmany(timeout_ms=200)
                     # A worker whose loop hangs for good stops polling, and so loses its partitions.
-                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._work))
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._worker_loop))
             except DENIALS:
                 raise denied(self._group) from None
             except KafkaError as error:
@@ -79,4 +82,4 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self._consumer.pause(*assigned)
-        self._work.call_soon_threadsafe(self._assign, [each.partition for each in assigned])
+        self._worker_loop.call_soon_threadsafe(self._assign, [each.partition for each in assigned])

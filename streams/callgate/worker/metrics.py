@@ -25,10 +25,12 @@ class _Scrape(list[Metric]):
         return self
 
 
-class Metrics:
+class WorkerMetrics:
+    """The HTTP endpoints. They outlive each `WorkerApp`, so counts go on when the app is replaced."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
-        self.tally = VerdictStats()
+        self.stats = VerdictStats()
         self.app: WorkerApp | None = None
 
     @contextlib.asynccontextmanager
@@ -59,18 +61,18 @@ class Metrics:
     def _counts(self) -> list[Metric]:
         verdicts = CounterMetricFamily("callgate_verdicts", "Verdicts that this worker decided.", labels=["decision"])
         for decision in get_args(Decision):
-            verdicts.add_metric([decision], self.tally.verdicts[decision])
-        buckets = list(zip([*map(str, BUCKETS), "+Inf"], accumulate(self.tally.buckets), strict=True))
+            verdicts.add_metric([decision], self.stats.verdicts[decision])
+        buckets = list(zip([*map(str, BUCKETS), "+Inf"], accumulate(self.stats.buckets), strict=True))
         about = "From reading an event to its verdict being durable."
-        return [verdicts, HistogramMetricFamily("callgate_decision_seconds", about, buckets, self.tally.seconds)]
+        return [verdicts, HistogramMetricFamily("callgate_decision_seconds", about, buckets, self.stats.seconds)]
 
     def _gauges(self) -> list[Metric]:
         serving = _gauge("serving", "1 while a partition is served, 0 while it starts or cannot be.", "role")
         pending = _gauge("pending_approvals", "Calls that are held for approval.")
         unknown = _gauge("unknown_outcomes", "Calls that ran out of time with no result, and are not yet resolved.")
-        for duties in self.app.duties if self.app else ():
-            for partition, duty in duties.active.items():
-                serving.add_metric([str(partition), duties.role], duty.is_serving)
+        for supervisor in self.app.supervisors if self.app else ():
+            for partition, service in supervisor.active.items():
+                serving.add_metric([str(partition), supervisor.role], service.is_serving)
         for partition, gate in self.app.gates.active.items() if self.app and self.app.gates else ():
             if gate.writer:
                 states = _unsettled(gate.writer.state)
@@ -80,16 +82,18 @@ class Metrics:
 
     async def _lag(self) -> Metric:
         lag = _gauge("lag_records", "Events that the gate has yet to decide; blocks, for the other roles.", "role")
-        places: list[tuple[str, Topic, int, int]] = []
+        offsets: list[tuple[str, Topic, int, int]] = []
         if app := self.app:
             gates = app.gates.active.items() if app.gates else ()
-            places += (("gate", "events", n, gate.writer.next_offset) for n, gate in gates if gate.writer)
-            for duties in app.followers:
-                followers = ((n, feeder.follower) for n, feeder in duties.active.items() if feeder.follower)
-                places += ((duties.role, "ledger", n, follower.reader.position.offset) for n, follower in followers)
+            offsets += (("gate", "events", n, gate.writer.next_offset) for n, gate in gates if gate.writer)
+            for supervisor in app.followers:
+                followers = ((n, service.follower) for n, service in supervisor.active.items() if service.follower)
+                offsets += (
+                    (supervisor.role, "ledger", n, follower.reader.position.offset) for n, follower in followers
+                )
         with contextlib.suppress(TimeoutError, CallgateError):  # without the broker, the rest is still worth having
             async with asyncio.timeout(_LAG_SECONDS):
-                for role, topic, partition, offset in places:
+                for role, topic, partition, offset in offsets:
                     lag.add_metric([str(partition), role], max(await self._log.end(topic, partition) - offset, 0))
         return lag
 

@@ -14,7 +14,7 @@ from callgate.log.kafka.log import KafkaLog
 from callgate.proof.seals import BadSeal, Signer
 from callgate.proof.trust import PartitionRef, Trust
 from callgate.worker.app import WorkerApp
-from callgate.worker.metrics import Metrics
+from callgate.worker.metrics import WorkerMetrics
 
 _STOP_SECONDS = 5
 
@@ -22,7 +22,7 @@ logger = logging.getLogger("callgate.worker")
 
 
 def tune_collector() -> None:
-    """A batch makes many objects and no cycles, and the state that a full collection would walk can be large."""
+    """Make garbage collections rare: a batch makes many objects and no cycles, and the state to walk can be large."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
 
@@ -30,7 +30,7 @@ def tune_collector() -> None:
 async def work(
     log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], metrics_at: tuple[str, int] | None = None
 ) -> None:
-    """Returns on SIGTERM or SIGINT. Raises what starting again cannot mend."""
+    """Serve these roles until SIGTERM or SIGINT. A fault that starting again cannot mend is raised."""
     loop = asyncio.get_running_loop()
     serving = asyncio.create_task(_serve(log, trust, signer, roles, metrics_at))
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -43,14 +43,14 @@ async def work(
 async def _serve(
     log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str], metrics_at: tuple[str, int] | None
 ) -> None:
-    metrics = Metrics(log)
+    metrics = WorkerMetrics(log)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(log.close)
         await _check(log, trust, signer, roles)
         if metrics_at:
             await stack.enter_async_context(metrics.served(*metrics_at))
         while True:
-            metrics.app = app = WorkerApp(log, trust, signer, roles, metrics.tally)
+            metrics.app = app = WorkerApp(log, trust, signer, roles, metrics.stats)
             fault = await _run(app, f"ready: {', '.join(roles)} for {log.prefix} at {log.broker.address}")
             if isinstance(fault, CallgateError) and not isinstance(fault, LogUnavailable):
                 raise fault
@@ -59,7 +59,11 @@ async def _serve(
 
 
 async def _check(log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[str]) -> None:
-    """Before any consumer starts: aiokafka would create a missing topic, and retry a refused sign-in for ever."""
+    """Check the credentials, the topics and the ledger's genesis record.
+
+    This comes before any consumer starts, as aiokafka would create a missing topic, and retry a refused sign-in for
+    ever.
+    """
     try:
         trust.from_gate("block", b"", signer.seal("block", [b""])[0])
     except BadSeal:
@@ -70,6 +74,7 @@ async def _check(log: KafkaLog, trust: Trust, signer: Signer, roles: Collection[
 
 
 async def _run(app: WorkerApp, ready: str) -> BaseException:
+    """Run an app until it fails, and return the fault. The message `ready` is logged once every partition is served."""
     starting = asyncio.create_task(app.start())
     try:
         while not app.fault.done():

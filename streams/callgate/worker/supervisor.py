@@ -14,6 +14,8 @@ logger = logging.getLogger("callgate.worker")
 
 
 class PartitionService(Protocol):
+    """One role's work on one partition. `run` may be called again after it has raised."""
+
     @property
     def is_serving(self) -> bool: ...
 
@@ -21,22 +23,32 @@ class PartitionService(Protocol):
         """Start from the log, and go on until cancelled."""
 
 
-D = TypeVar("D", bound=PartitionService)
+S = TypeVar("S", bound=PartitionService)
 
 
-class Supervisor(Generic[D]):
-    def __init__(self, role: str, make: Callable[[int], D], halt: Callable[[BaseException], None]) -> None:
+class Supervisor(Generic[S]):
+    """Keeps a service running on each partition that is assigned to one role.
+
+    A service is started again after an unavailable log or an unexpected exception. Any other `CallgateError` needs a
+    person, and is passed to `halt`.
+    """
+
+    def __init__(self, role: str, make: Callable[[int], S], halt: Callable[[BaseException], None]) -> None:
         self.role, self._make, self._halt = role, make, halt
-        self.active: dict[int, D] = {}
+        self.active: dict[int, S] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._joined = self._closed = False
 
     @property
     def is_serving(self) -> bool:
-        return self._joined and all(duty.is_serving for duty in self.active.values())
+        return self._joined and all(service.is_serving for service in self.active.values())
 
     def assign(self, partitions: Collection[int]) -> None:
-        """A partition that stays is served right through a rebalance: two writers are safe, and none is a stall."""
+        """Start services for the partitions that are new, and cancel those of the partitions that are gone.
+
+        A partition that stays is served right through a rebalance: two writers are safe, but having none stalls
+        callers.
+        """
         if self._closed:
             return
         if not self._joined or set(partitions) != set(self.active):
@@ -46,8 +58,8 @@ class Supervisor(Generic[D]):
             del self.active[partition]
             self._tasks.pop(partition).cancel()
         for partition in set(partitions) - set(self.active):
-            duty = self.active[partition] = self._make(partition)
-            self._tasks[partition] = asyncio.create_task(self._keep(partition, duty))
+            service = self.active[partition] = self._make(partition)
+            self._tasks[partition] = asyncio.create_task(self._keep_running(partition, service))
 
     async def close(self) -> None:
         self._closed, self._joined = True, False
@@ -56,10 +68,10 @@ class Supervisor(Generic[D]):
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    async def _keep(self, partition: int, duty: D) -> None:
+    async def _keep_running(self, partition: int, service: S) -> None:
         while True:
             try:
-                await duty.run()
+                await service.run()
             except LogUnavailable as error:
                 logger.warning("%s, partition %d: %s", self.role, partition, error)
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,4 +1,7 @@
-"""The least that each role needs from Kafka. Identity comes from seals; ACLs limit who sees values or adds noise."""
+"""The least access that each role needs from Kafka, and granting it to a user.
+
+Identity comes from seals, never from ACLs. These only limit who can see values, or fill a topic with noise.
+"""
 
 from functools import partial
 from typing import Literal, NamedTuple
@@ -14,7 +17,9 @@ from callgate.log.kafka.topics import topic_names
 from callgate.log.protocol import TOPICS, Topic
 
 
-class Rights(NamedTuple):
+class RoleAccess(NamedTuple):
+    """The topics that a role may read and write, and what else it may do in Kafka."""
+
     read: tuple[Topic, ...]
     write: tuple[Topic, ...] = ()
     groups: bool = False  # may join consumer groups named `<prefix>.*`
@@ -22,27 +27,27 @@ class Rights(NamedTuple):
     metered: bool = False  # gets a quota, so that it cannot crowd others out of `events`
 
 
-ROLES: dict[str, Rights] = {
-    "agent": Rights(read=("verdicts",), write=("events",), metered=True),
-    "approver": Rights(read=("verdicts", "calls"), write=("events",), metered=True),
-    "executor": Rights(read=("verdicts", "calls"), write=("events",), metered=True),
-    "admin": Rights(
+ROLES: dict[str, RoleAccess] = {
+    "agent": RoleAccess(read=("verdicts",), write=("events",), metered=True),
+    "approver": RoleAccess(read=("verdicts", "calls"), write=("events",), metered=True),
+    "executor": RoleAccess(read=("verdicts", "calls"), write=("events",), metered=True),
+    "admin": RoleAccess(
         read=("verdicts", "calls", "ledger", "keys", "snapshots", "checkpoints", "artifacts"),
         write=("events", "keys"),
         settings=True,
     ),
-    "auditor": Rights(read=TOPICS, settings=True),
-    "gate": Rights(
+    "auditor": RoleAccess(read=TOPICS, settings=True),
+    "gate": RoleAccess(
         read=("events", "verdicts", "ledger", "checkpoints", "snapshots", "keys"),
         write=("verdicts", "ledger", "checkpoints", "snapshots", "keys"),
         groups=True,
     ),
-    "correlator": Rights(
+    "correlator": RoleAccess(
         read=("ledger", "calls", "checkpoints", "snapshots", "keys"),
         write=("calls", "checkpoints", "snapshots", "keys"),
         groups=True,
     ),
-    "assurance": Rights(
+    "assurance": RoleAccess(
         read=("ledger", "artifacts", "checkpoints", "snapshots", "keys"),
         write=("artifacts", "checkpoints", "snapshots", "keys"),
         groups=True,
@@ -64,12 +69,12 @@ CODES = {"topic": 2, "group": 3, "literal": 3, "prefixed": 4, "Read": 3, "Write"
 def acls(prefix: str, role: str) -> list[Acl]:
     if role not in ROLES:
         raise UsageError(f"{role!r} is not a role; choose from {', '.join(ROLES)}")
-    names, rights = topic_names(prefix), ROLES[role]
+    names, access = topic_names(prefix), ROLES[role]
     return [
-        *(Acl("topic", names[topic], "literal", "Read") for topic in rights.read),
-        *(Acl("topic", names[topic], "literal", "Write") for topic in rights.write),
-        *(Acl("topic", name, "literal", "DescribeConfigs") for name in names.values() if rights.settings),
-        *([Acl("group", f"{prefix}.", "prefixed", "Read")] if rights.groups else []),
+        *(Acl("topic", names[topic], "literal", "Read") for topic in access.read),
+        *(Acl("topic", names[topic], "literal", "Write") for topic in access.write),
+        *(Acl("topic", name, "literal", "DescribeConfigs") for name in names.values() if access.settings),
+        *([Acl("group", f"{prefix}.", "prefixed", "Read")] if access.groups else []),
     ]
 
 

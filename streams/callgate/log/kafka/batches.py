@@ -1,4 +1,4 @@
-"""Messages into Kafka's record batches, and batches from any producer back into records."""
+"""Packing messages into Kafka's record batches, and unpacking the batches of any producer into records."""
 
 import mmap
 import struct
@@ -22,7 +22,7 @@ EXPANDERS = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 
 
 def pack(messages: Sequence[Message], compacted: bool) -> Iterator[tuple[DefaultRecordBatchBuilder, int]]:
-    """Unfinished batches, each with its number of records."""
+    """Yield batches, each with its number of records. The caller sets the producer id and sequence, and builds them."""
     now, done = time.time_ns() // 1_000_000, 0
     empty = None if compacted else b""  # compaction deletes a key only for a null value
     while done < len(messages):

@@ -17,7 +17,10 @@ HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,
 
 
 class Broker(BaseSettings):
-    """What is not passed comes from `CALLGATE_KAFKA_<NAME>`. Settings that cannot work are a `UsageError`."""
+    """The settings for reaching Kafka. Any that is not passed comes from `CALLGATE_KAFKA_<NAME>`.
+
+    Settings that cannot work raise `UsageError`.
+    """
 
     model_config = SettingsConfigDict(env_prefix=ENV, frozen=True, env_ignore_empty=True, hide_input_in_errors=True)
 

@@ -40,31 +40,36 @@ REFUSALS = {
 }
 
 
-class Denied(UsageError):
+class AclDenied(UsageError):
     """The Kafka user lacks an ACL."""
 
 
-class Placement(NamedTuple):
+class PartitionMetadata(NamedTuple):
+    """The nodes that hold one partition, by their ids."""
+
     leader: int
     replicas: list[int]
     in_sync: list[int]
 
 
-class Layout(NamedTuple):
+class ClusterMetadata(NamedTuple):
     nodes: dict[int, Address]
-    topics: dict[str, dict[int, Placement]]  # only those that exist
+    topics: dict[str, dict[int, PartitionMetadata]]  # only those that exist
 
 
 def check(code: int, subject: str) -> None:
     """Raise for an error code: a `UsageError` if trying again cannot help."""
     if code in REFUSALS:
-        raise (Denied if REFUSALS[code] is DENIED else UsageError)(REFUSALS[code].format(subject))
+        raise (AclDenied if REFUSALS[code] is DENIED else UsageError)(REFUSALS[code].format(subject))
     if code:
         raise errors.for_code(code)(subject)
 
 
 class Cluster:
-    """Belongs to one event loop. Each request has a connection to itself, since a broker answers in order."""
+    """A pool of connections to a cluster's nodes, which belongs to one event loop.
+
+    Each request has a connection to itself, since a broker answers a connection's requests in order.
+    """
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
@@ -92,7 +97,7 @@ class Cluster:
         self._idle.clear()
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], wait: float = 0) -> T:
-        """Repeat an attempt through faults that may pass. It may take `wait` seconds by design."""
+        """Repeat an attempt through faults that may pass. `wait` extends the deadline, for a long poll."""
         pause, fault = 0.005, "no answer"
         try:
             async with asyncio.timeout(TIMEOUT + wait):
@@ -143,7 +148,7 @@ class Cluster:
         return response
 
     async def send_to_any(self, request: Any) -> Any:
-        """For requests that are quick, and safe to repeat."""
+        """Try the nodes in turn until one answers. The request must be quick, and safe to repeat."""
         known = list(dict.fromkeys([*self._nodes.values(), *self._broker.hosts()]))
         *others, last = sorted(known, key=lambda address: (address == self._suspect, random.random()))
         for address in others:
@@ -154,7 +159,8 @@ class Cluster:
                 continue
         return await self.send(last, request)
 
-    async def layout(self, topics: Sequence[str], node: Address | None = None) -> Layout:
+    async def metadata(self, topics: Sequence[str], node: Address | None = None) -> ClusterMetadata:
+        """Ask one node, or any, for the cluster's nodes and these topics' partitions. It never creates a topic."""
         request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
         response = await (self.send(node, request) if node else self.send_to_any(request))
         self._nodes = {number: (host, port) for number, host, port, *_ in response.brokers} or self._nodes
@@ -162,13 +168,13 @@ class Cluster:
         for code, topic, _, partitions in response.topics:
             if code != errors.UnknownTopicOrPartitionError.errno:
                 check(code, topic)
-                found[topic] = {partition[1]: Placement(*partition[2:5]) for partition in partitions}
-        return Layout(self._nodes, found)
+                found[topic] = {partition[1]: PartitionMetadata(*partition[2:5]) for partition in partitions}
+        return ClusterMetadata(self._nodes, found)
 
     async def leader(self, topic: str, partition: int) -> Address:
         if leader := self._leaders.get((topic, partition)):
             return leader
-        nodes, topics = await self.layout([topic])
+        nodes, topics = await self.metadata([topic])
         if topic not in topics:
             raise UsageError(
                 f"Kafka at {self._broker.address} has no topic {topic}; check the prefix, or run `callgate init`"
@@ -181,7 +187,7 @@ class Cluster:
         return leader
 
     async def send_to_leader(self, topic: str, partition: int, request: Any, long_poll: bool = False) -> Any:
-        """The fields that follow the error code in the answer for this one partition."""
+        """Send a request about one partition to its leader, and return the fields that follow the error code."""
         leader = await self.leader(topic, partition)
         try:
             _, code, *answer = (await self.send(leader, request, long_poll)).topics[0][1][0]

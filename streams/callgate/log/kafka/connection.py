@@ -16,6 +16,8 @@ Address = tuple[str, int]
 
 
 class TokenFile(AbstractTokenProvider):  # type: ignore[misc]
+    """An OAuth token that is read from its file for each new connection."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -26,7 +28,7 @@ class TokenFile(AbstractTokenProvider):  # type: ignore[misc]
             raise UsageError(f"cannot read a token from {self._path}: {error}; check {ENV}TOKEN_FILE") from error
 
 
-class _Bearer(OAuthAuthenticator):  # type: ignore[misc]
+class _StrictOAuthAuthenticator(OAuthAuthenticator):  # type: ignore[misc]
     async def step(self, payload: bytes | None) -> Any:
         # A refusal comes as a challenge (RFC 7628, 3.2.2), which aiokafka takes for success.
         if payload:
@@ -35,8 +37,8 @@ class _Bearer(OAuthAuthenticator):  # type: ignore[misc]
 
 
 class NodeConnection(AIOKafkaConnection):  # type: ignore[misc]
-    def authenticator_oauth(self) -> _Bearer:
-        return _Bearer(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
+    def authenticator_oauth(self) -> _StrictOAuthAuthenticator:
+        return _StrictOAuthAuthenticator(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 
     def __del__(self) -> None:
         """Do nothing: the collector runs on any thread, and in forked children that share the socket."""

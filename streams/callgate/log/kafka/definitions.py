@@ -35,33 +35,35 @@ def scripts() -> dict[str, str]:
 def _topics() -> str:
     about = f"Creates one topic again, for a restore onto {REPLICAS} brokers or more. `callgate init` creates them all."
     create = f'kafka topics --create --topic "$PREFIX.$1" --partitions "$2" --replication-factor "${{3:-{REPLICAS}}}"'
-    cases: dict[str, list[str]] = {
+    branches: dict[str, list[str]] = {
         topic: [_BREAK.join([create, *(f"--config {each.name}={each.value}" for each in settings(topic, REPLICAS))])]
         for topic in TOPICS
     }
-    return _script(about, "topics.sh TOPIC PARTITIONS [REPLICAS]", cases)
+    return _script(about, "topics.sh TOPIC PARTITIONS [REPLICAS]", branches)
 
 
 def _acls() -> str:
-    cases: dict[str, list[str]] = {}
-    for role, rights in ROLES.items():
-        lines = cases[role] = []
+    branches: dict[str, list[str]] = {}
+    for role, access in ROLES.items():
+        lines = branches[role] = []
         for (operation, pattern), group in groupby(acls("PREFIX", role), lambda acl: (acl.operation, acl.pattern)):
             add = f'kafka acls --add --allow-principal "User:$2" --operation {operation}'
             resources = (f'--{acl.resource} "${acl.name}"' for acl in group)
             lines.append(_BREAK.join([f"{add} --resource-pattern-type {pattern}", *resources]))
-        if rights.metered:
+        if access.metered:
             values = ",".join(f"{name}={value}" for name, value in quota().items())
             lines.append(f'kafka configs --alter --entity-type users --entity-name "$2"{_BREAK}--add-config {values}')
-    return _script("Gives a user the ACLs and the quota of a role, as `callgate acl` does.", "acls.sh ROLE USER", cases)
+    return _script(
+        "Gives a user the ACLs and the quota of a role, as `callgate acl` does.", "acls.sh ROLE USER", branches
+    )
 
 
-def _script(about: str, usage: str, cases: dict[str, list[str]]) -> str:
+def _script(about: str, usage: str, branches: dict[str, list[str]]) -> str:
     lines = [_HEAD.format(about=about, usage=usage), 'case "$1" in']
-    for name, commands in cases.items():
+    for name, commands in branches.items():
         lines += [f"  {name})", *(f"    {command}" for command in commands), "    ;;"]
     return "\n".join(
-        [*lines, "  *)", f'    echo "choose from: {" ".join(cases)}" >&2', "    exit 2", "    ;;", "esac\n"]
+        [*lines, "  *)", f'    echo "choose from: {" ".join(branches)}" >&2', "    exit 2", "    ;;", "esac\n"]
     )
 
 

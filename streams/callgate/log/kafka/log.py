@@ -1,4 +1,18 @@
-"""The log on Kafka: topics named `<prefix>.<name>`, with each record's seal in a header."""
+"""The log on Kafka: topics named `<prefix>.<name>`, with each record's seal in a header.
+
+What it guarantees, and how:
+
+- An append that returns is on every in-sync replica, because `producer` waits for all of them. That Kafka then keeps it
+  depends on the settings in `topics`.
+- A retry within an append stores nothing twice and keeps the order, because each batch has a producer id and a sequence
+  number. An append is not atomic: after an error its first batches may be stored, or land later.
+- A read that does not wait is empty only at the true end. A new leader can hide acknowledged records for a moment, so
+  an empty fetch is checked against the end offset.
+- No other producer can stall a reader. `batches` turns what cannot be decoded into empty records, and fetches do not
+  wait for open transactions.
+- Every request has a deadline. A fault that may pass raises `LogUnavailable`, and one that needs a person, such as a
+  missing topic or ACL, raises `UsageError`.
+"""
 
 import asyncio
 import contextlib
@@ -29,9 +43,9 @@ Clusters = dict[asyncio.AbstractEventLoop, Cluster]
 
 
 class KafkaLog:
-    """Connects on first use. Each event loop that awaits it, as in a forked child, has its own connections.
+    """A `Log` that connects on first use, joins no consumer group and keeps no position.
 
-    It joins no consumer group and keeps no position: every read names its offset.
+    Each event loop that awaits it, as in a forked child, has its own connections.
     """
 
     def __init__(self, broker: Broker, prefix: str) -> None:
@@ -62,23 +76,24 @@ class KafkaLog:
 
     async def read(self, topic: Topic, partition: int, offset: int, wait: float = 0) -> list[Record]:
         cluster, deadline, offset = self._cluster(), time.monotonic() + wait, max(offset, 0)
-        is_sure = wait > 0
+        end_checked = wait > 0
         while True:
             fetch = partial(self._fetch, cluster, topic, partition, offset, deadline)
-            records, following = await cluster.retry(fetch, min(wait, LONGEST_POLL))
-            if not (records or is_sure or following > offset):
+            records, next_offset = await cluster.retry(fetch, min(wait, LONGEST_POLL))
+            if not (records or end_checked or next_offset > offset):
                 # A new leader hides acknowledged records until its replicas have caught up, and a fetch cannot
-                # tell that from the end. Until then it does not answer the question of where the end is.
-                is_sure = True
+                # tell that from the end. It refuses a request for the end offset until then, so that is asked too.
+                end_checked = True
                 if await self.end(topic, partition) > offset:
                     continue
-            if records or (following == offset and time.monotonic() >= deadline):
+            if records or (next_offset == offset and time.monotonic() >= deadline):
                 return records
-            offset = following
+            offset = next_offset
 
     async def _fetch(
         self, cluster: Cluster, topic: Topic, partition: int, offset: int, deadline: float
     ) -> tuple[list[Record], int]:
+        """Make one fetch request. Returns its records, and the offset to fetch next."""
         name, size = self._names[topic], LOOKUP_BYTES if topic in COMPACTED else BATCH_BYTES
         wait = min(max(deadline - time.monotonic(), 0), LONGEST_POLL)
         # The broker sends the first batch whole, whatever size is asked for.

@@ -24,17 +24,20 @@ OUT_OF_STEP = (
 
 
 class Producer:
-    """One batch is in flight at a time. The broker knows a repeated batch by its producer id and sequence number."""
+    """Appends to one partition, with one batch in flight at a time.
+
+    The broker recognises a repeated batch by its producer id and sequence number, and stores it only once.
+    """
 
     def __init__(self, cluster: Cluster, topic: str, partition: int, compacted: bool) -> None:
         self._cluster, self._topic, self._partition, self._compacted = cluster, topic, partition, compacted
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._state: tuple[int, int, int] | None = None  # id, epoch, next sequence number
 
     async def append(self, messages: Sequence[Message]) -> Ack:
         try:
-            async with asyncio.timeout(TIMEOUT if self._turn.locked() else None):
-                await self._turn.acquire()
+            async with asyncio.timeout(TIMEOUT if self._lock.locked() else None):
+                await self._lock.acquire()
         except TimeoutError:
             raise LogUnavailable(f"earlier appends to {self._topic} are still waiting for Kafka; try again") from None
         try:
@@ -50,7 +53,7 @@ class Producer:
                 self._state = producer, epoch, (sequence + count) % 2**31
             return Ack(first + count - 1, millis * 1000 if millis >= 0 else None)
         finally:
-            self._turn.release()
+            self._lock.release()
 
     async def _register(self) -> tuple[int, int, int]:
         await self._cluster.leader(self._topic, self._partition)  # names a missing topic or ACL

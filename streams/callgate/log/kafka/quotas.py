@@ -18,7 +18,7 @@ _ENTITY = ("entity", Array(("type", _TEXT), ("name", _TEXT)))
 
 
 def quota(byte_rate: int = BYTE_RATE) -> dict[str, int]:
-    """For each broker. Reads are not metered, because a guard reads every verdict of its partition."""
+    """A user's quota on each broker. Reads are not metered, because a guard reads every verdict of its partition."""
     return {"producer_byte_rate": byte_rate, "request_percentage": 100}
 
 

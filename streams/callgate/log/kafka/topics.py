@@ -11,27 +11,29 @@ from aiokafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest
 from callgate.errors import LogUnavailable, UsageError
 from callgate.log.kafka.batches import MAX_BATCH
 from callgate.log.kafka.broker import Broker
-from callgate.log.kafka.cluster import LATEST, REFUSALS, TIMEOUT, Cluster, Denied, check
+from callgate.log.kafka.cluster import LATEST, REFUSALS, TIMEOUT, AclDenied, Cluster, check
 from callgate.log.protocol import COMPACTED, RETENTION_DAYS, TOPICS, Topic
 
-DAY = 86_400_000
+DAY = 86_400_000  # in milliseconds
 NO_LIMIT = -1
-MAX_EVENT = 9 * 1024 * 1024
+MAX_EVENTS_BATCH = 9 * 1024 * 1024  # the largest batch on `events`, which must fit an event with its payload
 REPLICAS = 3
 COMPACTION_LAG_DAYS = 1
 TOMBSTONE_DAYS = 7
 
 
 class Setting(NamedTuple):
+    """One setting of a topic, with the value that callgate gives it."""
+
     name: str
     value: int | str
     safe: Literal["exactly", "or more", "or less"]  # which other values do no harm
-    risk: str  # of any other value
+    risk: str  # what any other value can cause
 
 
 def settings(topic: Topic, replicas: int) -> list[Setting]:
     """What `create_topics` sets and `diagnose` checks."""
-    largest = MAX_EVENT if topic == "events" else MAX_BATCH
+    largest = MAX_EVENTS_BATCH if topic == "events" else MAX_BATCH
     table = [
         Setting("min.insync.replicas", min(2, replicas // 2 + 1), "or more", "one failed disk can lose a write"),
         Setting("unclean.leader.election.enable", "false", "exactly", "a stale replica can lead and lose writes"),
@@ -73,8 +75,8 @@ async def create_topics(broker: Broker, prefix: str, partitions: int, replicas: 
         raise UsageError("partitions and replicas must each be at least 1")
     async with Cluster(broker) as cluster:
         try:
-            nodes, existing = await cluster.retry(partial(cluster.layout, list(names.values())))
-        except Denied:
+            nodes, existing = await cluster.retry(partial(cluster.metadata, list(names.values())))
+        except AclDenied:
             # No role may create topics, so the usual advice would mislead.
             raise UsageError(f"Kafka denied access to {prefix}.*; sign in as a user who may create topics") from None
         # Leftovers are refused too: their records and settings are another deployment's.
@@ -105,7 +107,7 @@ async def delete_topics(broker: Broker, prefix: str) -> None:
     """Delete a deployment's topics, and all its evidence with them. Those already gone are passed over."""
     names = list(topic_names(prefix).values())
     async with Cluster(broker) as cluster:
-        await cluster.retry(partial(cluster.layout, []))
+        await cluster.retry(partial(cluster.metadata, []))
         response = await cluster.retry(partial(cluster.send_to_any, DeleteTopicsRequest(names, int(TIMEOUT * 1000))))
         for name, code in response.topic_error_codes:
             if code != errors.UnknownTopicOrPartitionError.errno:
@@ -121,7 +123,8 @@ def _taken(name: str) -> UsageError:
 
 
 async def _known_everywhere(cluster: Cluster, names: list[str], exist: bool) -> None:
+    """Raise a fault that can be retried, unless every node agrees that the topics exist, or that they do not."""
     # Each node learns of a change in its own time, and a client may ask any of them.
-    for node in (await cluster.layout([])).nodes.values():
-        if len((await cluster.layout(names, node)).topics) != (len(names) if exist else 0):
+    for node in (await cluster.metadata([])).nodes.values():
+        if len((await cluster.metadata(names, node)).topics) != (len(names) if exist else 0):
             raise errors.StaleMetadata(f"{node[0]}:{node[1]} has not seen the change yet")

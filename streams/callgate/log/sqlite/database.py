@@ -24,12 +24,13 @@ from typing import Any, TypeVar
 
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, UsageError
 from callgate.log.sqlite import locks, wal
-from callgate.log.sqlite.files import Files, open_private
+from callgate.log.sqlite.files import DatabaseFiles, open_private
 
 T = TypeVar("T")
 
-PATIENCE = 10.0
-# A process that is frozen at the turnstile holds up the others for only this long.
+PATIENCE = 10.0  # the seconds for which a lock is awaited
+# The turnstile is a lock on the `-lock` file, which a writer holds while it waits for the write lock. A process that is
+# frozen while it holds the turnstile delays the others for only this long.
 TURNSTILE_PATIENCE = 1.0
 
 WAL_LIMIT = 32 * 1024 * 1024
@@ -43,7 +44,7 @@ PRAGMAS = (
 
 
 def pauses(patience: float) -> Iterator[None]:
-    """Sleep before each turn, briefly at first, until `patience` seconds have passed."""
+    """Sleep before each yield, briefly at first, until `patience` seconds have passed."""
     start = time.monotonic()
     while (waited := time.monotonic() - start) < patience:
         time.sleep(min(0.0001 + waited / 50, 0.02, patience - waited))
@@ -51,7 +52,7 @@ def pauses(patience: float) -> Iterator[None]:
 
 
 def _tries() -> Iterator[None]:
-    """One turn at once, and then more for as long as our patience lasts."""
+    """Yield at once, and then after each pause until `PATIENCE` seconds have passed."""
     yield
     yield from pauses(PATIENCE)
 
@@ -68,7 +69,7 @@ class Database:
         self._disposable = disposable
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._files = Files(self._path)
+        self._files = DatabaseFiles(self._path)
         self._depth = 0
         self._inherited = False
         with _registry:
@@ -98,7 +99,7 @@ class Database:
         self._lock.release()
 
     def read(self, sql: str, values: Sequence[Any], take: Callable[[sqlite3.Cursor], T]) -> T:
-        """What `take` makes of a query's rows. It may be called more than once."""
+        """Run a query, and return the result of `take` on its rows. `take` may be called more than once."""
         self.acquire()
         try:
             if not self._depth:
@@ -123,7 +124,10 @@ class Database:
             target.execute(f"PRAGMA application_id = {wal.next_stamp(0)}")
 
     def _read(self, work: Callable[[], T]) -> T:
-        """Outside a transaction, where nothing lasting keeps a checkpoint from the pages that are being read."""
+        """Do a read outside a transaction, and repeat it if a checkpoint may have overwritten its pages.
+
+        No lasting lock keeps a checkpoint away from the pages that such a read is using.
+        """
         self.acquire()
         try:
             for _ in _tries():
@@ -131,7 +135,7 @@ class Database:
                     self._check_files()
                     self._recover()
                 self._check_files()
-                before = self._files.progress()
+                before = self._files.wal_state()
                 try:
                     try:
                         found = work()
@@ -156,7 +160,7 @@ class Database:
         try:
             for _ in _tries():
                 try:
-                    self._take_turn()
+                    self._take_write_lock()
                     if self._cut_wal():
                         return True
                 finally:
@@ -186,7 +190,10 @@ class Database:
         return files.wal_size() < 2 * int(page_size)
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
-        """Run a statement on the acquired connection. SQLite's own wait for a lock sleeps up to 100 ms at a time."""
+        """Run a statement on the acquired connection, retrying while the file is busy.
+
+        SQLite's own wait for a lock is not used, because it sleeps up to 100 ms at a time.
+        """
         connection = self._connection
         if connection is None or (self._depth and not connection.in_transaction):
             raise LogUnavailable(f"a write to {self._path} failed, and its whole transaction was undone; try again")
@@ -220,7 +227,7 @@ class Database:
             if self._depth:
                 self.execute("SAVEPOINT inner")
             else:
-                self._take_turn()
+                self._take_write_lock()
                 self._begin()
             self._depth += 1
         except BaseException:
@@ -254,7 +261,7 @@ class Database:
                 self.release()
 
     def close(self) -> None:
-        """The next use opens the file again."""
+        """Close the connection. The next use opens the file again."""
         if not self._inherited:
             with self._lock:
                 connection, self._connection = self._connection, None
@@ -279,7 +286,10 @@ class Database:
                 self.close()
 
     def _begin(self) -> None:
-        """SQLite's lock can be lost before ours backs it up. If another program got in between, this starts again."""
+        """Begin a write transaction, and back up SQLite's write lock with a lasting one.
+
+        SQLite's lock can be lost before ours is taken. If another program got in between, this starts again.
+        """
         waiting = None
         while True:
             self.execute("BEGIN IMMEDIATE")
@@ -295,7 +305,7 @@ class Database:
             if has_commit:  # after that rollback, SQLite would take the pages that it remembers for current
                 self.close()
                 self._open()
-                self._take_turn()
+                self._take_write_lock()
             waiting = waiting or pauses(PATIENCE)
             if next(waiting, "out of patience"):
                 raise self._locked()
@@ -303,7 +313,7 @@ class Database:
             [(stamp,)] = self.execute("PRAGMA application_id")
             self.execute(f"PRAGMA application_id = {wal.next_stamp(stamp)}")
 
-    def _take_turn(self) -> None:
+    def _take_write_lock(self) -> None:
         """Take the lasting write lock, on files that are still the ones at the path."""
         while True:
             # Whoever waits for the write lock holds the turnstile, so a busy writer cannot take the lock straight back.
@@ -336,7 +346,7 @@ class Database:
         return LogUnavailable(f"cannot use {self._path}: another process has kept it locked for {PATIENCE:g} s")
 
     def _check_files(self, before_write: bool = False) -> bool:
-        """False if the connection had to be opened again."""
+        """Open the connection again if its files are not those at the path. Returns False if it had to."""
         if self._files.are_current(before_write):
             return True
         self.close()
@@ -354,7 +364,7 @@ class Database:
     def _open(self) -> None:
         try:
             if self._disposable:
-                self._files = Files(self._path)
+                self._files = DatabaseFiles(self._path)
                 self._files.discard_if_unusable(PATIENCE)
                 self._create_file()
             self._connect()

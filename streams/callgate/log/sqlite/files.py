@@ -25,7 +25,7 @@ _CLEAN_UP = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA 
 
 
 def open_private(path: str | Path, flags: int = 0) -> BinaryIO:
-    """For reading and writing, unbuffered. A file that `flags` create is its owner's alone."""
+    """Open a file for reading and writing, unbuffered. If `flags` create it, only its owner has access."""
     return open(path, "r+b", buffering=0, opener=lambda name, usual: os.open(name, usual | flags, 0o600))
 
 
@@ -37,8 +37,11 @@ def _is_at(path: str, known: os.stat_result) -> bool:
     return found.st_ino == known.st_ino and found.st_dev == known.st_dev
 
 
-class Files:
-    """It outlives `close`, to notice a file that was replaced while no connection was open."""
+class DatabaseFiles:
+    """The descriptors on which one `Database` holds its lasting locks, and what it last saw of each file.
+
+    It is kept after `close`, to notice a file that was replaced while no connection was open.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._wal_path, self._shm_path = str(path), f"{path}-wal", f"{path}-shm"
@@ -49,8 +52,8 @@ class Files:
         self._shared: mmap.mmap | None = None  # the start of `-shm`
         self._write_lock: BinaryIO | None = None
         self._stats: dict[str, os.stat_result] = {}  # by path, as last checked
-        self._header: wal.Header | None = None
-        self._seen: wal.Progress | None = None
+        self._header: wal.DatabaseHeader | None = None
+        self._seen: wal.WalState | None = None
         self._lost = ""  # what became of the file; it is never used again once this is set
         self._is_locked = False
         self._fresh_until = 0.0
@@ -70,7 +73,10 @@ class Files:
         return self._database
 
     def check_pair(self) -> None:
-        """Call it before SQLite reads anything, and so applies the WAL."""
+        """Raise unless the database is the same as before, and the WAL belongs to it.
+
+        Call it before SQLite reads anything, because that applies the WAL.
+        """
         if not self._is_same_database() or not self._has_same_history():
             raise self.replaced()
         if not self.wal_belongs():
@@ -80,7 +86,7 @@ class Files:
             )
 
     def open_wal(self) -> bool:
-        """Call it before SQLite opens the other files. False if it has to be tried again."""
+        """Open and lock `-wal` and `-shm`, before SQLite opens them. False if it has to be tried again."""
         if sys.platform == "win32":
             self._write_lock = self._write_lock or open_private(f"{self._path}-writer", os.O_CREAT)
             return True
@@ -100,13 +106,13 @@ class Files:
         return True
 
     def map_shm(self) -> None:
-        """It does nothing until SQLite, or `open_wal`, has given the file its header."""
+        """Map the header of `-shm`. This does nothing until SQLite, or `open_wal`, has given the file one."""
         if self._shm and self._shared is None and os.fstat(self._shm.fileno()).st_size >= wal.SHM_HEADER:
             self._shared = mmap.mmap(self._shm.fileno(), wal.SHM_HEADER, access=mmap.ACCESS_READ)
 
     @property
     def needs_recovery(self) -> bool:
-        """If so, a read writes to the shared memory, and has to hold the write lock."""
+        """Whether the next read may rebuild the shared memory. Such a read has to hold the write lock."""
         return self._shm is not None and (self._shared is None or wal.needs_recovery(self._shared))
 
     def wal_belongs(self) -> bool:
@@ -175,7 +181,7 @@ class Files:
             self._fresh_until = time.monotonic() + _FRESH
         if sys.platform != "linux" and not locks.keep_shm(self._shm):
             return False
-        seen, now = self._seen, wal.progress_of(self._shared)
+        seen, now = self._seen, wal.state_of(self._shared)
         if seen and now.frames < seen.frames and now.salt == seen.salt and wal.is_settled(self._shared, now):
             self._lost = "overwritten"
             return False
@@ -206,24 +212,25 @@ class Files:
         return not self._lost
 
     def replaced(self) -> LogUnavailable:
+        """The error to raise once the files are not those that were opened."""
         return LogUnavailable(
             f"{self._path} was {self._lost or 'replaced'} while this process was using it, "
             "so the process will not use it again; restart the process"
         )
 
-    def progress(self) -> wal.Progress | None:
-        """As `are_current` last found it. None on Windows."""
+    def wal_state(self) -> wal.WalState | None:
+        """The WAL's state as `are_current` or `changes` last found it. None on Windows."""
         return self._seen
 
-    def overwritten_since(self, before: wal.Progress | None) -> bool:
+    def overwritten_since(self, before: wal.WalState | None) -> bool:
         """Whether pages that a read begun after `before` needed may be gone. A read that kept its lock is safe too."""
         if before is None or self._shared is None:
             return False
-        now = wal.progress_of(self._shared)
+        now = wal.state_of(self._shared)
         return now.salt != before.salt or now.attempted > max(before.frames, before.attempted)
 
     def enter_turnstile(self, patience: float) -> None:
-        """It gives up in silence."""
+        """Wait up to `patience` seconds for the turnstile. After that it returns without it, and raises nothing."""
         if self._turnstile and not locks.try_lock(self._turnstile):
             deadline = time.monotonic() + patience
             while time.monotonic() < deadline and not locks.try_lock(self._turnstile):
@@ -234,7 +241,7 @@ class Files:
             locks.unlock(self._turnstile)
 
     def lock(self) -> bool:
-        """Try for the write lock."""
+        """Try to take the write lock, without waiting. Returns whether it is held."""
         if self._write_lock and not self._is_locked:
             self._is_locked = True  # first, so that an interrupt cannot leave it held unawares
             self._is_locked = locks.try_lock(self._write_lock)
@@ -249,7 +256,7 @@ class Files:
         """Whether there was a commit, and whether there was a commit or a checkpoint, since the last look."""
         if self._shared is None or (before := self._seen) is None:
             return False, False
-        now = self._seen = wal.progress_of(self._shared)
+        now = self._seen = wal.state_of(self._shared)
         return (now.frames, now.salt) != (before.frames, before.salt), now != before
 
     def admit_writers(self) -> None:

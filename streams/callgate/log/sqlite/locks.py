@@ -1,9 +1,9 @@
 """File locks that last until their own descriptor is closed. None of these functions waits.
 
 SQLite uses POSIX record locks. A process loses all of those on a file when any of its threads closes any descriptor
-of that file, as a tool does that searches or copies the state folder. `flock` locks and Linux's open file description
-(OFD) locks do not have that flaw. An OFD lock also conflicts with POSIX locks, so one on the bytes that SQLite locks
-holds off every program that uses SQLite, whether or not it knows of callgate.
+of that file, as a tool does that searches or copies the state directory. `flock` locks and Linux's open file
+description (OFD) locks do not have that flaw. An OFD lock also conflicts with POSIX locks, so one on the bytes that
+SQLite locks holds off every program that uses SQLite, whether or not it knows of callgate.
 """
 
 import struct

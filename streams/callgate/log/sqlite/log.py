@@ -1,7 +1,19 @@
-"""The log in one SQLite file. Its coroutines never suspend.
+"""The log in one SQLite file. Its coroutines never suspend, so blocking callers need no event loop.
 
-Each topic is a table whose row id, `position`, packs partition and offset. That is the unique key, so an append
-touches one leaf page and no index. A row whose value is NULL is no record: it keeps an offset from being used again.
+What it guarantees, and how:
+
+- An append is durable once its transaction commits, because every commit is synced to disk. Outside `transaction` that
+  is before `append` returns.
+- The appends inside one `transaction` are stored together or not at all, whatever their topics. No other thread or
+  process writes meanwhile, because `database` holds the file's write lock.
+- An offset is never used twice. `prune` keeps each partition's last row, and `forget` leaves a row whose value is NULL,
+  which is no record.
+- On a compacted topic, an append deletes the earlier records of its key at once.
+- The bytes of deleted records have left the file and its write-ahead log once `scrub` returns.
+- Deleting and scrubbing go in short transactions, so other writers have their turn however large the log is.
+
+Each topic is a table whose row id, `position`, packs partition and offset. That is the unique key, so an append touches
+one leaf page and no index.
 """
 
 import os
@@ -73,6 +85,7 @@ TRIGGERS = {
 
 
 def _records(rows: sqlite3.Cursor) -> list[Record]:
+    """Make records of a query's rows, until they fill one batch."""
     records, size = [], 0
     for row in rows:
         records.append(tuple.__new__(Record, row))
@@ -97,6 +110,8 @@ def check_not_restoring(path: Path) -> None:
 
 
 class SqliteLog:
+    """A `Log` in the file at `path`, which is created if it is missing."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         check_not_restoring(path)
@@ -130,6 +145,7 @@ class SqliteLog:
         return Ack(position - first, None)
 
     def _delete(self, topic: Topic, statements: dict[Topic, str], values: Sequence[object]) -> bool:
+        """Run a deletion. If it removed anything, note that the topic needs scrubbing."""
         if deleted := self._db.execute(statements[topic], values).rowcount > 0:
             self._db.execute("INSERT OR IGNORE INTO unscrubbed VALUES (?)", (topic,))
         return deleted

@@ -19,26 +19,26 @@ _LOCK_BYTE = 1 << 30  # the page that holds it is never written
 _HEADER = Struct(">18xB9xI8xI24xI")
 _WAL_HEADER = Struct(">I4xI4x8s8x")
 _FRAME_HEADER = Struct(">II8sII")
-_PROGRESS = Struct("=16xI12x8s56xI28xI")
+_WAL_STATE = Struct("=16xI12x8s56xI28xI")
 SHM_HEADER = 136  # bytes
 
 
-class Header(NamedTuple):
-    """From the first page of a database."""
+class DatabaseHeader(NamedTuple):
+    """The fields of a database's first page that tell one copy of it from another."""
 
     mode: int  # 2 if it uses a WAL
     pages: int
     schema: int  # counts changes to the schema, of which VACUUM is one
     stamp: int
 
-    def follows(self, earlier: "Header") -> bool:
+    def follows(self, earlier: "DatabaseHeader") -> bool:
         """Whether the same database can have come to this from `earlier`."""
         shrank = self.pages < earlier.pages and self.schema <= earlier.schema
         return not shrank and (not earlier.stamp or (self.stamp - earlier.stamp) % _STAMPS < _NEAR)
 
 
-class Progress(NamedTuple):
-    """From the `-shm` file, which every connection shares."""
+class WalState(NamedTuple):
+    """How far the WAL has been written and checkpointed, read from the `-shm` file that every connection shares."""
 
     frames: int  # committed to the WAL
     salt: bytes  # changes whenever the WAL starts again from its beginning
@@ -53,12 +53,12 @@ def _start_of(file: BinaryIO, size: int) -> bytes:
     return os.pread(file.fileno(), size, 0).ljust(size, b"\0")
 
 
-def header_of(database: BinaryIO) -> Header:
-    return Header(*_HEADER.unpack(_start_of(database, _HEADER.size)))
+def header_of(database: BinaryIO) -> DatabaseHeader:
+    return DatabaseHeader(*_HEADER.unpack(_start_of(database, _HEADER.size)))
 
 
-def progress_of(shm: mmap) -> Progress:
-    return tuple.__new__(Progress, _PROGRESS.unpack_from(shm))
+def state_of(shm: mmap) -> WalState:
+    return tuple.__new__(WalState, _WAL_STATE.unpack_from(shm))
 
 
 def needs_recovery(shm: mmap) -> bool:
@@ -66,9 +66,9 @@ def needs_recovery(shm: mmap) -> bool:
     return not shm[12] or shm[:48] != shm[48:96]
 
 
-def is_settled(shm: mmap, progress: Progress) -> bool:
-    """False if `progress` may have been read while a writer changed it. SQLite writes the second copy first."""
-    return not needs_recovery(shm) and progress_of(shm) == progress
+def is_settled(shm: mmap, state: WalState) -> bool:
+    """False if `state` may have been read while a writer changed it. SQLite writes the second copy first."""
+    return not needs_recovery(shm) and state_of(shm) == state
 
 
 def next_stamp(stamp: int) -> int:
@@ -90,7 +90,7 @@ def belongs(wal: BinaryIO, database: BinaryIO) -> bool:
         written.add(page)
         frames += 1
         if page == 1:
-            stamp = Header(*_HEADER.unpack_from(frame, _FRAME_HEADER.size)).stamp
+            stamp = DatabaseHeader(*_HEADER.unpack_from(frame, _FRAME_HEADER.size)).stamp
     # The database is read last. A checkpoint that runs meanwhile can only bring it forward.
     own, size = header_of(database).stamp, os.fstat(database.fileno()).st_size // page_size
     stamps_fit = stamp is None or (own + 1 - stamp) % _STAMPS < _NEAR or (not own and not stamp % _FIRST)
