@@ -1,0 +1,3 @@
+from tests.worker.conftest import kafka
+
+__all__ = ["kafka"]
