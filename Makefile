@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench faults fuzz lock
+.PHONY: demo test lint bench faults fuzz lock proto
 
 demo: .venv/.base
 	@$(BIN)/callgate demo
@@ -25,6 +25,9 @@ faults: .venv/.dev
 fuzz: .venv/.dev
 	$(INSTALL) atheris==3.0.0
 	$(BIN)/python -m tests.fuzz
+
+proto: .venv/.dev
+	$(BIN)/uv tool run --from grpcio-tools==1.86.1 python -m grpc_tools.protoc -Istreams --python_out=streams --pyi_out=streams callgate/policy/cel/parsed.proto
 
 # Pins every version. The files name no index, so they work with any mirror.
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

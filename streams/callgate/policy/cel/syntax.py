@@ -2,13 +2,14 @@
 
 import json
 import re
-import struct
 from functools import lru_cache
 from typing import Any
 
 from cel_expr_python import cel
+from google.protobuf import any_pb2
 from msgspec import Struct
 
+from callgate.policy.cel.parsed_pb2 import Expr, Parsed
 from callgate.policy.messages import clip
 from callgate.policy.validation import FieldError
 
@@ -53,71 +54,32 @@ def parse(text: str) -> Node:
         packed = _PARSER.compile(text, disable_check=True).serialize()
     except (RuntimeError, UnicodeDecodeError) as error:
         raise FieldError(f"not valid CEL: {complaint(error)}") from None
-    return _node(_fields(_fields(packed)[2][0])[2][0])
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[position]
-        value |= (byte & 127) << shift
-        position, shift = position + 1, shift + 7
-        if byte < 128:
-            return value, position
-
-
-def _fields(data: bytes) -> dict[int, list[Any]]:
-    """A protobuf message, by field number."""
-    fields: dict[int, list[Any]] = {}
-    position = 0
-    while position < len(data):
-        tag, position = _varint(data, position)
-        value: Any
-        value, position = (8, position) if tag & 7 == 1 else _varint(data, position)
-        if tag & 7:
-            value, position = data[position : position + value], position + value
-        fields.setdefault(tag >> 3, []).append(value)
-    return fields
-
-
-def _constant(number: int, value: Any) -> Node:
-    match number:
-        case 2:
-            return Node("const", "bool", value=bool(value))
-        case 3:
-            return Node("const", "int", value=value - 2**64 if value >= 2**63 else value)
-        case 4:
-            return Node("const", "uint", value=value)
-        case 5:
-            return Node("const", "double", value=struct.unpack("<d", value)[0])
-        case 6:
-            return Node("const", "string", value=value.decode())
-        case 7:
-            return Node("const", "bytes", value=value)
-    return Node("const", "null")
+    return _node(Parsed.FromString(any_pb2.Any.FromString(packed).value).root)
 
 
 def _node(data: bytes) -> Node:
-    number, (body,) = max(_fields(data).items())
-    part = _fields(body)
-    match number:
-        case 3:
-            kind, (value,) = part.popitem()
-            return _constant(kind, value)
-        case 4:
-            return Node("ident", part[1][0].decode())
-        case 5:
-            return Node("has" if 3 in part else "select", part[2][0].decode(), (_node(part[1][0]),))
-        case 6:
-            operands = tuple(map(_node, part.get(1, []) + part.get(3, [])))
-            return Node("method" if 1 in part else "call", part[2][0].decode(), operands)
-        case 7:
-            return Node("list", args=tuple(map(_node, part.get(1, []))))
-        case 8 if 1 not in part:
-            entries = map(_fields, part.get(2, []))
-            return Node("map", args=tuple(_node(entry[side][0]) for entry in entries for side in (3, 4)))
-        case 9:
-            return _loop(part[1][0].decode(), _node(part[2][0]), _node(part[4][0]), _node(part[6][0]))
+    expr = Expr.FromString(data)
+    match expr.WhichOneof("kind"):
+        case "constant":
+            if (field := expr.constant.WhichOneof("kind")) is None:
+                return Node("const", "null")
+            return Node("const", field.removesuffix("_value"), value=getattr(expr.constant, field))
+        case "ident":
+            return Node("ident", expr.ident.name)
+        case "select":
+            return Node("has" if expr.select.is_has else "select", expr.select.field, (_node(expr.select.operand),))
+        case "call" if expr.call.HasField("receiver"):
+            return Node("method", expr.call.function, tuple(map(_node, [expr.call.receiver, *expr.call.args])))
+        case "call":
+            return Node("call", expr.call.function, tuple(map(_node, expr.call.args)))
+        case "items":
+            return Node("list", args=tuple(map(_node, expr.items.elements)))
+        case "pairs" if not expr.pairs.message_name:
+            return Node(
+                "map", args=tuple(_node(side) for pair in expr.pairs.entries for side in (pair.key, pair.value))
+            )
+        case "loop":
+            return _loop(expr.loop.variable, _node(expr.loop.over), _node(expr.loop.start), _node(expr.loop.step))
     raise FieldError("protobuf messages cannot be built in a policy")
 
 
