@@ -1,9 +1,10 @@
-"""Results that a tool returned as if they were good, and that say or show that they are not."""
+"""Recognises a result that reports a failure although its tool returned normally."""
 
 from typing import Any
 
 import jiter
 
+from callgate.records.broken_json import is_cut_off
 from callgate.records.payload import well_formed
 
 _ERROR_FIELDS = frozenset({"error", "errors", "message", "code", "detail", "details", "status", "type", "reason"})
@@ -11,7 +12,7 @@ _JSON_STARTS = ('{"', '[{"', '["', "{\n", "[\n", '{ "')
 
 
 def is_error(result: Any, depth: int = 2) -> bool:
-    """A record that merely has an `error` field among its data, such as a job's, is not one."""
+    """Whether the result is an error. Data that merely has an `error` field, such as a job's record, is not."""
     if type(result) is str:
         return depth > 0 and result.startswith(_JSON_STARTS) and _text_is_error(result, depth)
     if type(result) is not dict:
@@ -35,7 +36,13 @@ def is_error(result: Any, depth: int = 2) -> bool:
 
 
 def _text_is_error(text: str, depth: int) -> bool:
+    """Whether text that starts like JSON holds an error, or is cut off."""
     try:
-        return is_error(jiter.from_json(well_formed(text.encode())), depth - 1)
-    except ValueError as error:
-        return "EOF while parsing" in str(error)  # JSON that is cut off
+        raw = well_formed(text.encode())
+    except UnicodeEncodeError:
+        return False
+    try:
+        value = jiter.from_json(raw)
+    except ValueError:
+        return is_cut_off(raw, jiter.from_json)
+    return is_error(value, depth - 1)

@@ -14,6 +14,8 @@ from typing import Any
 import jiter
 from msgspec import Struct
 
+from callgate.records.broken_json import is_too_deep
+
 MAX_PAYLOAD = 8 * 1024 * 1024
 MAX_DEPTH = 64
 MASK = b"[masked]"
@@ -30,7 +32,7 @@ _ESCAPES = re.compile(
 
 
 class BadPayload(ValueError):
-    """The message is ours, never a library's: it goes into hashed records."""
+    """A payload is too large, too deep or not strict JSON. The message is hashed, so it is never a library's."""
 
 
 class Document(Struct, gc=False):
@@ -44,12 +46,13 @@ class Document(Struct, gc=False):
 
 
 def parse(raw: bytes) -> Document:
+    """Parse a payload within the limits on size and depth, and collect its strings. Raises BadPayload."""
     if len(raw) > MAX_PAYLOAD:
         raise BadPayload(f"the payload has {len(raw)} bytes, and the limit is 8 MiB")
     try:
         value = read(raw)
-    except ValueError as error:
-        if "recursion limit" in str(error):
+    except ValueError:
+        if is_too_deep(well_formed(raw), _from_json):
             raise BadPayload(_TOO_DEEP) from None
         raise BadPayload("the payload is not strict JSON (UTF-8, unique keys, finite numbers)") from None
     texts: list[str] = []
