@@ -17,7 +17,7 @@ from callgate.policy.validation import FieldError, Problems
 
 
 class ExpectedType(Struct, frozen=True):
-    """The kinds of value that an expression may have."""
+    """The kinds of value that an expression may have, and how a message names them."""
 
     kinds: tuple[str, ...]
     noun: str
@@ -35,7 +35,7 @@ def _one_of(noun: str, names: set[str]) -> Shape:
 
 
 class Compiler:
-    """`tools` holds those whose schemas are sound. Problems go to `problems`."""
+    """Compiles a policy's tools. Mistakes go to `problems`, and a tool with a bad schema is left out of `tools`."""
 
     def __init__(self, file: PolicyFile, problems: Problems) -> None:
         self._file = file
@@ -73,7 +73,10 @@ class Compiler:
         shared: bool = False,
         cost: bool = False,
     ) -> Expression | None:
-        """An expression of a rule or a limit. Raises Fault. `shared`: it is compiled for other tools too."""
+        """Compile an expression of a rule or a limit for one tool. Raises FieldError.
+
+        `shared` says that the same text is compiled for other tools too, so a message must name the tool.
+        """
         if text is None:
             return None
         section = self._file.tools[tool]
@@ -93,7 +96,7 @@ class Compiler:
         return expect(Expression(text, {"args": tool.arguments.shape, **self._always, **extra}, self._facts), expected)
 
     def _compile_records(self) -> None:
-        """A fact set has a known type if only results write it."""
+        """Compile every `records:` section. A fact set has a known type if only results write it."""
         shapes: dict[str, list[Shape]] = {name: [ANY] for name in self._file.facts}
         for tool in self.tools.values():
             for name, section in self._file.tools[tool.name].records.items():

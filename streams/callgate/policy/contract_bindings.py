@@ -1,6 +1,6 @@
-"""Which contract a run gets.
+"""Chooses the contract that a run gets, by its roles and purpose.
 
-Roles are the policy's word, but a purpose is the agent's. So no choice of purpose leaves a run without a contract,
+The policy assigns roles, but an agent states its own purpose. So no choice of purpose leaves a run without a contract,
 and no tool that changes anything can be reached under two contracts.
 """
 
@@ -22,6 +22,8 @@ from callgate.records.times import DAY
 
 
 class Binding(Struct, frozen=True, eq=False):
+    """A contract, with the roles and purposes whose runs it applies to. `by` is the role that approves for it."""
+
     index: int
     contract: Contract
     roles: frozenset[str]
@@ -29,7 +31,7 @@ class Binding(Struct, frozen=True, eq=False):
     by: str
 
     def apply(self, tool: str, ruling: Ruling) -> None:
-        """A contract only ever narrows what the policy's rules allow."""
+        """Add the contract's decision to a ruling. A contract only ever narrows what the policy's rules allow."""
         rule, decision = f"contract {self.contract.name}", self.contract.decide(tool)
         if decision == "BLOCK":
             ruling.refusals.append(Reason("contract-denied", rule, f"the run's contract does not allow {tool}"))
@@ -43,7 +45,7 @@ class Binding(Struct, frozen=True, eq=False):
 
 
 def open_to(bindings: list[Binding], roles: frozenset[str]) -> list[Binding]:
-    """Those that name one of the roles, or else those that name no role."""
+    """Return the bindings that name one of the roles or, if there are none, those that name no role."""
     return [each for each in bindings if each.roles & roles] or [each for each in bindings if not each.roles]
 
 

@@ -21,6 +21,8 @@ _RUN = Shape("map", dict.fromkeys(("id", "principal", "purpose", "request", "tar
 
 
 class EvidenceRule(Struct, eq=False):
+    """Says which calls count as one named piece of a contract's evidence."""
+
     name: str
     action: str
     when: Expression | None
@@ -30,7 +32,7 @@ class EvidenceRule(Struct, eq=False):
 
 
 class StatementRule(Struct, frozen=True):
-    """A claim that the contract knows. A pattern's named groups are arguments of the action."""
+    """A statement that an agent may make, and what must support it. A pattern's groups name the action's arguments."""
 
     patterns: list[Any]
     action: str
@@ -38,6 +40,8 @@ class StatementRule(Struct, frozen=True):
 
 
 class Contract(Struct, kw_only=True, eq=False):
+    """What a run must and must not do, compiled."""
+
     name: str
     decisions: dict[str, Decision] | None  # None: it leaves that to the policy
     max_retries: int
@@ -62,7 +66,7 @@ class Contract(Struct, kw_only=True, eq=False):
 def load_contract(
     text: str, file: str, tools: Mapping[str, ToolPolicy] | None = None, names: Mapping[str, str] = {}
 ) -> Contract:
-    """Raises PolicyError."""
+    """Load a contract from its own file. Raises PolicyError."""
     problems = Problems(YamlFile(text, file))
     contract = ContractLoader(problems.read(ContractFile), problems, (), tools, names).contract
     problems.raise_if_any()
@@ -70,7 +74,7 @@ def load_contract(
 
 
 class ContractLoader:
-    """Without `tools` the contract stands alone, and its actions keep their names."""
+    """Checks and compiles a contract. Without `tools` it stands alone, and its actions keep their names."""
 
     def __init__(
         self, body: ContractBody, problems: Problems, here: Path, tools: Mapping[str, ToolPolicy] | None,
@@ -223,7 +227,7 @@ class ContractLoader:
 
 
 def _pattern(text: str) -> Any:
-    """RE2 takes time linear in the text, whatever the pattern."""
+    """Compile a pattern with RE2, which takes time linear in the text whatever the pattern."""
     import re2  # type: ignore[import-untyped]
 
     options = re2.Options()

@@ -1,4 +1,8 @@
-"""Declared types: strings that are paths, URLs, shell commands or SQL, and are parsed and checked as such."""
+"""Strings that a policy declares to be paths, URLs, shell commands or SQL.
+
+A schema marks such a string with the keyword `x-callgate`. This module validates that keyword's settings, and pairs
+each marked string in a call's arguments with the check from `inspection` that parses it.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -60,7 +64,7 @@ def check_settings(declared: Any) -> None:
 
 
 class DeclaredTypes(Struct, frozen=True):
-    """The declared types at and below one place in the arguments."""
+    """A tree of the declared types at and below one position in the arguments. Only its leaves have a check."""
 
     check: Callable[[str], str | None] | None
     kind: str
@@ -69,7 +73,7 @@ class DeclaredTypes(Struct, frozen=True):
     item: "DeclaredTypes | None"
 
     def arguments(self, args: Any) -> "Iterator[tuple[DeclaredTypes, str, str, str]]":
-        """Each string that has a declared type: its guard, its text, its top-level argument and its place."""
+        """Yield each string that has a declared type, as its leaf, its text, its top-level argument and its path."""
         for name in sorted(args):
             if declared_types := self.fields.get(name, self.item):
                 yield from (
@@ -78,6 +82,7 @@ class DeclaredTypes(Struct, frozen=True):
                 )
 
     def without_urls(self, value: Any) -> Any:
+        """Copy the value with every declared URL emptied."""
         if type(value) is list and self.item:
             return [self.item.without_urls(item) for item in value]
         if type(value) is dict:
@@ -101,6 +106,7 @@ class DeclaredTypes(Struct, frozen=True):
 
 
 def declared_types_of(shape: Shape, *, reads: bool) -> DeclaredTypes | None:
+    """Build the tree for a shape, or return None if it declares no type. `reads` makes SQL read-only by default."""
     if declared := shape.declared:
         kind = declared["type"]
         if kind == "sql":

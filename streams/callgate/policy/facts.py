@@ -24,7 +24,7 @@ _MAX_UNKNOWN = 1000  # so that they fit in the entry of a result that was itself
 
 
 def keys_of(value: Any) -> list[str]:
-    """A key, or a list of keys."""
+    """Return a fact's key, or each of a list of keys, as text. Raises EvaluationError for any other value."""
     keys = []
     for key in value if type(value) is list else (value,):
         if type(key) is not int and (type(key) is not str or len(key) > MAX_KEY):
@@ -88,7 +88,7 @@ class FactRecorder(Struct, frozen=True):
         return self.unread(seen)
 
     def unread(self, activation: Activation) -> list[NewFact]:
-        """What is recorded of a result that could not be read."""
+        """Return the unknown facts, or else the gap, that stand in for a result that could not be read."""
         if not self.each and all(path[0] != "result" for path in self.key.paths):
             with suppress(EvaluationError):
                 return self._keyed(self.key.value(activation), UNKNOWN)
@@ -152,6 +152,9 @@ class FactRecorder(Struct, frozen=True):
 
 
 def gaps_of(name: str, tool: str, section: RecordSection) -> str:
-    """The name changes with how the record finds its rows, so an author who mends that is rid of the gaps."""
+    """Name the set that holds a record's gaps.
+
+    The name changes with how the record finds its rows, so an author who corrects that is rid of the old gaps.
+    """
     parts = [tool, section.each, section.when, section.key, section.parse]
     return f"{name} gaps {digest(parts)[:8]}"

@@ -15,7 +15,7 @@ _ONE = Decimal(1)
 
 
 def meter_of(section: LimitSection, tools: frozenset[str]) -> str:
-    """Spacing, quoting and the order of tools do not change it, so reformatting a policy resets nothing."""
+    """Name a limit's running total. Spacing, quoting and the order of tools do not count, so reformatting keeps it."""
     measure = [text and unparse(parse(text)) for text in (section.per, section.sum, section.when)]
     return ":".join(sha256(canonical(part)).hexdigest()[:16] for part in (measure, [sorted(tools), section.window]))
 

@@ -1,4 +1,8 @@
-"""From a policy's text to a Policy, or to every problem that the text has."""
+"""Loads a policy from its text, or reports every problem that the text has.
+
+Loading reads no file: all that it needs is in the `PolicySource`, which the ledger stores. Every name and type is
+checked here, so that a misspelling is an error and never a rule that silently matches nothing.
+"""
 
 from collections.abc import Collection
 from fnmatch import fnmatchcase
@@ -24,7 +28,7 @@ MAX_FILINGS = 200_000
 
 
 def load(source: PolicySource) -> Policy:
-    """Raises PolicyError, and nothing else."""
+    """Check and compile a policy. Raises PolicyError, and nothing else."""
     problems = Problems(YamlFile(source.text, source.file))
     try:
         policy = _Loader(problems.read(PolicyFile), problems).policy(source)

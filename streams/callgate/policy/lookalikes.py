@@ -32,7 +32,7 @@ def character_at(text: str, position: int) -> Lookalike:
 
 
 def lookalikes(text: str) -> list[Lookalike]:
-    """The first of each line of a YAML file. Comments and descriptions may hold any character."""
+    """Find the first such character on each line of a YAML file. Comments and descriptions may hold any."""
     found = []
     for number, line in enumerate(_LINE_END.split(text), 1):
         if (odd := _ODD.search(line)) and not ((prose := _PROSE.search(line)) and prose.start() <= odd.start()):

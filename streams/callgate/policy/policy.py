@@ -1,4 +1,12 @@
-"""A loaded policy: it judges calls and reviews results, with no I/O and no clock."""
+"""A loaded policy, which judges calls and reviews results.
+
+`Policy.judge` answers a call with a `Ruling`, and `Policy.review` answers a result with a `Review`. Neither changes any
+state: the gate applies the approvals, charges and facts that they name. Both depend only on their arguments, with no
+I/O and no clock, so a replay gets the same answers.
+
+A call needs an allow rule, any deny rule overrides that, and approve rules only add conditions. An expression that
+cannot be evaluated refuses the call. Credentials are looked for first, so that no reason can quote one.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,7 +37,7 @@ _UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this too
 
 
 class Policy(Struct, kw_only=True, eq=False, dict=True):
-    """Times are in microseconds. Make one with `load`."""
+    """A compiled policy, made by `load`. Times are in microseconds."""
 
     name: str
     expires: int | None
@@ -58,6 +66,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         return found
 
     def observed(self, tool: str, now: int) -> bool:
+        """Whether the tool is only observed at this time, so that it runs whatever the ruling."""
         return now < self.observed_until and tool in self.observed_tools
 
     def could_allow(self, roles: Iterable[str], tool: str) -> bool:
@@ -80,6 +89,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         return resources.resolve(self.aliases, resource) or ""
 
     def judge(self, tool: str, args: Document, run: RunContext) -> Ruling:
+        """Rule on one call. The call is blocked if the ruling holds any refusal."""
         # 1. Credentials come first and end the matter, so that no later message can quote one.
         spec = self.tools.get(tool)
         hits = screen(args, self.protect)
@@ -123,7 +133,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         return ruling
 
     def returned_masks(self, tool: str, args: Document, anywhere: bool) -> list[Reason]:
-        """Why this call cannot be made once masks have been shown: the tool would take one for the real value."""
+        """Refuse arguments that hold a mask from an earlier result, which the tool would take for the real value."""
         hits = screening.unexcepted(find_masks(args, anywhere), self.exceptions, tool, result=False)
         return [screening.mask_reason(hit, tool) for hit in hits[: screening.MAX_REASONS]]
 
@@ -138,6 +148,10 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         elapsed: int,
         cost: Decimal | None,
     ) -> Review:
+        """Find the credentials to mask in a result, the reasons to withhold it and the facts that it gives.
+
+        `kept` is the ruling's copy of the arguments. The result of a failed call is only masked.
+        """
         review = Review([])
         if hits := find_credentials(result):
             review.masks = merge(screening.unexcepted(hits, self.exceptions, tool, result=True))
@@ -163,12 +177,12 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         return review
 
     def unread(self, tool: str, kept: bytes, run: RunContext) -> list[NewFact]:
-        """What is recorded in place of the facts of a result that was not read."""
+        """Return the unknown facts and gaps that stand in for the facts of a result that was not read."""
         activation = Activation(run, read(kept) if kept else {}, len(kept))
         return [fact for record in self.tools[tool].records for fact in record.unread(activation)]
 
     def charges(self, tool: str, args: Document, run: RunContext, limits: Iterable[Limit]) -> list[Charge]:
-        """What a past call would have been charged under these of the policy's limits, where that can be told."""
+        """Work out a past call's charges under these limits. One that cannot be evaluated is left out."""
         spec = self.tools.get(tool)
         if spec is None or type(args.value) is not dict:
             return []
@@ -186,6 +200,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         return [rule for rule in self.tools[tool].rules.all if rule.binds(roles)] if tool in self.tools else []
 
     def _derive(self, spec: ToolPolicy, activation: Activation) -> None:
+        """Evaluate the call's resource and cost, and store them in the activation."""
         if spec.resource:
             written = spec.resource.value(activation)
             name = self.canonical(written) if type(written) is str else ""
@@ -212,6 +227,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
 
 
 def _apply_rules(spec: ToolPolicy, activation: Activation, ruling: Ruling) -> None:
+    """Add what the deny, allow and approve rules say to the ruling, in that order."""
     denies, allows, approves = spec.rules.select(activation.run, ruling.resource)
     try:
         for rule in denies:

@@ -12,7 +12,7 @@ _MAX_REMEMBERED = 4096
 
 
 class Rule(Struct, frozen=True, eq=False):
-    """Empty `roles`, `resources` or `purposes` match anything."""
+    """One allow, deny or approve rule, compiled for one tool. Empty `roles`, `resources` or `purposes` match all."""
 
     kind: str  # allow, deny or approve
     name: str

@@ -1,4 +1,8 @@
-"""What the gate tells a policy, and what a policy answers. Times and durations are in microseconds."""
+"""The types that pass between the gate and a policy.
+
+The gate gives a `RunContext`, and gets a `Ruling` for a call or a `Review` for a result. These only describe changes of
+state, which the gate then makes. Times and durations are in microseconds.
+"""
 
 from decimal import Decimal
 from typing import Protocol
@@ -27,11 +31,11 @@ class PolicySource(Struct, frozen=True):
 
 
 class ValueErased(Exception):
-    """A value that the answer depends on was erased. It passes through conditions, to whoever replays."""
+    """A value that the answer depends on was erased. Conditions do not catch this, so it reaches the replay."""
 
 
 class Undetermined(EvaluationError):
-    """A fact may or may not hold, because its set has lost rows. A rule that hangs on it takes its stricter side."""
+    """A fact may or may not hold, because its set has lost rows. A rule that depends on it takes the stricter side."""
 
 
 class RunContext(Protocol):
@@ -63,7 +67,11 @@ class RequiredApproval(Struct, frozen=True):
 
 
 class Limit(Struct, frozen=True):
-    """`meter` is "<digest of per, sum and when>:<digest of tools and window>", whatever the name and maximum."""
+    """A maximum for a count or a sum over a sliding window.
+
+    `meter` names the running total, as "<digest of per, sum and when>:<digest of tools and window>". It leaves out the
+    name and the maximum, so changing those keeps the total.
+    """
 
     name: str
     meter: str
@@ -74,6 +82,8 @@ class Limit(Struct, frozen=True):
 
 
 class Charge(Struct, frozen=True):
+    """The amount that one call adds to a limit's total for one key."""
+
     limit: Limit
     key: str
     amount: Decimal  # finite and not negative

@@ -50,7 +50,7 @@ def _parts(schema: dict[str, Any]) -> Iterator[tuple[tuple[Any, ...], dict[str, 
 
 
 class Schema:
-    """Raises Fault. Always Draft 2020-12, offline, and with patterns that match in linear time."""
+    """A compiled schema: always Draft 2020-12, offline, and with linear-time patterns. A bad one raises FieldError."""
 
     def __init__(self, written: dict[str, Any], *, closed: bool) -> None:
         self.json: dict[str, Any] = _as_json(written)

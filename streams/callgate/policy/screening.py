@@ -1,4 +1,8 @@
-"""What the built-in checks found, less the policy's exceptions, as reasons."""
+"""Turns what the built-in checks found into reasons to refuse a call.
+
+A hit is dropped if one of the policy's exceptions covers it, or if it is a private host that the argument's declared
+type lists by name. No exception may turn a whole check off.
+"""
 
 import json
 from collections.abc import Container, Sequence
@@ -21,6 +25,7 @@ _SUBJECT = {"credential": "digest", "private-url": "host", "own-files": "path"}
 
 
 def check_exception(section: ExceptionSection) -> None:
+    """Raise FieldError if an exception has keys that do not fit its check, or would exempt everything."""
     subject = _SUBJECT[section.check]
     for key in _SUBJECT.values():
         if key != subject and getattr(section, key):
@@ -32,6 +37,7 @@ def check_exception(section: ExceptionSection) -> None:
 
 
 def unexcepted(hits: list[Hit], exceptions: Sequence[ExceptionSection], tool: str, *, result: bool) -> list[Hit]:
+    """Return the hits that no exception for this tool's arguments, or for its result, covers."""
     mine = [exception for exception in exceptions if exception.tool in ("", tool) and exception.result == result]
     return [hit for hit in hits if not any(_matches(exception, hit) for exception in mine)] if mine else hits
 
@@ -46,7 +52,10 @@ def _matches(exception: ExceptionSection, hit: Hit) -> bool:
 
 
 def reasons(hits: list[Hit], tool: str, declared: Container[str]) -> list[Reason]:
-    """An exception is offered only for a declared argument and a known subject, so that it is always narrow."""
+    """Give a reason for each of the first hits, with the exception that would exempt it.
+
+    An exception is offered only for a declared argument and a known subject, so that it is always narrow.
+    """
     found = []
     for hit in hits[:MAX_REASONS]:
         keys = {"tool": tool, "argument": hit.argument, _SUBJECT[hit.check]: hit.subject}

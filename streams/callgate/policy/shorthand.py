@@ -26,6 +26,7 @@ _TYPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {  # the schema, and
 
 @contextmanager
 def within(*path: str | int) -> Iterator[None]:
+    """Put this path in front of that of any FieldError raised inside the block."""
     try:
         yield
     except FieldError as fault:
@@ -33,7 +34,7 @@ def within(*path: str | int) -> Iterator[None]:
 
 
 def fields_schema(fields: Any) -> dict[str, Any]:
-    """An object. A `?` after a field's name or type makes it optional."""
+    """Return the schema of an object with these fields. A `?` after a field's name or type makes it optional."""
     if not isinstance(fields, dict):
         raise FieldError("fields is a mapping from names to types")
     properties, required = {}, []

@@ -14,7 +14,7 @@ from callgate.policy.schemas import Schema
 
 
 class ToolPolicy(Struct, kw_only=True, eq=False):
-    """Times are in microseconds."""
+    """Everything that a policy says about one tool. Times are in microseconds."""
 
     name: str
     description: str

@@ -1,4 +1,8 @@
-"""What files written by people share: strict sections, names, units, and faults reported by line."""
+"""Validates the files that people write, such as policies, contracts and test cases.
+
+A file's form is a tree of `Section` models, built from the field types here. Code that finds a mistake raises
+`FieldError`, and `Problems` collects each with its line, so that a person sees them all at once.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -33,7 +37,7 @@ _EXPECTED = {
 
 
 class FieldError(ValueError):
-    """Something wrong in a file. `path` leads to it from the part that was being read."""
+    """A mistake in a file. `path` leads to it from the part that was being read."""
 
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
@@ -168,17 +172,18 @@ class Problems:
             self.raise_if_any()
 
     def include(self, error: PolicyError) -> None:
-        """The problems of another file, which this one names."""
+        """Add the problems of another file, which this one names."""
         self._problems |= dict.fromkeys(error.problems)
 
     def declared(self, path: Path, noun: str, names: Iterable[str], known: Collection[str]) -> None:
+        """Add a problem for each name that is not among the known ones."""
         for index, name in enumerate(names):
             if name not in known:
                 self.add((*path, index), unknown(noun, name, sorted(known)))
 
     @contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
-        """Note a Fault, and go on after the block."""
+        """Note a FieldError, and go on after the block."""
         try:
             yield
         except FieldError as fault:

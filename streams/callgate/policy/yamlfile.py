@@ -33,7 +33,7 @@ _QUOTE_IT = "put a value in single quotes if it starts with a quote, '!' or '*',
 
 
 class YamlFile:
-    """`data` is plain dicts, lists and scalars. Raises PolicyError."""
+    """A parsed file, whose `data` is plain dicts, lists and scalars. Anything but strict YAML raises PolicyError."""
 
     def __init__(self, text: str, file: str, fraction: Callable[[str], Any] = Decimal) -> None:
         self.file = file

@@ -39,7 +39,7 @@ class CountedBlock(Struct, frozen=True):
 
 
 def propose(trust: Trust, head: Head, body: BlockBody, next_offset: int) -> tuple[bytes, Head]:
-    """The block that would extend the head, and the head if it comes to count."""
+    """Encode the block that would extend the head. Also return the head that follows if the block comes to count."""
     after = head.after(body, next_offset)
     block = Block(
         trust.deployment,

@@ -19,7 +19,7 @@ def note_key_id(name: str, key: bytes) -> bytes:
 
 
 def checkpoint(trust: Trust, signer: Signer, head: Head, time: int) -> Checkpoint:
-    """Only for a head that is known to count: a log must never sign two inconsistent checkpoints."""
+    """Sign a head, which must be known to count: a log must never sign two inconsistent checkpoints."""
     name = origin(trust.deployment, head.partition)
     text = f"{name}\n{head.size}\n{b64encode(head.root).decode()}\n"
     signature = b64encode(note_key_id(name, signer.key) + signer.secret.sign(text.encode())).decode()
@@ -27,7 +27,10 @@ def checkpoint(trust: Trust, signer: Signer, head: Head, time: int) -> Checkpoin
 
 
 def read_checkpoint(trust: Trust, value: bytes, seal: bytes) -> Checkpoint | None:
-    """None unless one of this deployment's gates sealed it. Whether that key is revoked is for the caller to see."""
+    """Decode a checkpoint, or return None unless a gate of this deployment sealed it.
+
+    The caller must check whether that gate's key is revoked.
+    """
     try:
         trust.from_gate("checkpoint", value, seal)
         found = decode(value, Checkpoint)

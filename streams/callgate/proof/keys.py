@@ -42,5 +42,5 @@ def is_signed(key: bytes, message: bytes, signature: bytes) -> bool:
 
 
 def is_sound(key: bytes) -> bool:
-    """Anyone can sign for a key of low order, and libraries differ on whether they notice. None is ever admitted."""
+    """Whether the key is a valid point. Anyone can sign for one of low order, and not every library notices."""
     return len(key) == 32 and bindings.crypto_core_ed25519_is_valid_point(key)

@@ -22,7 +22,7 @@ def consistency_proof(hashes: Iterable[bytes], old: int, size: int) -> list[byte
 
 
 def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes) -> None:
-    """`leaf` is the leaf's hash."""
+    """Raise BadProof unless the proof leads from `leaf`, which is a leaf's hash, to the root."""
     _, siblings = _descend(index + 1, size, to_leaf=True)
     _need_shape([leaf, *proof], 1 + len(siblings))
     for (start, _), sibling in zip(siblings, proof, strict=True):

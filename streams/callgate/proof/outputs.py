@@ -1,4 +1,4 @@
-"""TODO"""
+"""The topics that are computed from the ledger, each with the domain of its seals and the decoder of its records."""
 
 from collections.abc import Callable
 from typing import Literal

@@ -56,7 +56,7 @@ def render(trust: Trust, head: Checkpoint, certificate: bytes, leaf: bytes, inde
 
 
 def prove(text: str, root_key: bytes) -> Proven:
-    """Raises BadProof."""
+    """Check a receipt against the root key, and return what it proves. Raises BadProof."""
     found = _FORM.fullmatch(text)
     if not found:
         raise BadProof("it does not have the lines of a receipt")
@@ -91,7 +91,7 @@ def _text(data: bytes) -> str:
 
 
 def _bytes(text: str) -> bytes:
-    """Only the one way to write them, so that no changed character goes unnoticed."""
+    """Decode Base64 in its canonical spelling only, so that no changed character goes unnoticed."""
     try:
         if _text(data := b64decode(text)) == text:
             return data

@@ -41,7 +41,7 @@ def key_of(seal: bytes) -> bytes:
 
 
 def without_signature(seal: bytes) -> bytes:
-    """What is left still names the key, and proves nothing."""
+    """Cut a seal down to its algorithm and key, so that it still names the signer but proves nothing."""
     return seal[:33]
 
 
@@ -50,11 +50,13 @@ def certificate_of(seal: bytes) -> bytes:
 
 
 def signer_of(seal: bytes) -> bytes:
-    """The same for two good seals only if they have the same key and certificate."""
+    """Return a value that two valid seals share only if they have the same key and certificate."""
     return seal if seal[97] or seal[98] else key_of(seal)
 
 
 class Signer:
+    """Seals records with one secret key, and puts that key's certificate, if it has one, in each seal."""
+
     def __init__(self, secret: SecretKey, certificate: bytes = b"") -> None:
         self.secret = secret
         self.key = secret.public
@@ -74,7 +76,7 @@ class Signer:
 
 
 def verify(domain: Domain, value: bytes, seal: bytes) -> bytes:
-    """The key that sealed the value. Whether that key is anybody's is for the caller to decide."""
+    """Check the seal and return its key, or raise BadSeal. The caller must decide whether that key is trusted."""
     size = len(seal)
     start = _CERTIFICATE_AT + (seal[97] * 256 + seal[98] if size >= _CERTIFICATE_AT else 0)
     if not start <= size <= MAX_SEAL or (size - start) % _STEP or seal[0] != _ED25519[0]:

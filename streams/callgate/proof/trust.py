@@ -1,4 +1,4 @@
-"""Who is believed: all trust starts at the root key that a deployment's genesis record names."""
+"""Decides which keys are trusted. All trust starts at the root key that a deployment's genesis record names."""
 
 from hashlib import sha256
 
@@ -12,6 +12,8 @@ from callgate.records.ledger import Certificate, Genesis, Role
 
 
 class Trust:
+    """A deployment's identity and root key, against which certificates and seals are checked. Checks raise BadSeal."""
+
     def __init__(self, genesis: bytes) -> None:
         record = decode(genesis, Genesis)
         self.genesis = genesis
@@ -23,13 +25,13 @@ class Trust:
     def certify(
         self, root: SecretKey, role: Role, name: str, scope: str = "", secret: SecretKey | None = None
     ) -> Signer:
-        """A key, new unless one is given, that the root vouches for."""
+        """Certify a key with the root key, and return its signer. The key is new unless one is given."""
         secret = secret or SecretKey()
         body = encode(Certificate(self.deployment, secret.public, role, name, scope))
         return Signer(secret, body + root.sign(seals.signed_message("certificate", body)))
 
     def certificate(self, seal: bytes) -> Certificate:
-        """What the root says of the seal's key. The seal itself is not checked here."""
+        """Return the checked certificate of the seal's key. The seal's own signature is not checked here."""
         certificate = self.certified(seals.certificate_of(seal))
         if certificate.key != seals.key_of(seal):
             raise BadSeal("the certificate is for another key")
@@ -39,7 +41,7 @@ class Trust:
         return self._certified.get(raw) or self._check(raw)
 
     def from_gate(self, domain: Domain, value: bytes, seal: bytes) -> bytes:
-        """The key of the gate that sealed the value."""
+        """Check that a certified gate sealed the value, and return that gate's key."""
         if self.certificate(seal).role != "gate":
             raise BadSeal("the key is not a gate's")
         return seals.verify(domain, value, seal)

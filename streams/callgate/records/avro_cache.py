@@ -1,4 +1,4 @@
-"""fastavro's answers for single values, kept for the next record that needs them."""
+"""A cache of the single values that fastavro has encoded or decoded, which later records mostly repeat."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ _MOST = 8192
 
 
 class BoundedCache(dict[Any, Any]):
-    """For small values only: it is bounded by their number."""
+    """A dict that computes a missing value, and empties itself when full. It counts items, so keep them small."""
 
     def __init__(self, find: Callable[[Any], Any]) -> None:
         self._find = find

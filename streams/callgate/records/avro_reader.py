@@ -1,7 +1,7 @@
 """Reading flat Avro records quickly, which is what nearly every event is.
 
-As in writers.py, fastavro is asked once for each length, number and symbol. One function for each schema cuts a record
-where those answers say. For the same bytes it gives what fastavro gives, or fails.
+As in avro_writer.py, fastavro is asked once for each length, number and symbol. One function for each schema cuts a
+record where those answers say. For the same bytes it gives what fastavro gives, or fails.
 """
 
 import re
@@ -33,7 +33,10 @@ _CONTENT = """
 
 
 def reader(schema: dict[str, Any], kind: type, start: int) -> Reader | None:
-    """For one of our own schemas. None if it holds a list, a union or another record."""
+    """Generate the function that reads one of our schemas, or return None if it holds a list, a union or a record.
+
+    The schema becomes source code, so it must never come from outside.
+    """
     scope: dict[str, Any] = {"kind": kind, "number_at": _NUMBER.match, "short": _SHORT, "lengths": _LENGTHS}
     source, members = f"def read(raw):\n    at = {start}\n", []
     for index, field in enumerate(schema["fields"]):

@@ -23,7 +23,10 @@ def snake_case(name: str) -> str:
 
 
 def writer(schema: Any, header: bytes = b"", named: dict[str, Any] | None = None) -> Writer:
-    """For one of our own schemas, and values whose attributes are its fields."""
+    """Generate the function that encodes an object whose attributes are the schema's fields.
+
+    The schema becomes source code, so it must never come from outside.
+    """
     scope: dict[str, Any] = {"longs": _LONGS, "firsts": _FIRSTS, "rests": _RESTS, "array": _array, "blobs": _blobs}
     parts = _parts(schema, "value", scope, {} if named is None else named)
     write: Writer = eval(f"lambda value: b''.join([{header!r}, {', '.join(parts)}])", scope)
@@ -62,7 +65,7 @@ def _array(write: Writer, items: list[Any]) -> bytes:
 
 
 def _blobs(items: list[bytes]) -> bytes:
-    """The same for a block's entries, without a copy of each."""
+    """Encode an array of bytes, such as a block's entries, without copying each item first."""
     parts = [_LONGS[len(items)]]
     for item in items:
         parts += _LONGS[len(item)], item

@@ -1,4 +1,9 @@
-"""Avro single-object encoding, by the files under schemas/."""
+"""Turns records into bytes and back, in Avro's single-object encoding.
+
+Each record starts with the fingerprint of its schema under `schemas/`. Decoding accepts only the kinds that the caller
+expects, and only a whole record with nothing after it; anything else raises `Unreadable`. Use `decode` for one kind and
+a `Decoder` for several.
+"""
 
 import json
 from functools import cache, partial
@@ -32,7 +37,7 @@ def schema_path(kind: type[Struct]) -> Path:
 
 @cache
 def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
-    """The header of its records, and the schema as it is written."""
+    """Return the header that starts each record of this kind, and its schema."""
     schema = json.loads(schema_path(kind).read_bytes())
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")), schema
 
@@ -78,7 +83,7 @@ class Decoder(Generic[R_co]):
         return record
 
     def _load(self, wanted: bytes) -> tuple[str, Reader]:
-        """Schemas are read on first need, which keeps a process's start short."""
+        """Find the kind with this header. Schemas are read on first need, which keeps a process's start short."""
         for kind in self._kinds:
             if _schema(kind)[0] == wanted:
                 self._known[wanted] = kind.__name__, _reader(kind)

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Ledger entries as processors and readers use them: decoded, and joined with their event and private values."""
 
 from hashlib import sha256
 
@@ -50,7 +50,7 @@ _read_private = Decoder(Private).read
 
 
 def decode_entry(leaf: bytes, private: bytes | None) -> DecodedEntry:
-    """From an entry's stored bytes and its decrypted values."""
+    """Decode an entry's stored bytes and its decrypted values, and check that the entry names those values."""
     try:
         entry = _read_entry(leaf)
         if private is not None and sha256(private).digest() != entry.private:

@@ -1,4 +1,4 @@
-"""TODO"""
+"""The rules for names and scopes, and run ids that carry the time at which they were made."""
 
 import re
 
@@ -21,5 +21,6 @@ def dated_run_id(now: int, random: bytes) -> str:
 
 
 def date_of(run: str) -> int | None:
+    """Return the time in a dated run id, or None for an id of any other form."""
     found = _DATED.fullmatch(run)
     return int(found[1], 16) * 1000 if found else None

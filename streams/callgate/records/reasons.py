@@ -1,4 +1,4 @@
-"""What the codes mean of entries that have no private part to hold a reason."""
+"""Explains an entry that has no private values to hold its reasons, from its public code alone."""
 
 from callgate.records.entries import DecodedEntry
 from callgate.records.ledger import Reason

@@ -18,6 +18,8 @@ MASKED = MASK.decode()
 
 
 class Secret(NamedTuple):
+    """A credential and its position in a text."""
+
     start: int
     end: int
     kind: str
@@ -112,7 +114,7 @@ def redacted(parts: Iterable[str], source: str) -> list[str]:
 
 
 def quoted(part: str, source: str) -> str:
-    """For a message: short, printable, and with nothing of a credential."""
+    """Quote a part of `source` for a message: short, printable, and with nothing of a credential."""
     return ascii(redacted([part], f"{source}\0{part}")[0][:80])
 
 

@@ -10,7 +10,7 @@ _H = "[0-9a-fA-F]"
 
 
 class TokenFormat(NamedTuple):
-    """Only the last repetition of `body` is unbounded, so a failed attempt costs a bounded amount."""
+    """How one kind of token is spelled. Only the end of `body` is unbounded, so a failed match costs little."""
 
     kind: str
     prefixes: str

@@ -105,7 +105,7 @@ def _in_commands(text: str, certain: bool, protect: tuple[str, ...], depth: int)
 
 
 def _is_command(line: str) -> bool:
-    """Not a comment, a sentence or a line of an ignore file."""
+    """Whether the line looks like a command, and not like a comment, a sentence or a line of an ignore file."""
     if line.startswith(("#", "//", "- ", "* ")) or not searcher(r"[\s<>;|(]|^--")(line):
         return False
     english = searcher(_ENGLISH)(line)

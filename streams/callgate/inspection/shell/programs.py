@@ -10,7 +10,7 @@ MOST_NESTING = 16
 
 
 class CommandRefused(Exception):
-    """A message with one `{}`, and the text from the command that belongs there."""
+    """Says why a command is refused. The message may have one `{}`, where `part` of the command is quoted."""
 
     def __init__(self, message: str, part: str = "") -> None:
         self.message, self.part = message, part
@@ -68,6 +68,8 @@ def is_special(name: str) -> bool:
 
 
 class Programs:
+    """The programs that an argument may run. Each check raises CommandRefused."""
+
     def __init__(self, entries: Sequence[str], check_script: Callable[[str, int], None]) -> None:
         self._entries = [words for entry in entries if (words := entry.split())]
         self._check_script = check_script

@@ -88,7 +88,7 @@ def first_unknown_call(sql: str, tokens: list[Token], tree: Any, parser: Any, fu
 
 
 def _is_name(token: Token, sql: str) -> bool:
-    """Operators, literals and keywords of several words are not."""
+    """Whether the token could name a function. Operators, literals and keywords of several words cannot."""
     kind = token.token_type.name
     if kind in ("IDENTIFIER", "VAR") or sql[token.start] == '"':  # a setting makes MySQL read "this" as a name
         return True

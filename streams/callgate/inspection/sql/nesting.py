@@ -41,7 +41,7 @@ class _Level(Struct):
 
 
 def is_too_deep(tokens: list[Token], words: list[str], parser: Any) -> bool:
-    """`words` are the tokens as they are written, in capitals."""
+    """Whether the statement nests deeper than MAX_NESTING. `words` are the tokens as written, in capitals."""
     levels = [_Level("", 0)]
     for index, (before, word, after) in enumerate(zip(["", *words], words, [*words[1:], ""], strict=False)):
         level = levels[-1]

@@ -39,7 +39,7 @@ _OPERATOR = (r"(?:[-+*/<>=~!@#%^&|]+ ){2,}+", "<")
 
 
 def respelled(tokens: list[Token], words: list[str], tokenizer: Any, *, has_own_operators: bool) -> list[Token]:
-    """`words` are the tokens as they are written, in capitals."""
+    """Replace each form that the parser does not know. `words` are the tokens as written, in capitals."""
     pairs = [(compiled(r"\s").sub("_", word), token) for word, token in zip(words, tokens, strict=True)]
     for pattern, replacement in (*_FORMS, _OPERATOR) if has_own_operators else _FORMS:
         text = "".join(f"{word} " for word, _ in pairs)

@@ -151,7 +151,7 @@ def _check(sql: str, name: str, functions: Functions, read_only: bool, maybe_tsq
 
 
 def _only_statement(tokens: list[Token]) -> list[Token]:
-    """Semicolons before and after it are empty statements, as in SQL Server's `;WITH`."""
+    """Return the one statement's tokens. Semicolons around it are allowed, as in SQL Server's `;WITH`."""
     places = [index for index, token in enumerate(tokens) if token.token_type.name != "SEMICOLON"]
     if not places or places[-1] - places[0] >= len(places):
         raise _Refused("the SQL must be exactly one statement")
@@ -159,7 +159,7 @@ def _only_statement(tokens: list[Token]) -> list[Token]:
 
 
 def _parse(sql: str, tokens: list[Token], dialect: Any) -> Any:
-    """The parser backtracks, exponentially on some input, so the nodes that it may make are counted."""
+    """Parse with a bound on the number of nodes, because the parser backtracks, exponentially on some input."""
     from sqlglot import ParseError
 
     parser = dialect.parser(max_nodes=_NODES_PER_TOKEN * len(tokens) + _SPARE_NODES)

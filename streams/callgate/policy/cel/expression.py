@@ -21,7 +21,7 @@ from callgate.policy.validation import FieldError
 from callgate.records.times import EPOCH
 
 _ERROR = cel.Type.ERROR
-_MEASURED = ("args", "result", "row")  # `Frame.size` accounts for these
+_MEASURED = ("args", "result", "row")  # `Activation.size` accounts for these
 _FAILED = "it uses an absent field, a missing fact or a value of the wrong type, or its arithmetic fails"
 
 
@@ -104,7 +104,10 @@ def _advice_on_has(path: tuple[str, ...], activation: Activation) -> str:
 
 
 class Expression:
-    """Raises Fault at load; later EvaluationError, or whatever `run.fact` raises."""
+    """A checked and compiled expression.
+
+    Making one raises FieldError. Evaluating it raises EvaluationError, or whatever `run.fact` raises.
+    """
 
     def __init__(self, text: str, variables: Mapping[str, Shape], facts: Mapping[str, Shape]) -> None:
         lowered = Lowering(syntax.parse(text), variables, facts)

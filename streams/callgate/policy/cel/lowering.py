@@ -82,7 +82,7 @@ def _check_comparable(left: Shape, right: Shape) -> None:
 
 
 class Lowering:
-    """Raises Fault."""
+    """The checked and rewritten form of one expression, with the inputs that it needs. A mistake raises FieldError."""
 
     def __init__(self, tree: Node, variables: Mapping[str, Shape], facts: Mapping[str, Shape]) -> None:
         self._variables = variables

@@ -17,6 +17,8 @@ class EvaluationError(Exception):
 
 
 class Shape(Struct, frozen=True, eq=False):
+    """The static type of a value, as a schema or an expression gives it."""
+
     kind: str  # string, int, double, bool, list, map, time, null or any
     fields: "dict[str, Shape]" = {}
     item: "Shape | None" = None  # of a list, or of a map's other fields; a map without one has no others
