@@ -2,6 +2,7 @@
 
 from msgspec import msgpack
 
+from callgate.ledger.gate_view import whole_state
 from callgate.processors.gate import context
 from callgate.proof.keys import SecretKey
 from callgate.proof.seals import Signer
@@ -20,11 +21,11 @@ def test_floods_are_refused_while_another_principal_is_served(world, monkeypatch
 
     def remembered():
         """Event ids are left out: they are kept only while they are fresh."""
-        state = gate.connection.state(0)
+        state = whole_state(gate.connection.view(0))
         return len(msgpack.encode([state.scopes, state.usage, state.timers.heap]))
 
     world.inject("events", *starts(gate.signer("bot"), "first"))
-    assert 0 < len(gate.connection.state(0).scopes[gate.scope].runs) < 30
+    assert 0 < len(whole_state(gate.connection.view(0)).scopes[gate.scope].runs) < 30
     size, entries = remembered(), len(world.decoded_entries())
     floods = {
         "over-budget": starts(gate.signer("bot"), "second"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
+from callgate.ledger.gate_view import whole_state
 from callgate.ledger.reader import LedgerReader
 from callgate.log.protocol import Record
 from callgate.log.search import newest
@@ -25,7 +26,7 @@ class Checkpointed:
     def __init__(self, connection: Connection, partition: int) -> None:
         log, self._trust, self._partition = connection.log, connection.trust, partition
         connection.transport.refresh()
-        state = connection.state(partition)
+        state = whole_state(connection.view(partition))
         size, self.revoked = state.size, frozenset(state.scopes[""].revoked)
         connection.transport.refresh()
         deadline = time.monotonic() + (0 if connection.is_embedded else _PATIENCE)

@@ -11,6 +11,7 @@ from callgate.authoring.simulation import Simulation
 from callgate.client.connection import Connection
 from callgate.errors import UsageError
 from callgate.importers.model import Recording
+from callgate.ledger.gate_view import whole_state
 from callgate.ledger.reader import LedgerReader
 from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.state import GateState
@@ -54,7 +55,7 @@ def over_log(
     """
     scope, outlook, log = connection.within(scope), Outlook(), connection.log
     for partition in connection.partitions(scope):
-        state = connection.state(partition)
+        state = whole_state(connection.view(partition))
         others = [] if scope else [name for name, known in list(state.scopes.items()) if name and known.policies]
         outlook.other_scopes += others
         reader = LedgerReader(log, connection.partition_ref(partition))

@@ -134,10 +134,10 @@ def _unknown_name(gate: "Gate", scope: str, principal: str, tool: str) -> str:
     from callgate.policy.messages import unknown
 
     scopes, principals, tools = set[str](), set[str](), set[str]()
-    for state in map(gate.connection.state, gate.connection.partitions(scope)):
-        scopes.update(filter(None, state.scopes))
-        for name, each in list(state.scopes.items()):
-            if (not scope or name in ("", scope)) and (policy := state.policy(each)):
+    for view in map(gate.connection.view, gate.connection.partitions(scope)):
+        scopes.update(filter(None, view.scope_names()))
+        for name in view.scope_names():
+            if (not scope or name in ("", scope)) and (policy := view.policy(name)):
                 principals.update(policy.principals)
                 tools.update(policy.tools)
     names = (("scope", scope, scopes), ("principal", principal, principals), ("tool", tool, tools))

@@ -9,9 +9,9 @@ from callgate.client.connection import Connection
 from callgate.client.credentials import Credentials
 from callgate.client.signature import encode_arguments
 from callgate.errors import Refused, UsageError
+from callgate.ledger.gate_view import KeyRegistration, ScopeView
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.state import KeyHolder, ScopeState, edition
 from callgate.proof.keys import SecretKey
 from callgate.records import events
 from callgate.records.events import Control, KeyKind, Settlement
@@ -30,21 +30,21 @@ class Admin:
         """Put a policy in force. One that does not load leaves the old one. False if it was in force already."""
         load(source)
         protect = set(self._protect)
-        in_force = self.connection.state(self.connection.partitions(scope)[0]).scopes.get(scope) or ScopeState()
-        if in_force.policies[-1:] == [edition(source)]:
+        current = self.connection.view(self.connection.partitions(scope)[0]).scope(scope)
+        if current.is_in_force(source):
             # Copies of one file in several places must not take turns to replace each other.
-            protect.update(json.decode(in_force.policy, type=PolicySource).protect)
+            protect.update(current.policy_source().protect)
 
-        def change(known: ScopeState) -> Control | None:
-            if known.policies[-1:] == [edition(source)]:
-                if protect.issubset(json.decode(known.policy, type=PolicySource).protect):
+        def change(known: ScopeView) -> Control | None:
+            if known.is_in_force(source):
+                if protect.issubset(known.policy_source().protect):
                     return None
-            elif only_if_new and edition(source) in known.policies:
+            elif only_if_new and known.was_ever_in_force(source):
                 raise UsageError(
                     f"{source.file} was in force before and has since been replaced. "
                     f"To go back to it, run: callgate policy apply {source.file}{f' --scope {scope}' if scope else ''}"
                 )
-            return events.PolicyChange(replaces=len(known.policies))
+            return events.PolicyChange(replaces=known.policy_changes)
 
         return self._control(scope, change, json.encode(replace(source, protect=sorted(protect))))
 
@@ -62,13 +62,14 @@ class Admin:
     def revoke_key(self, key: bytes, scope: str = "") -> None:
         self._everywhere(events.KeyChange(key=key, revoked=True), scope)
 
-    def keys(self, scope: str = "") -> list[tuple[str, bytes, KeyHolder]]:
+    def keys(self, scope: str = "") -> list[tuple[str, bytes, KeyRegistration]]:
         """The registered keys of one scope or all, each with its scope."""
-        found: dict[tuple[str, bytes], KeyHolder] = {}
+        found: dict[tuple[str, bytes], KeyRegistration] = {}
         for partition in self.connection.partitions(scope):
-            for name, known in list(self.connection.state(partition).scopes.items()):
+            view = self.connection.view(partition)
+            for name in view.scope_names():
                 if scope in ("", name):
-                    found |= {(name, key): holder for key, holder in list(known.keys.items())}
+                    found |= {(name, key): holder for key, holder in view.scope(name).registered_keys().items()}
         return [(name, key, holder) for (name, key), holder in found.items()]
 
     def freeze(self, scope: str = "", *, principal: str = "", tool: str = "") -> None:
@@ -76,9 +77,9 @@ class Admin:
         self._everywhere(events.Freeze(principal=principal, tool=tool, frozen=True), scope)
 
     def unfreeze(self, scope: str = "", *, principal: str = "", tool: str = "") -> None:
-        def change(known: ScopeState) -> Control | None:
-            event = events.Freeze(principal=principal, tool=tool, frozen=False, replaces=known.freezes)
-            return event if (principal, tool) in known.frozen else None
+        def change(known: ScopeView) -> Control | None:
+            event = events.Freeze(principal=principal, tool=tool, frozen=False, replaces=known.freeze_count)
+            return event if known.has_freeze(principal, tool) else None
 
         if not self._control(scope, change):
             raise UsageError("there is no such freeze: name the same scope, principal and tool as when freezing")
@@ -102,12 +103,12 @@ class Admin:
         for partition in self.connection.partitions(scope):
             self.connection.command(self._signer, replace(event, scope=scope, partition=-1 if scope else partition))
 
-    def _control(self, scope: str, change: Callable[[ScopeState], Control | None], payload: bytes = b"") -> bool:
+    def _control(self, scope: str, change: Callable[[ScopeView], Control | None], payload: bytes = b"") -> bool:
         """Send what `change` makes of each partition's state. After a failure half-way, running it again finishes."""
         changed = False
         for partition in self.connection.partitions(scope):
             for attempts_left in (2, 1, 0):
-                event = change(self.connection.state(partition).scopes.get(scope) or ScopeState())
+                event = change(self.connection.view(partition).scope(scope))
                 if event is None:
                     break
                 event.scope, event.partition = scope, -1 if scope else partition

@@ -1,6 +1,5 @@
 """A connection to one deployment: its log, whom to trust there, and the way to its gate."""
 
-import threading
 from collections.abc import Callable
 from copy import copy
 from pathlib import Path
@@ -16,14 +15,12 @@ from callgate.client.transport.http_log import HttpLog
 from callgate.client.transport.protocol import Transport
 from callgate.clock import wall_clock
 from callgate.errors import CallgateError, LedgerDamaged, LogUnavailable, Refused, UsageError
-from callgate.ledger.follower import Follower
+from callgate.ledger.gate_view import GateView, GateViews
 from callgate.ledger.keyring import Keyring
 from callgate.log.protocol import Log, Record, run_now
 from callgate.log.search import newest
 from callgate.log.sqlite.log import SqliteLog
 from callgate.policy.policy import Policy
-from callgate.processors.gate.state import GateState
-from callgate.processors.gate.verdicts import GATE
 from callgate.proof.seals import BadSeal, Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode
@@ -66,8 +63,7 @@ class Connection:
             from callgate.client.transport.kafka import KafkaTransport
 
             self.transport = KafkaTransport(self.log, self.trust, clock)
-        self._followers: dict[int, Follower[GateState]] = {}
-        self._lock = threading.Lock()
+        self._views = GateViews(self.log, self.trust)
 
     @property
     def is_embedded(self) -> bool:
@@ -126,18 +122,11 @@ class Connection:
             raise Refused(f"refused: {reason.message}", reason.code)
         return answer
 
-    def state(self, partition: int) -> GateState:
-        """The gate's present state, which takes the right to read the ledger. It must not be changed."""
+    def view(self, partition: int) -> GateView:
+        """The gate's present state. It takes the right to read the ledger."""
         if isinstance(self.transport, EmbeddedTransport):
-            return self.transport.state()
-        with self._lock:
-            follower = self._followers.pop(partition, None)
-            if follower is None:
-                follower = Follower(self.log, self.partition_ref(partition), GATE)
-                self.log.run(follower.start())
-            self.log.run(follower.catch_up())
-            self._followers[partition] = follower
-            return follower.state
+            return self.transport.view()
+        return self._views.current(partition)
 
     @property
     def sees_policy(self) -> bool:
@@ -145,8 +134,8 @@ class Connection:
         return self.is_embedded or bool(self.credentials.certificate)
 
     def policy(self, scope: str) -> Policy | None:
-        """The one in force. As `state` does, it takes the right to read the ledger."""
-        return self.state(self.partition(scope)).policy_of(scope)
+        """The policy in force. As `view` does, it takes the right to read the ledger."""
+        return self.view(self.partition(scope)).policy(scope)
 
     def reason(self, answer: Answer) -> Reason:
         """Why one of our events was refused, as far as these credentials may know."""

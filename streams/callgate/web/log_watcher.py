@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from callgate.audit.history import History
 from callgate.errors import CallgateError, LogUnavailable
+from callgate.ledger.gate_view import whole_state
 from callgate.processors.gate.state import GateState
 
 _POLL = 0.03
@@ -66,7 +67,7 @@ class LogWatcher:
         log = self.connection.log
         end, known = log.run(log.end("ledger", partition)), self._states.get(partition)
         if known is None or known[0] != end:
-            known = self._states[partition] = end, self.connection.state(partition)
+            known = self._states[partition] = end, whole_state(self.connection.view(partition))
         return known[1]
 
     def last_state(self, partition: int) -> GateState:
@@ -121,7 +122,7 @@ class LogWatcher:
         if ends == self._indexed.get(partition) and not (timers and timers.may_be_due(connection.transport.now())):
             return
         connection.transport.refresh()
-        self._states[partition] = ends[0], connection.state(partition)
+        self._states[partition] = ends[0], whole_state(connection.view(partition))
         while not self.stopping.is_set() and self.history.index.advance(partition):
             self._announce()
         self.history.keyring(partition)

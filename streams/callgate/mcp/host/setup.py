@@ -5,8 +5,6 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import json
-
 from callgate.client.admin import Admin
 from callgate.client.gate import Gate, connect
 from callgate.client.policy_file import own_files, read_policy
@@ -15,7 +13,6 @@ from callgate.errors import CallgateError, UsageError
 from callgate.policy.load import load
 from callgate.policy.policy import Policy
 from callgate.policy.rulings import PolicySource
-from callgate.processors.gate.state import edition
 
 
 class NoPolicy(UsageError):
@@ -96,13 +93,12 @@ def _check_replacement(gate: Gate, source: PolicySource, name: str, scope: str, 
     the other proxies and hooks. Returns True if the policy in force came from this same file: an earlier text in it is
     then an edit that was undone, and not a stale copy.
     """
-    state = gate.connection.state(gate.connection.partition(gate.scope))
-    known = state.scopes.get(scope)
-    if not (known and known.policies and known.policies[-1] != edition(source) and (current := state.policy(known))):
+    known = gate.connection.view(gate.connection.partition(gate.scope)).scope(scope)
+    if known.is_in_force(source) or not (current := known.policy):
         return False
     words = ["callgate", "policy", "apply", str(path), *(["--scope", scope] if scope else [])]
     command = f"CALLGATE_DIR={shlex.quote(str(gate.folder))} {shlex.join(words)}"
-    applied = json.decode(known.policy, type=PolicySource)
+    applied = known.policy_source()
     edited = gate.connection.is_embedded and str(path) in applied.protect
     if not edited and (applied.file, current.name) != (source.file, name):
         raise UsageError(
@@ -112,6 +108,6 @@ def _check_replacement(gate: Gate, source: PolicySource, name: str, scope: str, 
         )
     if not takes_edits:
         raise UsageError(f"{path} is not the policy in force. If the change is yours, apply it with: {command}")
-    if not edited and edition(source) in known.policies:
+    if not edited and known.was_ever_in_force(source):
         raise UsageError(f"{path} was in force before and has since been replaced. To go back to it, run: {command}")
     return edited
