@@ -49,12 +49,12 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the command line and programs that only catch our errors start quickly.
-_HOMES = {"Gate": "gate", "connect": "gate", "Grant": "grant", "current_call": "guard", "Run": "run"}
+_LAZY_MODULES = {"Gate": "gate", "connect": "gate", "Grant": "grant", "current_call": "guard", "Run": "run"}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'callgate' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"callgate.client.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"callgate.client.{_LAZY_MODULES[name]}"), name)
         return value

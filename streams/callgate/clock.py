@@ -4,4 +4,5 @@ import time
 
 
 def wall_clock() -> int:
+    """Microseconds since the Unix epoch."""
     return time.time_ns() // 1000

@@ -110,7 +110,7 @@ class LedgerDamaged(CallgateError):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around the imports of an optional part, so that a missing one is named."""
+    """Wrap the imports of an optional part, so that a missing package is reported with the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Reads a text file that a user named, with errors that say what to do."""
 
 from pathlib import Path
 

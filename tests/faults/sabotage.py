@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from callgate.client import guard
 from callgate.client.guard import Guard, Ticket
+from callgate.client.started_call import StartedCall
 from callgate.errors import NotPermitted, Unavailable
 from callgate.ledger.writer import GateWriter
 from callgate.processors.gate import approvals, calls, rights
@@ -59,13 +60,13 @@ def refusals():
 
 def honesty():
     """The guard says that a tool did not run, after it has."""
-    report = Guard.report
+    report = StartedCall.report
 
-    async def lying(self, mode, ticket, *rest):
-        await report(self, mode, ticket, *rest)
-        raise Unavailable("", ticket.call)
+    async def lying(self, *arguments):
+        await report(self, *arguments)
+        raise Unavailable("", self.id)
 
-    _patch(Guard, "report", lying)
+    _patch(StartedCall, "report", lying)
 
 
 def second_decision():

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from callgate.client.gate import DEFAULT_SCOPE
+from callgate.client.base import DEFAULT_SCOPE
 from callgate.client.modes import AWAITING
 from callgate.client.run import Run
 from callgate.client.state_directory import StateDirectory

@@ -99,8 +99,8 @@ class FrameworkCall:
     ) -> Any:
         encoded, injected = decorated.tool.signature.split(decorated.bound + args, kwargs)
         with checking(None):
-            return await decorated.tool.call(
-                mode, self.run, encoded, injected, self._identify(decorated.tool.name, encoded)
+            return await self.run.call_function(
+                mode, decorated.tool, encoded, injected, self._identify(decorated.tool.name, encoded)
             )
 
     async def perform(

@@ -25,7 +25,7 @@ from callgate.proof.seals import BadSeal, Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode
 from callgate.records.entries import decode_entry
-from callgate.records.events import Control, Event
+from callgate.records.events import Control, Event, Result
 from callgate.records.ledger import Block, BlockBody, Entry, Reason
 from callgate.records.reasons import explain_code
 from callgate.records.routing import partition_of
@@ -83,14 +83,14 @@ class Connection:
         return partition_of(scope, self.trust.partitions)
 
     def within(self, scope: str) -> str:
-        """The scope that is asked for, which must be open to these credentials. For "", all that is."""
+        """Check that these credentials may use a scope, and return it. For "", return the widest that they may."""
         own = self.credentials.scope
         if own and scope not in ("", own):
             raise UsageError(f"these credentials are for the scope {own}, not {scope}")
         return scope or own
 
     def partitions(self, scope: str) -> list[int]:
-        """Where a scope's entries are. The scope named "" is everywhere."""
+        """The partitions that hold a scope's entries. The scope named "" is in all of them."""
         return [self.partition(scope)] if scope else list(range(self.trust.partitions))
 
     def partition_ref(self, partition: int) -> PartitionRef:
@@ -111,8 +111,14 @@ class Connection:
                 "check that it can be reached and that `callgate worker` is running"
             ) from None
 
+    def post(self, signer: Signer, event: Result) -> None:
+        """Send a result without waiting for the gate's answer."""
+        envelope = self.envelope(signer, event)
+        envelope.answer.cancel()
+        self.transport.post(envelope)
+
     def command(self, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
-        """For people and their programs, never for a model: a refusal is raised with its reason."""
+        """Send an event and wait. A refusal is raised with its reason, so this must never serve a model."""
         try:
             answer = run_now(self.ask(BLOCKING, signer, event, payload))
         except LogUnavailable as error:

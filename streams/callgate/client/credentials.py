@@ -71,18 +71,18 @@ def server_url(text: str) -> str:
 
 
 def write_secret(path: Path, data: bytes, overwrite: bool = False) -> bool:
-    """Durably, whole or not at all, and readable by its owner alone. False if the file was there first."""
+    """Write a file durably and atomically, for its owner alone. Returns False if it exists and was left alone."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft")
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".draft")
     try:
         with open(handle, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(handle)
-        (os.replace if overwrite else os.link)(draft, path)
+        (os.replace if overwrite else os.link)(temporary, path)
     except FileExistsError:
         return False
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)
     return True

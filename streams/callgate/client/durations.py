@@ -10,7 +10,7 @@ Duration = float | timedelta | str  # seconds, or text such as "15m"
 
 
 def microseconds(length: Duration | None) -> int:
-    """0 for None."""
+    """Convert a length of time. None gives 0."""
     if isinstance(length, str):
         try:
             return duration(length)

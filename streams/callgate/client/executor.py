@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from callgate.client.durations import Duration, microseconds
+from callgate.client.feeds import Feed
 from callgate.client.gate import Gate
 from callgate.client.guard import Guard
 from callgate.client.modes import AWAITING
@@ -69,7 +70,7 @@ class Executor(Poller):
     def _wants(self, call: Call) -> bool:
         return call.tool in self.tools and call.state in ("granted", "approved")
 
-    async def _attend(self, call: Call) -> None:
+    async def _handle(self, call: Call) -> None:
         if call.masked or not call.args:
             logger.warning("%s %s is left to expire: its arguments were masked or erased", call.tool, call.id)
             return
@@ -100,9 +101,10 @@ def outcome(run: Run, call: str, timeout: Duration = 60) -> CallState:
     It reads only `verdicts`, so an agent's key is enough. Nothing but "succeeded" means success.
     """
     deadline = time.monotonic() + microseconds(timeout) / SECOND
-    known = _a_verdict(run, call)
+    known = _recent_verdict(run, call)
     # What was found may be a late repeat of an older verdict, so everything after its number is read.
-    feed, state = run.gate.verdicts(known.sequence), known.state
+    feed = Feed(run.gate.connection, VERDICTS, known.partition, run.gate.scope, known.sequence)
+    state = known.state
     while True:
         is_open = state in WAITING or state == "running"
         wait = min(max(deadline - time.monotonic(), 0), _POLL) if is_open else 0
@@ -116,7 +118,7 @@ def outcome(run: Run, call: str, timeout: Duration = 60) -> CallState:
 
 
 async def aoutcome(run: Run, call: str, timeout: Duration = 60) -> CallState:
-    """In short stretches, so that cancelling it leaves no thread waiting."""
+    """Await `outcome`. It waits in short stretches, so that cancelling it leaves no thread waiting."""
     deadline = time.monotonic() + microseconds(timeout) / SECOND
     while True:
         left = max(deadline - time.monotonic(), 0)
@@ -129,7 +131,7 @@ def _is_about(answer: Answer, run: Run, call: str) -> bool:
     return (answer.run, answer.call) == (run.id, call) and answer.state != "none"
 
 
-def _a_verdict(run: Run, call: str) -> Answer:
+def _recent_verdict(run: Run, call: str) -> Answer:
     connection, key = run.gate.connection, key_of_run(run.gate.scope, run.id)
     partition_ref = connection.partition_ref(connection.partition(run.gate.scope))
 

@@ -42,7 +42,7 @@ class Feed(Generic[O]):
         self._offset = start
 
     def page(self, wait: float = 0) -> list[O] | None:
-        """Some more, or None at the end."""
+        """Read the next outputs. The list may be empty, and None means that the end was reached."""
         log, partition = self._connection.log, self._partition_ref.partition
         records = log.run(log.read(self._stream.topic, partition, self._offset))
         if not records:
@@ -77,7 +77,7 @@ class Inbox:
         self._lock = threading.Lock()
 
     def update(self, wait: float = 0) -> list[Call]:
-        """Oldest first. With `wait`, it returns sooner if any call has changed."""
+        """Catch up, and give the waiting calls, oldest first. It waits up to `wait` seconds for a call to change."""
         with self._lock:
             self._feeds = self._feeds or [self._open(each) for each in self._connection.partitions(self._scope)]
             wait /= len(self._feeds)
@@ -92,7 +92,7 @@ class Inbox:
             return list(self._calls.values())
 
     def find(self, call_id: str, run: str = "") -> Call:
-        """On Kafka the correlator may be a moment behind the verdict that told of the call."""
+        """Find a waiting call. On Kafka this waits a moment, as the correlator may be behind the call's verdict."""
         deadline, wait = time.monotonic() + (0 if self._connection.is_embedded else 3), 0.0
         while not (found := [call for call in self.update(wait) if call.id == call_id and run in ("", call.run)]):
             if time.monotonic() >= deadline:
@@ -103,7 +103,7 @@ class Inbox:
         return found[0]
 
     def _open(self, partition: int) -> Feed[Call]:
-        """From the horizon that the last record names, however much the topic holds before it."""
+        """Start at the horizon that the last record names, so that the topic's older records are never read."""
         connection = self._connection
         last = connection.log.run(latest(connection.log, connection.partition_ref(partition), CALLS))
         return Feed(connection, CALLS, partition, self._scope, cast(Call, last[0]).horizon if last else 0)

@@ -1,4 +1,15 @@
-"""The guard: the one route to a tool. The SDK, the proxy, executors and every adapter come through here."""
+"""The guard: the one route to a tool. The SDK, executors, adapters, hooks, the MCP proxy and the HTTP API all use it.
+
+A call passes through three steps:
+
+1. `Guard.admit` sends the gate the argument bytes with a fresh nonce. It gives a `Ticket` only for a grant that
+   names that nonce, that tool and those bytes.
+2. `Guard.start` spends the claim: once, in the process that made it, and before the grant runs out.
+3. The `StartedCall` that it returns records the outcome (`started_call.py`).
+
+`Guard.perform` does the last two around a tool that runs in this process. Every failure before the start ends with
+the tool not running, and no failure after it reads as a refusal.
+"""
 
 import os
 import sys
@@ -8,12 +19,12 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
-from hashlib import sha256
 from typing import Any, TypeVar
 
 from callgate.client.connection import Connection
 from callgate.client.modes import BLOCKING, Mode
 from callgate.client.results import as_json, describe, drained, screened
+from callgate.client.started_call import StartedCall
 from callgate.client.tool_errors import is_lost
 from callgate.errors import (
     ApprovalPending,
@@ -29,9 +40,9 @@ from callgate.errors import (
 from callgate.inspection.credentials.in_names import public_name
 from callgate.log.protocol import run_now
 from callgate.proof.seals import Signer
-from callgate.records.events import Execution, Intent, Result, ResultStatus
+from callgate.records.events import Execution, Intent, Result
 from callgate.records.identifiers import is_name
-from callgate.records.payload import MAX_PAYLOAD, loads, mask
+from callgate.records.payload import MAX_PAYLOAD, loads
 from callgate.records.verdicts import Answer, Grant, Verdict
 
 T = TypeVar("T")
@@ -39,7 +50,7 @@ T = TypeVar("T")
 # A tool that starts within this many seconds of its grant has waited no longer than a verdict may be on its way.
 _LONGEST_QUEUE = 0.1
 
-# From the bytes that were decided to the tool's start. Preparing must have no effect.
+# Takes the argument bytes that were decided, and gives the function that runs the tool on them. It must have no effect.
 Prepare = Callable[[bytes], Callable[[], Awaitable[Any]]]
 
 
@@ -58,7 +69,7 @@ class ActiveCall:
 
 
 _active: ContextVar[ActiveCall] = ContextVar("callgate_call")
-_starting: ContextVar["_Start | None"] = ContextVar("callgate_start", default=None)
+_dispatch: ContextVar["_Dispatch | None"] = ContextVar("callgate_dispatch", default=None)
 
 
 def current_call() -> ActiveCall:
@@ -70,22 +81,16 @@ def current_call() -> ActiveCall:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """What a report names. Anybody can make one, and it runs nothing."""
+class Ticket:
+    """A claim that the gate granted. It can start a tool once, and only through the guard that made it."""
 
     call: str
     nonce: bytes
-
-
-@dataclass(frozen=True)
-class Ticket(Claim):
-    """A claim that the gate granted. It runs a tool only while the guard that made it holds its nonce."""
-
     kind: type[Intent | Execution]
     tool: str
     args: bytes
     start_by: float
-    process: int = field(default_factory=os.getpid)  # a forked child has a copy of the ticket, and no right to it
+    process: int = field(default_factory=os.getpid)  # a forked child has a copy of the claim, and no right to it
 
 
 @dataclass(frozen=True)
@@ -97,12 +102,12 @@ class Masked:
 
 
 @dataclass
-class _Start:
-    """A claimed call on its way to its tool."""
+class _Dispatch:
+    """A call that the guard has started, and whose tool may still be waiting for a thread."""
 
     guard: "Guard"
     ticket: Ticket
-    time: float
+    started: StartedCall
     refusal: CallError | None = None  # from the gate, when the call was claimed again
 
 
@@ -112,18 +117,17 @@ def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     In a busy pool a tool may wait long for its thread, and miss a freeze or a revocation. So one that has waited gives
     its claim back, and starts only if the gate grants it again.
     """
-    start = _starting.get()
-    _starting.set(None)  # from here on the tool is running, and its claim must never be given back
-    if start and time.monotonic() - start.time > _LONGEST_QUEUE:
-        guard, old = start.guard, start.ticket
+    dispatch = _dispatch.get()
+    _dispatch.set(None)  # from here on the tool is running, and its claim must never be given back
+    if dispatch and dispatch.started.elapsed > _LONGEST_QUEUE:
+        guard, old = dispatch.guard, dispatch.ticket
         guard.give_up(old.call, old.nonce)
         try:
-            start.ticket = run_now(guard.admit(BLOCKING, old.tool, old.args, old.call, kind=old.kind))
-            guard.start(start.ticket)
+            dispatch.ticket = run_now(guard.admit(BLOCKING, old.tool, old.args, old.call, kind=old.kind))
+            dispatch.started = guard.start(dispatch.ticket)
         except CallError as refusal:
-            start.refusal = refusal
+            dispatch.refusal = refusal
             raise
-        start.time = time.monotonic()
     return function(*args, **kwargs)
 
 
@@ -135,7 +139,7 @@ class Guard:
         self._unspent: dict[bytes, Ticket] = {}
 
     async def ask(self, mode: Mode, tool: str, args: bytes, call: str, wait: float = 0) -> Verdict:
-        """Ask without claiming. The answer is a notice, on which nothing may run here."""
+        """Ask whether a call may run, without claiming it. Even a yes is only a notice, on which nothing may run."""
         answer, _ = await self._until_answered(mode, Intent, tool, args, call, wait, claims=False)
         if isinstance(answer, Verdict) and answer.state == "granted":
             return answer
@@ -151,29 +155,36 @@ class Guard:
         self._unspent[ticket.nonce] = ticket
         return ticket
 
-    def start(self, ticket: Ticket) -> None:
-        """Spend the ticket. The tool must start at once, and `report` must follow."""
+    def start(self, ticket: Ticket) -> StartedCall:
+        """Spend the claim. The tool must start at once, and the caller must end the call that this returns."""
         if self._unspent.pop(ticket.nonce, None) is not ticket or ticket.process != os.getpid():
             raise NotPermitted(self._run, ticket.call)
         if time.monotonic() > ticket.start_by:
             self.give_up(ticket.call, ticket.nonce)
             raise Unavailable(self._run, ticket.call)
+        return StartedCall(self._connection, self._signer, self._scope, self._run, ticket.call, ticket.nonce)
+
+    def resume(self, call: str, nonce: bytes, elapsed: float = 0) -> StartedCall:
+        """Rebuild a call that was started elsewhere, in order to end it. `elapsed` is how long its tool took.
+
+        This gives no leave to run anything, and the gate takes an outcome only with the nonce of the call's claim.
+        """
+        return StartedCall(self._connection, self._signer, self._scope, self._run, call, nonce, elapsed)
 
     def withdraw(self, ticket: Ticket) -> None:
-        """Give back a ticket that was not spent."""
+        """Give back a claim that was not spent."""
         if self._unspent.pop(ticket.nonce, None) and ticket.process == os.getpid():
             self.give_up(ticket.call, ticket.nonce)
 
     async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
-        """Run the tool on the bytes that were decided. Returns its own result, or a Masked one."""
+        """Run the tool on the bytes that were decided. Returns its result, as a `Masked` if that was changed."""
         try:
             body = prepare(ticket.args)
         except Exception as error:
             self.withdraw(ticket)
             raise NotPermitted(self._run, ticket.call) from error
-        self.start(ticket)
-        active, start = ActiveCall(self._run, ticket.call), _Start(self, ticket, time.monotonic())
-        tokens, failure, has_returned = (_active.set(active), _starting.set(start)), None, False
+        active, dispatch = ActiveCall(self._run, ticket.call), _Dispatch(self, ticket, self.start(ticket))
+        tokens, failure, has_returned = (_active.set(active), _dispatch.set(dispatch)), None, False
         try:
             result = await body()
             has_returned = True
@@ -182,22 +193,23 @@ class Guard:
             failure = error
         finally:
             _active.reset(tokens[0])
-            _starting.reset(tokens[1])
-        if start.refusal:
-            raise start.refusal
-        ticket, elapsed = start.ticket, time.monotonic() - start.time
+            _dispatch.reset(tokens[1])
+        if dispatch.refusal:
+            raise dispatch.refusal
+        ticket, started = dispatch.ticket, dispatch.started
+        started.stop_timer()
 
         if failure is None:
-            masked = await self.report(mode, ticket, "succeeded", as_json(result), elapsed, active.cost)
+            masked = await started.report(mode, "succeeded", as_json(result), active.cost)
             return result if masked is None else Masked(loads(masked), masked)
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
-            self.interrupted(ticket)
+            started.interrupted()
             raise (not isinstance(failure, MayHaveRun) and screened(failure)) or OutcomeUnknown(self._run, ticket.call)
         # The gate takes a write whose answer was lost as unknown, not as failed. So it is with a tool that returned
         # an iterator, which then raised.
         described = describe(failure) | ({"lost": True} if has_returned or is_lost(failure) else {})
-        masked = await self.report(mode, ticket, "failed", as_json(described), elapsed, active.cost)
+        masked = await started.report(mode, "failed", as_json(described), active.cost)
         if masked is not None and loads(masked) | {"causes": None} == described | {"causes": None}:
             # The credential is only in what led to the error, so the caller can have the error without that.
             failure.__cause__ = failure.__context__ = masked = None
@@ -205,41 +217,6 @@ class Guard:
             raise failure
         # Its text holds a credential, or it is a nested call's refusal and would read as this call's.
         raise ResultWithheld(self._run, ticket.call)
-
-    async def report(
-        self,
-        mode: Mode,
-        ticket: Claim,
-        status: ResultStatus,
-        payload: bytes,
-        elapsed: float,
-        cost: Decimal | int | float | None = None,
-        oversize: tuple[int, str] | None = None,
-    ) -> bytes | None:
-        """Record what came of a started call. Returns what to show instead of the payload, if that must differ.
-
-        `oversize` is the size and SHA-256 of a payload that was too large to keep.
-        """
-        event = Result(scope=self._scope, run=self._run, call=ticket.call, nonce=ticket.nonce, status=status)
-        event.elapsed = int(elapsed * 1e6)
-        if cost is not None:
-            event.cost = _plain(cost)
-        if len(payload) > MAX_PAYLOAD:
-            oversize = len(payload), sha256(payload).hexdigest()
-        if oversize:
-            event.oversize, payload = oversize[0], b'{"sha256":"%s"}' % oversize[1].encode()
-        try:
-            answer = await self._connection.ask(mode, self._signer, event, payload)
-        except Exception as error:
-            raise OutcomeUnknown(self._run, ticket.call) from error
-        if not isinstance(answer, Verdict) or answer.decision != "ALLOW":
-            known = answer.state in ("withheld", "succeeded", "failed")
-            raise (ResultWithheld if known else OutcomeUnknown)(self._run, ticket.call)
-        return mask(payload, list(zip(answer.mask[::2], answer.mask[1::2], strict=True))) if answer.mask else None
-
-    def interrupted(self, ticket: Ticket) -> None:
-        """Record, without waiting, that nobody can tell what came of a started call."""
-        self._post(Result(run=self._run, call=ticket.call, nonce=ticket.nonce, status="unknown"))
 
     async def refuse(self, mode: Mode, tool: str, why: str, args: bytes) -> NotPermitted:
         """Put on record a refusal for a cause that the gate cannot see, under a name that no policy declares."""
@@ -255,7 +232,7 @@ class Guard:
             raise UsageError("a call id has 1 to 256 printable characters")
         if not is_name(tool):  # a model may invent any name, and the refusal should still be on record
             tool = ascii(public_name(tool))[:200]
-        patience = time.monotonic() + wait
+        deadline = time.monotonic() + wait
         while True:
             nonce = os.urandom(16) if claims else b""
             event = kind(scope=self._scope, run=self._run, call=call, tool=tool, nonce=nonce)
@@ -276,26 +253,22 @@ class Guard:
                 if (answer.nonce, answer.tool, answer.digest) != (nonce, event.tool, event.digest):
                     raise NotPermitted(self._run, event.call)
                 return answer, Ticket(answer.call, nonce, kind, tool, args, sent + answer.duration / 1e6)
-            if answer.state != "held" or (left := patience - time.monotonic()) <= 0:
+            if answer.state != "held" or (left := deadline - time.monotonic()) <= 0:
                 return answer, None
             call = answer.call
             try:
                 await mode.wait(self._connection.transport.watch(answer), min(left, 86400))
             except TimeoutError:
-                if time.monotonic() >= patience:
+                if time.monotonic() >= deadline:
                     return answer, None
 
     def give_up(self, call: str, nonce: bytes) -> None:
-        """A send that timed out can still land. This cancels its claim whichever of the two arrives first."""
-        self._post(Result(run=self._run, call=call, nonce=nonce, status="not_started"))
-
-    def _post(self, event: Result) -> None:
-        event.scope = self._scope
-        envelope = self._connection.envelope(self._signer, event)
-        envelope.answer.cancel()
-        self._connection.transport.post(envelope)
+        """Cancel a claim without waiting. One that timed out can still land, so this works in either order."""
+        event = Result(scope=self._scope, run=self._run, call=call, nonce=nonce, status="not_started")
+        self._connection.post(self._signer, event)
 
     def _error(self, answer: Answer, call: str, args: bytes) -> Exception:
+        """The error for a call that was not granted. If it has started before, the error never reads as a refusal."""
         ids = self._run, answer.call or public_name(call)
         match answer.state:
             case "held":
@@ -313,20 +286,12 @@ class Guard:
 
 
 def call_id(chosen: str | None) -> str:
+    """The id that the caller chose, or else a random one."""
     return f"call-{os.urandom(10).hex()}" if chosen is None else chosen
 
 
-def _plain(cost: object) -> str:
-    """With at most 18 decimals. What is no amount becomes text that the gate refuses."""
-    if isinstance(cost, Decimal | int | float):
-        with suppress(ArithmeticError, ValueError):
-            if 0 <= (amount := Decimal(str(cost))) < 10**18:
-                return f"{amount:z.18f}".rstrip("0").rstrip(".")
-    return "?"
-
-
 def _traceparent() -> str:
-    """The active span's. A program that has not imported OpenTelemetry has none, and does not pay for the import."""
+    """The active span's W3C trace context. OpenTelemetry is slow to import, so it is used only if already loaded."""
     current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     span = current().get_span_context() if current else None
     return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span and span.is_valid else ""

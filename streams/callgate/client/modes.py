@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Mode:
+    """How a caller waits. This base class blocks the thread, and `AWAITING` yields to the event loop."""
+
     async def ask(self, transport: Transport, envelope: Envelope, timeout: float) -> Answer:
         try:
             return transport.ask(envelope, timeout)

@@ -1,4 +1,4 @@
-"""Reading a policy from disk, into all that travels with it."""
+"""Reads a policy from disk, together with the files that are applied with it."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from callgate.policy.rulings import PolicySource
 
 
 def read_policy(path: str | Path) -> PolicySource:
-    """With the contracts that it names. One that is not there is reported by `load`, with its line."""
+    """Read a policy and the contracts that it names. `load` reports a missing contract, with its line."""
     path = Path(path)
     text = read_text(path)
     beside = {name: path.parent / name for name in files_named(text, path.name)}
@@ -19,6 +19,6 @@ def read_policy(path: str | Path) -> PolicySource:
 
 
 def own_files(state: Path, policy: Path | None = None, source: PolicySource | None = None) -> list[str]:
-    """An agent that could write these files would write its own rules."""
+    """The paths that tools must not write, because an agent that could would write its own rules."""
     own = [state, policy, *(policy.parent / file for file in source.files)] if policy and source else [state]
     return sorted({str(form) for path in own for form in (path.absolute(), path.resolve())})

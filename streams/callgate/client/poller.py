@@ -36,8 +36,8 @@ class Poller(ABC):
     def _wants(self, call: Call) -> bool: ...
 
     @abstractmethod
-    async def _attend(self, call: Call) -> None:
-        """Raises Unavailable or LogUnavailable to be given the call again."""
+    async def _handle(self, call: Call) -> None:
+        """Deal with one call. After Unavailable or LogUnavailable it is given the same call again."""
 
     async def _close(self) -> None:  # noqa: B027
         """Release what is tied to the event loop."""
@@ -47,11 +47,11 @@ class Poller(ABC):
             raise UsageError("this was started before: make a new one")
         self._inbox.update()  # a key that may not read `calls` fails here, where the caller sees it
         self._ended.set_running_or_notify_cancel()
-        threading.Thread(target=self._main, name="callgate-attendant", daemon=True).start()
+        threading.Thread(target=self._main, name="callgate-poller", daemon=True).start()
         return self
 
     def stop(self) -> None:
-        """Take up nothing more, and wait for what is in hand."""
+        """Take up no more calls, and wait for those in progress."""
         self._stopping.set()
         self.wait()
 
@@ -88,18 +88,18 @@ class Poller(ABC):
     async def _serve(self) -> None:
         # A thread for each call in hand, so that none waits for one after its claim, and one to read the inbox.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._concurrency + 1))
-        room, tasks = asyncio.Semaphore(self._concurrency), set[asyncio.Task[None]]()
+        slots, tasks = asyncio.Semaphore(self._concurrency), set[asyncio.Task[None]]()
         try:
             while not self._stopping.is_set():
-                for call in await self._news():
-                    tasks.add(task := asyncio.create_task(self._take(call, room)))
+                for call in await self._new_calls():
+                    tasks.add(task := asyncio.create_task(self._take(call, slots)))
                     task.add_done_callback(tasks.discard)
         finally:
             self._stopping.set()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._close()
 
-    async def _news(self) -> list[Call]:
+    async def _new_calls(self) -> list[Call]:
         try:
             waiting = await asyncio.to_thread(self._inbox.update, _POLL)
         except LogUnavailable as error:
@@ -107,16 +107,16 @@ class Poller(ABC):
             await asyncio.sleep(_RETRY)
             return []
         self._waiting = {call.sequence: call for call in waiting}
-        news = [call for call in waiting if call.sequence not in self._taken and self._wants(call)]
+        new = [call for call in waiting if call.sequence not in self._taken and self._wants(call)]
         self._taken = set(self._waiting)
-        return news
+        return new
 
-    async def _take(self, call: Call, room: asyncio.Semaphore) -> None:
-        async with room:
-            # A call that has changed while it waited for room has a newer record, which is taken up by itself.
+    async def _take(self, call: Call, slots: asyncio.Semaphore) -> None:
+        async with slots:
+            # A call that has changed while it waited for a slot has a newer record, which is taken up by itself.
             while call.sequence in self._waiting and not self._stopping.is_set():
                 try:
-                    return await self._attend(call)
+                    return await self._handle(call)
                 except (Unavailable, LogUnavailable):
                     logger.warning("no answer from the gate on %s; trying again", call.id)
                     await asyncio.sleep(_RETRY)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from callgate.client.connection import Connection
 from callgate.client.durations import Duration, microseconds, time_to_live
+from callgate.client.event_fields import narrowed, need_sendable
 from callgate.client.feeds import Inbox
-from callgate.client.run import narrowed, need_sendable
 from callgate.client.signature import encode_arguments
 from callgate.errors import ApprovalPending
 from callgate.proof.seals import Signer
@@ -28,7 +28,7 @@ class _Principal:
         self._connection, self._signer, self.name, self.scope = connection, signer, name, scope
 
     def _send(self, event: Event, payload: dict[str, Any] | None = None) -> CallState:
-        """Raises Refused, with the reason."""
+        """Send an event, and give the state of its call. A refusal raises Refused, with the reason."""
         event.scope = event.scope or self.scope
         need_sendable(event)
         return self._connection.command(self._signer, event, encode_arguments(payload) if payload else b"").state
@@ -48,7 +48,7 @@ class Approver(_Principal):
         return held
 
     def approve(self, call: Held, note: str = "") -> CallState:
-        """Returns "approved", or "held" where more approvals are needed."""
+        """Approve a held call. Returns "approved", or "held" where more approvals are needed."""
         return self._answer(call, True, note)
 
     def reject(self, call: Held, note: str = "") -> CallState:
@@ -60,7 +60,8 @@ class Approver(_Principal):
         """Inside `with`, put each hold that needs `role` to a program, and vote as it says."""
         from callgate.client.authorizers import Runner
 
-        return Runner(self._connection, self, authorizer, role, microseconds(timeout) / SECOND, concurrency)
+        seconds = microseconds(timeout) / SECOND
+        return Runner(self._connection, self.scope, self.name, self._answer, authorizer, role, seconds, concurrency)
 
     async def apending(self, wait: float = 0) -> list[Call]:
         return await asyncio.to_thread(self.pending, wait)

@@ -16,12 +16,15 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def drained(result: Any) -> Any:
-    """With lists in place of iterators: those must be read to be checked, and can be read only once."""
+    """Replace each iterator with a list, because it must be read to be checked and can be read only once."""
     return _rebuilt(result, lambda item: list(item) if isinstance(item, Iterator) else item, set())
 
 
 def as_json(result: Any) -> bytes:
-    """What has no JSON form is checked as the text that a model would see. Empty, and so withheld, if that fails."""
+    """Encode a result. A value with no JSON form becomes the text that a model would see.
+
+    If even that fails the payload is empty, and the gate withholds the result.
+    """
     with suppress(Exception):  # the result's own __str__ may raise anything
         with suppress(ValueError):
             return to_json(result, fallback=str, inf_nan_mode="strings")
@@ -45,7 +48,10 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 def screened(interruption: BaseException) -> BaseException | None:
-    """What may be raised in place of an interruption, which cannot wait for the gate. None if nothing may."""
+    """Give the interruption, or a blank one of its kind if it holds a credential, or None if there is no such kind.
+
+    An interruption cannot wait for the gate to check its text, so that is done here.
+    """
     if not any(map(_holds_credential, _texts_below([interruption], set()))):
         return interruption
     if isinstance(interruption, SystemExit):

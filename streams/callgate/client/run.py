@@ -1,4 +1,8 @@
-"""A run: one task of one agent, with its calls."""
+"""A run: one task of one agent, with its calls.
+
+`Run` sends the run's own events (start, delegation, cancellation and end), and takes each call to its `Guard`. The
+methods that have no `mode` parameter are for users. Those that have one serve the adapters, the hooks and the proxy.
+"""
 
 import logging
 import os
@@ -7,16 +11,18 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
+from callgate.client.base import Client
 from callgate.client.durations import Duration, time_to_live
+from callgate.client.event_fields import narrowed, need_sendable
 from callgate.client.feeds import await_artifact
 from callgate.client.guard import Guard, Masked, Prepare, Ticket, call_id
 from callgate.client.modes import AWAITING, BLOCKING, Mode
 from callgate.client.signature import encode_arguments
-from callgate.client.tools import invoke
+from callgate.client.tools import GuardedFunction, invoke
 from callgate.errors import (
     ApprovalPending,
     LedgerDamaged,
@@ -32,18 +38,13 @@ from callgate.inspection.credentials.in_names import public_name
 from callgate.log.protocol import run_now
 from callgate.proof.seals import Signer
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.codec import encode
-from callgate.records.events import MAX_EVENT, Cancel, Event, Revocation, RunEnd, RunStart
+from callgate.records.events import Cancel, Event, Revocation, RunEnd, RunStart
 from callgate.records.identifiers import dated_run_id, is_name
 from callgate.records.payload import MAX_PAYLOAD, loads
-
-if TYPE_CHECKING:
-    from callgate.client.gate import Gate
 
 Arguments = Mapping[str, Any] | bytes
 
 _REMEMBERED = 64
-_ADDED_WHEN_SEALED = 100  # bytes: deployment, id, time and digest
 
 logger = logging.getLogger("callgate")
 # The runs that this thread or task is inside, innermost last.
@@ -54,7 +55,7 @@ class Run:
     """Made by `gate.run`. It starts on `with`, or on its first call."""
 
     def __init__(
-        self, gate: "Gate", principal: str | None, start: RunStart, about: dict[str, str], wait: float, keep_open: bool
+        self, gate: Client, principal: str | None, start: RunStart, about: dict[str, str], wait: float, keep_open: bool
     ) -> None:
         if start.run and not is_name(start.run):
             raise UsageError("a run id has 1 to 256 printable characters")
@@ -73,7 +74,7 @@ class Run:
 
     @property
     def id(self) -> str:
-        """Give it to `gate.run(id=)` to rejoin the run, from any process."""
+        """The run's id. Give it to `gate.run(id=)` to rejoin the run, from any process."""
         if not self._start.run:
             self._start.run = dated_run_id(self.gate.connection.transport.now(), os.urandom(6))
         return self._start.run
@@ -151,11 +152,11 @@ class Run:
         run_now(self._require(BLOCKING, Revocation(run=self.id)))
 
     def conclude(self, text: str = "", claims: Sequence[Mapping[str, Any]] = ()) -> None:
-        """What the agent says it did. It is sent with the run's end, and assurance checks it against the ledger."""
+        """State what the agent did. This is sent with the run's end, and assurance checks it against the ledger."""
         self._conclusion = {"text": text, "claims": list(claims)}
 
     def end(self) -> bool:
-        """False if the run stays open because it has held calls."""
+        """End the run. Returns False if it stays open because it has held calls."""
         return run_now(self._end(BLOCKING))
 
     async def aend(self) -> bool:
@@ -198,7 +199,14 @@ class Run:
         guard = await self.open(mode)
         return await guard.perform(mode, await guard.admit(mode, tool, args, call, self.wait), prepare)
 
+    async def call_function(
+        self, mode: Mode, tool: GuardedFunction, args: bytes, injected: Mapping[str, Any], call: str | None
+    ) -> Any:
+        """Take a `@gate.tool` function through the guard. `injected` has the values of its `context=` parameters."""
+        return tool.restore(await self.through(mode, tool.name, args, partial(tool.prepare, mode, injected), call))
+
     async def through(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str | None) -> Any:
+        """Take a call through the guard. A recent call that is repeated under its id gives its result again."""
         try:
             guard, ticket = await self.admit(mode, tool, args, call)
         except ResultWithheld:
@@ -226,7 +234,7 @@ class Run:
         if stray := context.keys() - known.signature.context:
             raise TypeError(f"{', '.join(sorted(stray))} is not a context= parameter of {known.name}")
         encoded = known.signature.complete(args) if isinstance(args, bytes) else known.signature.encode(args)
-        return await known.call(mode, self, encoded, context, call)
+        return await self.call_function(mode, known, encoded, context, call)
 
     async def _guarded(
         self, mode: Mode, tool: str, args: Arguments, body: Callable[[Any], Any], call: str | None
@@ -238,7 +246,7 @@ class Run:
         return result.value if isinstance(result, Masked) else result
 
     async def _enqueue(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
-        """An executor claims an approved call by itself, so one that is resumed may have run already."""
+        """Submit a call. An executor claims an approved call by itself, so one that is resumed may have run already."""
         key = tool, _encoded(args)
         resumed = self._held.pop(key, None) if call is None else None
         try:
@@ -262,7 +270,7 @@ class Run:
         return (await guard.ask(mode, tool, _encoded(args), call_id(call), self.wait)).call
 
     async def _require(self, mode: Mode, event: Event, payload: bytes = b"") -> str:
-        """An agent's own events are refused as its calls are: with no reason."""
+        """Send one of the run's own events. Like a call's, its refusal gives no reason, since a model may see it."""
         event.scope = self.gate.scope
         need_sendable(event)
         try:
@@ -285,7 +293,7 @@ class Run:
         return self._ended
 
     async def _leave(self, mode: Mode) -> None:
-        """Failing to end must not hide what happened inside. The gate closes an idle run by itself."""
+        """Leave the `with` block. A failure to end the run is only logged: the gate closes an idle run by itself."""
         entered.set(tuple(run for run in entered.get() if run is not self))
         if not self._keep_open:
             try:
@@ -293,23 +301,6 @@ class Run:
                     await self._end(mode)
             except (Unavailable, LogUnavailable) as error:
                 logger.warning("run %s was not ended: %s", self.id, error.__cause__ or error)
-
-
-def need_sendable(event: Event) -> None:
-    """Events are encoded a batch at a time, where one that fails would take the others with it."""
-    try:
-        size = len(encode(event)) + _ADDED_WHEN_SEALED
-    except (AttributeError, TypeError, ValueError):
-        raise UsageError("names, ids and purposes must be valid text") from None
-    if size > MAX_EVENT:
-        raise UsageError(f"its names and lists take {size} bytes, and the limit is 16 KiB: use patterns such as doc/*")
-
-
-def narrowed(what: str, names: Sequence[str] | None) -> list[str]:
-    """On the wire an empty list means "all", which must never be what a caller gets who asked for none."""
-    if names is not None and (isinstance(names, str) or not names):
-        raise UsageError(f"{what}= takes a list of at least one name; leave it out to pass on all")
-    return list(names or ())
 
 
 def _encoded(args: Arguments) -> bytes:

@@ -17,7 +17,7 @@ _Parameter = inspect.Parameter
 
 
 def encode_arguments(args: Mapping[str, Any]) -> bytes:
-    """Nothing is coerced or dropped: what the caller passed is what the gate judges. Their order does not count."""
+    """Encode arguments in sorted order. Nothing is coerced or dropped, so the gate judges what the caller passed."""
     try:
         ordered = dict(sorted(args.items()))
         try:
@@ -81,7 +81,7 @@ class Signature:
         return encode_arguments(args)
 
     def complete(self, raw: bytes) -> bytes:
-        """The same bytes, unless they leave out a default. What is not a JSON object is the gate's to refuse."""
+        """Add the defaults that encoded arguments leave out. The gate refuses anything but a JSON object."""
         if needed := self._defaults.keys() - self._optional:
             with suppress(BadPayload):
                 if type(args := parse(raw).value) is dict and (missing := needed - args.keys()):

@@ -1,4 +1,4 @@
-"""The state folder: a deployment's keys and, embedded, its log."""
+"""The state directory, which holds a deployment's keys and, embedded, its log."""
 
 import os
 from contextlib import suppress
@@ -26,7 +26,7 @@ class StateDirectory:
         self.gate = self.path / "gate.json"
         self.root_key = self.path / "root.key"
         self.root_public = self.path / "root.pub"
-        # The admin's file gets its name last, so a folder that has it is whole.
+        # The admin's file gets its name last, so a directory that has it is whole.
         self._pending = self.path / "admin.pending"
 
     def exists(self) -> bool:
@@ -41,15 +41,15 @@ class StateDirectory:
         return self.path / "keys" / (quote(scope, safe="") or "_") / f"{quote(principal, safe='')}.json"
 
     def create_embedded(self) -> None:
-        """Safe when several processes start at once, and after a crash half-way."""
-        self._make_folder()
+        """Create an embedded deployment. This is safe when several processes start at once, and after a crash."""
+        self._make_directory()
         log = SqliteLog(self.path / DATABASE)
         try:
             with log.transaction():
                 if not log.run(log.end("ledger", 0)):
                     if self.exists():
                         raise LedgerDamaged(f"{log.path} is empty, but {self.path} has keys: restore it from a backup")
-                    self._found(log, 1, SQLITE + DATABASE, "")
+                    self._write_genesis(log, 1, SQLITE + DATABASE, "")
         finally:
             log.run(log.close())
         with suppress(FileNotFoundError):
@@ -62,23 +62,23 @@ class StateDirectory:
 
         if self.exists():
             raise UsageError(f"{self.path} already holds a deployment: set CALLGATE_DIR to another folder")
-        self._make_folder()
+        self._make_directory()
         log = KafkaLog(Broker(address=address), prefix)
         try:
             log.run(create_topics(log.broker, prefix, partitions, replicas))
-            self._found(log, partitions, address, prefix)
+            self._write_genesis(log, partitions, address, prefix)
         finally:
             log.run(log.close())
         self._pending.rename(self.admin)
 
-    def _make_folder(self) -> None:
+    def _make_directory(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_secret(self.path / ".gitignore", b"*\n")
         except OSError as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}; set CALLGATE_DIR") from None
 
-    def _found(self, log: Log, partitions: int, address: str, prefix: str) -> None:
+    def _write_genesis(self, log: Log, partitions: int, address: str, prefix: str) -> None:
         root = SecretKey()
         trust = Trust(encode(Genesis(root.public, partitions, wall_clock(), os.urandom(16))))
         write_secret(self.root_key, root.to_text().encode() + b"\n", overwrite=True)

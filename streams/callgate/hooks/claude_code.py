@@ -1,4 +1,9 @@
-"""Claude Code's hooks. The program runs the tool itself, between one event that claims it and one that reports it."""
+"""Answers Claude Code's hook events.
+
+Claude Code runs each tool itself. So the event before the tool claims the call and stores the claim, and the event
+after it, perhaps in another process, reports the outcome. The event at the end of a batch settles the calls that were
+never reported, and stops the turn if a withheld result could not be replaced.
+"""
 
 import json
 import logging
@@ -7,26 +12,23 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
-from callgate.client.guard import Claim, Guard
+from callgate.client.guard import Guard
 from callgate.client.modes import Mode
 from callgate.client.results import as_json
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, Unavailable
 from callgate.records.payload import MAX_DEPTH, dumps, loads
 
-if TYPE_CHECKING:
-    pass
-
 Event = Mapping[str, Any]
 Output = dict[str, Any]
 
 BEFORE, AFTER, FAILURE, BATCH = EVENTS = "PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch"
 
-# What the user's own answer adds to an input after it was decided.
+# The fields that the user's own answer adds to an input after it was decided.
 _ANSWERS = {"AskUserQuestion": ("answers", "annotations")}
 _DENIED = ("Claude requested permissions", "The user doesn't want to", "Permission for this ", "Permission to use ")
 _WITHHELD = " withheld"
@@ -36,8 +38,8 @@ _TAGS = ("type", "mode", "status")
 logger = logging.getLogger("callgate")
 
 
-class _Claim(msgspec.Struct):
-    """What one hook's process leaves for another's. It can report the call, but runs nothing."""
+class _StoredClaim(msgspec.Struct):
+    """A claim as one hook's process leaves it for a later one. It is enough to report the call, but runs nothing."""
 
     run: str
     call: str
@@ -46,8 +48,8 @@ class _Claim(msgspec.Struct):
     began: float
 
 
-class Claims(Protocol):
-    """Where claims wait for their results, by the id of the tool's use."""
+class ClaimStore(Protocol):
+    """Keeps each claim until its result comes, under Claude Code's `tool_use_id`."""
 
     def __setitem__(self, id: str, claim: bytes, /) -> None: ...
 
@@ -56,12 +58,12 @@ class Claims(Protocol):
 
 @dataclass
 class Hooks:
-    claims: Claims
+    claims: ClaimStore
     proxied: Collection[str] = ()  # the MCP servers behind `callgate proxy`, which decides their calls
     defer: bool = False  # an interactive program ignores a deferral and runs the tool, so there it must be off
 
     async def handle(self, mode: Mode, run: Run, event: Event) -> Output:
-        """An empty answer leaves the call to Claude Code's own permissions."""
+        """Answer one event. An empty answer leaves the call to Claude Code's own permissions."""
         name = event["hook_event_name"]
         if name == BATCH:
             unchecked = [await self._close(mode, run, call) for call in event["tool_calls"]]
@@ -85,9 +87,9 @@ class Hooks:
     async def _before(self, mode: Mode, run: Run, event: Event) -> Output:
         arguments = _sorted_json(event["tool_input"])
         guard, ticket = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
-        claim = _Claim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
+        stored = _StoredClaim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
         try:
-            self.claims[event["tool_use_id"]] = msgspec.json.encode(claim)
+            self.claims[event["tool_use_id"]] = msgspec.json.encode(stored)
         except OSError:
             guard.withdraw(ticket)
             raise
@@ -96,44 +98,47 @@ class Hooks:
 
     async def _after(self, mode: Mode, run: Run, event: Event) -> Output:
         claim = self._take(event)
-        guard, ticket = _resume(run, claim)
+        guard = _guard(run, claim.run if claim else run.id)
         if claim is None or claim.input != _digest(event):
             # Hooks run side by side, and another may have rewritten the input after it was decided.
             why = "ran with another input than was decided" if claim else "ran without a grant"
             if claim:
-                await guard.report(mode, ticket, "unknown", b"", 0)
+                await guard.resume(claim.call, claim.nonce).unknown(mode)
             await guard.refuse(mode, event["tool_name"], why, as_json(event["tool_input"]))
             raise MayHaveRun
         elapsed = event["duration_ms"] / 1000 if "duration_ms" in event else max(time.time() - claim.began, 0)
+        started = guard.resume(claim.call, claim.nonce, elapsed)
         if event["hook_event_name"] == AFTER:
-            masked = await guard.report(mode, ticket, "succeeded", as_json(event["tool_response"]), elapsed)
+            masked = await started.report(mode, "succeeded", as_json(event["tool_response"]))
             return {} if masked is None else _specific(AFTER, updatedToolOutput=loads(masked))
         if event.get("is_interrupt"):
-            await guard.report(mode, ticket, "unknown", b"", elapsed)
-        elif await guard.report(mode, ticket, "failed", dumps({"message": event["error"]}), elapsed):
+            await started.unknown(mode)
+        elif await started.report(mode, "failed", dumps({"message": event["error"]})):
             raise MayHaveRun
         return {}
 
     async def _close(self, mode: Mode, run: Run, call: Event) -> bool:
-        """Whether the model is about to read what it must not: no hook can replace an error's text, for one."""
+        """End a call that is still open at the end of its batch. True if the model is about to read a withheld result.
+
+        That can happen because no hook can replace the text of an error.
+        """
         if self.claims.pop(call["tool_use_id"] + _WITHHELD, None):
             return MayHaveRun.text not in str(call.get("tool_response"))
         if claim := self._take(call):  # Claude Code never reported the call
-            guard, ticket = _resume(run, claim)
+            started = _guard(run, claim.run).resume(claim.call, claim.nonce)
             denied = str(call.get("tool_response")).startswith(_DENIED)
             with suppress(CallError):  # the gate's own deadline then makes it unknown
-                await guard.report(mode, ticket, "not_started" if denied else "unknown", b"", 0)
+                await (started.not_started(mode) if denied else started.unknown(mode))
         return False
 
-    def _take(self, event: Event) -> _Claim | None:
+    def _take(self, event: Event) -> _StoredClaim | None:
         stored = self.claims.pop(event["tool_use_id"], None)
-        return msgspec.json.decode(stored, type=_Claim) if stored else None
+        return msgspec.json.decode(stored, type=_StoredClaim) if stored else None
 
 
-def _resume(run: Run, claim: _Claim | None) -> tuple[Guard, Claim]:
-    """Without rejoining: a result is worth recording even after its run has ended."""
-    guard = Guard(run.gate.connection, run.signer, run.gate.scope, claim.run if claim else run.id)
-    return guard, Claim(claim.call, claim.nonce) if claim else Claim("", b"")
+def _guard(run: Run, run_id: str) -> Guard:
+    """A guard that does not rejoin the run, because a result is worth recording even after its run has ended."""
+    return Guard(run.gate.connection, run.signer, run.gate.scope, run_id)
 
 
 def _digest(event: Event) -> str:
@@ -164,7 +169,7 @@ def stop(event: Event, error: CallError | None = None) -> Output:
 
 
 def _blanked(value: Any, key: str = "", depth: int = 0) -> Any:
-    """Claude Code keeps the original unless its replacement has the same shape, tags included."""
+    """Empty a result but keep its shape and tags, because Claude Code ignores a replacement of another shape."""
     if isinstance(value, dict):
         return {name: _blanked(inner, name, depth + 1) for name, inner in value.items() if depth < MAX_DEPTH}
     if isinstance(value, list):

@@ -36,6 +36,8 @@ def read_event(raw: bytes) -> Event:
 
 @dataclass
 class _ClaimFiles:
+    """A `ClaimStore` with a file for each claim, since each event has a process of its own."""
+
     setup: Setup
 
     def __setitem__(self, id: str, claim: bytes) -> None:
@@ -55,6 +57,8 @@ class _ClaimFiles:
 
 @dataclass
 class Command:
+    """The options of `callgate hook`, and the answer to an event under them."""
+
     policy: Path | None
     credentials: Path | None
     scope: str

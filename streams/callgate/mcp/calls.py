@@ -1,8 +1,7 @@
-"""A `tools/call`, taken through the guard."""
+"""Takes an MCP `tools/call` request through the guard and on to the server. `Calls._guarded` has the steps."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -17,13 +16,13 @@ from callgate.mcp import http_headers, jsonrpc, rawjson
 from callgate.mcp.catalog import Catalog, CatalogEntry, ambiguity
 from callgate.mcp.host.run import ClientRun
 from callgate.mcp.jsonrpc import MalformedMessage, Message
-from callgate.mcp.outcomes import Outcomes, Started, told
+from callgate.mcp.outcomes import Outcomes, told
 from callgate.mcp.upstream import Deliver, Headers, NotSent, ServerFailed, Upstream
 from callgate.records.identifiers import is_name
 
 T = TypeVar("T")
 
-# Where a client may name a call, so that sending it again can never run it again.
+# The `_meta` keys under which a client may name a call, so that sending it again can never run it again.
 CALL_KEYS = ("callgate/call", "claudecode/toolUseId")
 
 logger = logging.getLogger("callgate")
@@ -88,30 +87,29 @@ class Calls:
         given = b"{}" if request.params.get("arguments") is None else request.part("params", "arguments")
         args = rawjson.compact(given)
 
-        # 1. What the gate cannot see: the tool's definition, and how the request might be read otherwise.
+        # 1. Check what the gate cannot see: the tool's definition, and how the request might be read otherwise.
         run = caller.run.ready() or await asyncio.to_thread(caller.run.join)
         entry = await self._checked(exchange, run, tool, args)
         mirrored = self._mirrored(exchange, entry)
 
-        # 2. The gate. A call that goes on after asking for input is the same call, decided again.
+        # 2. Ask the gate. A call that goes on after asking for input is the same call, decided again.
         paused = caller.outcomes.resume((tool, args))
         try:
             if paused:
-                await paused.withdraw(self._mode())
-            guard, ticket = await self._admit(exchange, run, tool, args, paused.ticket.call if paused else None)
+                await paused.not_started(self._mode())
+            guard, ticket = await self._admit(exchange, run, tool, args, paused.id if paused else None)
         except (NotPermitted, Unavailable) as error:
             raise MayHaveRun(error.run, error.call) if paused else error from None
 
         # 3. The server gets the bytes that were decided, and whatever happens next leaves an outcome.
         outgoing = request if ticket.args == given else request.with_part(ticket.args, "params", "arguments")
-        guard.start(ticket)
-        started = Started(guard, ticket, time.monotonic())
+        started = guard.start(ticket)
         try:
             async with asyncio.timeout(entry.timeout):
                 response = await self._server.request(outgoing, exchange.deliver, mirrored)
         except NotSent as failure:
             logger.warning("%s", failure)
-            await started.withdraw(self._mode())
+            await started.not_started(self._mode())
             raise Unavailable(run.id, ticket.call) from None
         except BaseException as failure:
             started.interrupted()

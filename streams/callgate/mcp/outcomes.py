@@ -1,13 +1,11 @@
-"""What came of the calls that one caller has dispatched, including those that a server finishes later."""
+"""Records the outcomes of one MCP client's calls, including those that a server finishes later."""
 
 import asyncio
-import time
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass
 
-from callgate.client.guard import Guard, Ticket
 from callgate.client.modes import AWAITING, Mode
+from callgate.client.started_call import StartedCall
 from callgate.errors import CallError, MayHaveRun
 from callgate.mcp import jsonrpc
 from callgate.mcp.jsonrpc import Message, mapping
@@ -17,30 +15,17 @@ _REMEMBERED = 1024
 Key = tuple[str, bytes]
 
 
-@dataclass
-class Started:
-    guard: Guard
-    ticket: Ticket
-    began: float
-
-    async def report(self, mode: Mode, message: Message, *within: str) -> Message:
-        """Record the `result` or `error` at this place in the message, and give the message as it may be shown."""
-        holder = message.result if within else message.value
-        member = "error" if "error" in holder else "result"
-        result = holder[member]
-        if member == "result" and not isinstance(result, dict):
-            self.interrupted()
-            raise MayHaveRun
-        failed = member == "error" or result.get("isError") not in (None, False)
-        payload, elapsed = message.part(*within, member), time.monotonic() - self.began
-        masked = await self.guard.report(mode, self.ticket, "failed" if failed else "succeeded", payload, elapsed)
-        return message if masked is None else message.with_part(masked, *within, member)
-
-    async def withdraw(self, mode: Mode) -> None:
-        await self.guard.report(mode, self.ticket, "not_started", b"", 0)
-
-    def interrupted(self) -> None:
-        self.guard.interrupted(self.ticket)
+async def _report(mode: Mode, started: StartedCall, message: Message, *within: str) -> Message:
+    """Record the `result` or `error` at this path in the message, and give the message as it may be shown."""
+    holder = message.result if within else message.value
+    member = "error" if "error" in holder else "result"
+    result = holder[member]
+    if member == "result" and not isinstance(result, dict):
+        started.interrupted()
+        raise MayHaveRun
+    failed = member == "error" or result.get("isError") not in (None, False)
+    masked = await started.report(mode, "failed" if failed else "succeeded", message.part(*within, member))
+    return message if masked is None else message.with_part(masked, *within, member)
 
 
 def as_result(error: CallError) -> dict[str, object]:
@@ -48,7 +33,7 @@ def as_result(error: CallError) -> dict[str, object]:
 
 
 def told(request: Message, error: CallError) -> Message:
-    """As a tool's own error, which a model reads. A request for a task cannot be answered with a result."""
+    """Answer with the error as a tool's own, which a model reads. A request for a task gets a JSON-RPC error."""
     if "task" in request.params and not request.is_stateless:
         return jsonrpc.error(request.id, jsonrpc.INTERNAL_ERROR, str(error))
     kind = {"resultType": "complete"} if request.is_stateless else {}
@@ -56,15 +41,15 @@ def told(request: Message, error: CallError) -> Message:
 
 
 class Outcomes:
-    """A request for input and a task's handle are no outcome: their calls stay running until one comes."""
+    """Records one client's outcomes. A request for input or a task's handle is none, so its call stays running."""
 
     def __init__(self) -> None:
-        self._paused: OrderedDict[Key, list[Started]] = OrderedDict()
-        self._tasks: OrderedDict[str, Started] = OrderedDict()
+        self._paused: OrderedDict[Key, list[StartedCall]] = OrderedDict()
+        self._tasks: OrderedDict[str, StartedCall] = OrderedDict()
         self._shown: OrderedDict[str, tuple[str, bytes]] = OrderedDict()
         self._reporting = asyncio.Lock()
 
-    async def first(self, mode: Mode, key: Key, started: Started, response: Message) -> Message:
+    async def first(self, mode: Mode, key: Key, started: StartedCall, response: Message) -> Message:
         """Take in the server's response to a call."""
         result = response.result
         kind = result.get("resultType")
@@ -81,10 +66,10 @@ class Outcomes:
             if len(self._tasks) > _REMEMBERED:
                 self._tasks.popitem(last=False)[1].interrupted()
         else:
-            return await started.report(mode, response)
+            return await _report(mode, started, response)
         return response
 
-    def resume(self, key: Key) -> Started | None:
+    def resume(self, key: Key) -> StartedCall | None:
         """The call that a repetition continues. Each request for input is good for one."""
         waiting = self._paused.pop(key, [])
         if waiting[1:]:
@@ -105,7 +90,7 @@ class Outcomes:
             if started := self._tasks.pop(task, None):
                 with suppress(CallError):
                     self._remember(
-                        task, member, (await started.report(AWAITING, response, *within)).part(*within, member)
+                        task, member, (await _report(AWAITING, started, response, *within)).part(*within, member)
                     )
         if task in self._shown and self._shown[task][0] == member and not holder.keys() >= {"result", "error"}:
             return response.with_part(self._shown[task][1], *within, member)

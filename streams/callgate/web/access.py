@@ -20,8 +20,8 @@ from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
 from callgate.client.admin import Admin
+from callgate.client.base import DEFAULT_SCOPE
 from callgate.client.credentials import Credentials
-from callgate.client.gate import DEFAULT_SCOPE
 from callgate.client.transport.http_log import SCHEME, request_message
 from callgate.processors.gate.state import GateState, ScopeState
 from callgate.proof.keys import is_signed

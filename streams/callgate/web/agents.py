@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from opentelemetry import context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from callgate.client.guard import Claim, Guard, call_id
+from callgate.client.guard import Guard, call_id
 from callgate.client.modes import AWAITING
 from callgate.client.signature import encode_arguments
 from callgate.client.transport.http_log import LONGEST_WAIT
@@ -90,9 +90,10 @@ async def ask(caller: Sender, request: Request, run: Id, tool: Tool, id: Name = 
 async def claim(caller: Sender, request: Request, run: Id, call: Id, tool: Tool, scope: InScope = "") -> ClaimResponse:
     """Claim a call that was allowed or approved. Only the first claim is granted."""
     guard = _guard(caller, scope, run)
-    ticket = await guard.admit(AWAITING, tool, await request.body(), call, kind=events.Execution)
-    within = int((ticket.start_by - time.monotonic()) * 1000)
-    return ClaimResponse(call_id=ticket.call, nonce=ticket.nonce.hex(), start_within_ms=within)
+    # The caller runs the tool, so it is told how long it has to start.
+    granted = await guard.admit(AWAITING, tool, await request.body(), call, kind=events.Execution)
+    within = int((granted.start_by - time.monotonic()) * 1000)
+    return ClaimResponse(call_id=granted.call, nonce=granted.nonce.hex(), start_within_ms=within)
 
 
 @router.post(
@@ -110,15 +111,15 @@ async def report(
     scope: InScope = "",
 ) -> Response:
     """Record what came of a claim. Show the model only the result that this gives back."""
-    guard, ticket = _guard(caller, scope, run), Claim(call, bytes.fromhex(nonce))
+    started = _guard(caller, scope, run).resume(call, bytes.fromhex(nonce), elapsed_ms / 1000)
     try:
         # The gate reviews nothing of a call that has no outcome, so nothing of it may come back.
         payload, oversize = await _result(request) if status in ("succeeded", "failed") else (b"", None)
     except HttpError:  # it is too large even to be counted
-        await guard.report(AWAITING, ticket, "unknown", b"", elapsed_ms / 1000)
+        await started.unknown(AWAITING)
         raise
     amount = Decimal(cost) if cost else None
-    masked = await guard.report(AWAITING, ticket, status, payload, elapsed_ms / 1000, amount, oversize)
+    masked = await started.report(AWAITING, status, payload, amount, oversize)
     more = b',"oversize":%d' % oversize[0] if oversize else b""
     return Response(b'{"result":%s%s}' % (masked or payload or b"null", more), media_type="application/json")
 
@@ -163,7 +164,7 @@ async def _result(request: Request) -> tuple[bytes, tuple[int, str] | None]:
 
 
 def _has_executor(watcher: LogWatcher, scope: str, tool: str) -> bool:
-    """By the policy as last read, since a log that gives no answer may not show it either."""
+    """Goes by the policy as it was last read, since a log that gives no answer may not show it either."""
     policy = watcher.last_state(watcher.connection.partition(scope)).policy_of(scope)
     return bool(policy and tool in policy.tools and policy.tools[tool].executor)
 

@@ -1,4 +1,4 @@
-"""The whole interface: a function from a question to True."""
+"""The interface of an authorizer: a function that takes a `Question`, and returns True to approve."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

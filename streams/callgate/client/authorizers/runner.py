@@ -1,9 +1,9 @@
-"""Putting holds to an authorizer, and its answers to the gate."""
+"""Puts each held call to an authorizer, and sends its answer to the gate as an approver's vote."""
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from callgate.client.authorizers.question import Authorizer, Veto, question_of
 from callgate.client.authorizers.service import Service
@@ -15,8 +15,8 @@ from callgate.errors import Refused, UsageError
 from callgate.records.calls import Call
 from callgate.records.times import SECOND
 
-if TYPE_CHECKING:
-    from callgate.client.principals import Approver
+# Sends the approver's answer on a held call: whether it approves, and a note. It blocks, and may raise Refused.
+CastVote = Callable[[Call, bool, str], object]
 
 # The share of a hold's remaining time that the authorizer gets. The rest is for recording why it was refused.
 _SHARE = 0.9
@@ -30,32 +30,35 @@ class Runner(Poller):
     def __init__(
         self,
         connection: Connection,
-        approver: "Approver",
+        scope: str,
+        approver: str,
+        cast_vote: CastVote,
         authorizer: Authorizer,
         role: str,
         timeout: float,
         concurrency: int,
     ) -> None:
-        super().__init__(connection, approver.scope, concurrency)
+        super().__init__(connection, scope, concurrency)
         if timeout <= 0:
             raise UsageError("an authorizer's timeout is longer than 0")
-        if (policy := self._policy()) and role not in policy.principals.get(approver.name, ()):
-            raise UsageError(f"{approver.name} does not have the role {role}: list it under the policy's principals")
+        if (policy := self._policy()) and role not in policy.principals.get(approver, ()):
+            raise UsageError(f"{approver} does not have the role {role}: list it under the policy's principals")
         self._approver, self._authorizer, self._role, self._timeout = approver, authorizer, role, timeout
+        self._cast_vote = cast_vote
         self._asking: set[int] = set()
 
     def _wants(self, call: Call) -> bool:
-        answered = any(vote.principal == self._approver.name and vote.entry > call.hold for vote in call.votes)
+        answered = any(vote.principal == self._approver and vote.entry > call.hold for vote in call.votes)
         return call.state == "held" and not answered and any(need.role == self._role for need in call.needs)
 
-    async def _attend(self, call: Call) -> None:
+    async def _handle(self, call: Call) -> None:
         # Another approver's vote gives the same hold a new record.
         if call.hold in self._asking or (left := self._time_left(call)) <= 0:
             return
         self._asking.add(call.hold)
         try:
             objection = await self._objection(call, min(self._timeout, left * _SHARE))
-            await (self._approver.areject(call, objection) if objection else self._approver.aapprove(call))
+            await asyncio.to_thread(self._cast_vote, call, not objection, objection)
             logger.info("%s %s: %s", call.tool, call.id, f"refused, {objection}" if objection else "approved")
         except Refused as refusal:
             logger.warning("the answer on %s %s was %s", call.tool, call.id, refusal)
@@ -67,7 +70,7 @@ class Runner(Poller):
         return (until - self._connection.transport.now()) / SECOND
 
     async def _objection(self, call: Call, timeout: float) -> str:
-        """Empty only for a yes."""
+        """Ask the authorizer, and give the reason for its refusal. The reason is empty only if it said yes."""
         try:
             async with asyncio.timeout(timeout):
                 answer = await invoke(AWAITING, partial(self._authorizer, question_of(call)))

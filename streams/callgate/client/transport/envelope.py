@@ -1,4 +1,4 @@
-"""How events reach the gate and verdicts come back."""
+"""An event on its way to the gate, with the future that gets its answer."""
 
 import os
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Envelope:
 
     @property
     def is_evidence(self) -> bool:
-        """What happened is worth recording even when nobody waits for the answer."""
+        """Whether the event says what happened, which is worth recording even when nobody waits for the answer."""
         return isinstance(self.event, Result | RunEnd)
 
     @property
@@ -57,7 +57,7 @@ class Envelope:
 
 
 def seal_envelopes(envelopes: Sequence[Envelope], deployment: bytes, now: int) -> None:
-    """Whatever is waiting shares one signature."""
+    """Seal the envelopes that have no seal yet. Those of one signer share one signature."""
     by_signer: dict[Signer, list[Envelope]] = {}
     for envelope in envelopes:
         if envelope.signer and not envelope.seal:

@@ -51,7 +51,7 @@ class _HttpQueue(SendQueue):
         self._log, self._reasons = log, reasons
 
     async def changed(self, answer: Answer) -> None:
-        """This needs no seal: it only says when to ask the gate again."""
+        """The server's reply needs no seal, because it only says when to ask the gate again."""
         query = {"scope": answer.scope, "run": answer.run, "call": answer.call, "state": answer.state}
         while True:
             try:

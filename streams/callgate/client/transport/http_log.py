@@ -28,7 +28,7 @@ class _Problem(Struct):
 
 
 def request_message(deployment: bytes, scope: str, time: int, method: str, target: str) -> bytes:
-    """What a key signs to be known to the server. A body needs no cover here, because an event has its own seal."""
+    """The bytes that a key signs to prove itself to the server. They leave out the body: each event has a seal."""
     return b"callgate/v1/request\0" + deployment + f"{scope}\n{time}\n{method}\n{target}".encode()
 
 
@@ -58,7 +58,7 @@ class HttpLog:
         return background.finish(work)
 
     async def request(self, kind: type[T], path: str, query: dict[str, Any] | None = None, body: bytes = b"") -> T:
-        """Only on the background loop, which owns the connections."""
+        """Send a signed request. It must be awaited on the background loop, which owns the connections."""
         target = f"/relay/{path}" + (f"?{urlencode(query)}" if query else "")
         try:
             return msgpack.decode(await self._send("POST" if body else "GET", target, body), type=kind)

@@ -45,7 +45,7 @@ class _KafkaQueue(SendQueue):
     async def _send(self, batch: list[Envelope]) -> None:
         partition = self._partition_ref.partition
         if self._listener is None or self._listener.done():
-            # The listener's place is fixed before anything is sent, so no answer can be missed.
+            # The listener's offset is fixed before anything is sent, so no answer can be missed.
             self._listener = self._start(self._listen(await self._log.end("verdicts", partition)))
         self._expect(batch)
         await self._log.append("events", partition, [(e.event.scope.encode(), e.value(), e.seal) for e in batch])
@@ -87,18 +87,18 @@ class _KafkaQueue(SendQueue):
                 if record.key in self._runs:
                     answer = unseal(self._partition_ref, VERDICTS, record)
                     if isinstance(answer, Verdict | Grant):
-                        self._hear(answer, record)
+                        self._on_answer(answer, record)
 
-    def _hear(self, answer: Answer, record: Record) -> None:
+    def _on_answer(self, answer: Answer, record: Record) -> None:
         envelope = self._sent.get((answer.signer, answer.event))
         if answer.state != "none" and (self._waiting or answer.state in WAITING):
-            self._follow(answer, envelope is not None)
+            self._track_state(answer, envelope is not None)
         if envelope:
             self._drop(envelope)
             envelope.published = record
             settle(envelope.answer, answer)
 
-    def _follow(self, answer: Answer, ours: bool) -> None:
+    def _track_state(self, answer: Answer, ours: bool) -> None:
         """Keep the state of our waiting calls, so that a watch that starts late misses no change."""
         run = key_of_run(answer.scope, answer.run)
         known = self._waiting.get((run, answer.call))

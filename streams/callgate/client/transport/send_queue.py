@@ -47,7 +47,7 @@ class SendQueue(ABC):
             background.call(self._wake)
 
     async def close(self) -> None:
-        """Reports that are still on their way get a moment to leave."""
+        """Stop sending, after a moment in which reports that are still queued can leave."""
         if self._sender:
             await asyncio.wait([self._sender], timeout=1)
         for task in self._tasks:
@@ -78,7 +78,7 @@ class SendQueue(ABC):
             batch = []
 
     def _topped_up(self, unsent: list[Envelope]) -> list[Envelope]:
-        """Whatever is waiting, up to a number of letters and of bytes. A larger letter travels alone."""
+        """Fill the next batch, up to a number of envelopes and of bytes. A larger envelope travels alone."""
         batch, queue = [envelope for envelope in unsent if envelope.is_wanted], self._queue
         size = sum(len(envelope.payload) for envelope in batch)
         while queue and len(batch) < self.BATCH and (not batch or size + len(queue[0].payload) <= BATCH_BYTES):
@@ -89,34 +89,34 @@ class SendQueue(ABC):
 
 
 class QueuedTransport(ABC):
-    """A transport that is made of lines."""
+    """A transport with one send queue for each partition."""
 
     def __init__(self, trust: Trust, clock: Callable[[], int]) -> None:
         self._trust, self.now = trust, clock
-        self._lines: dict[tuple[int, int], SendQueue] = {}
+        self._queues: dict[tuple[int, int], SendQueue] = {}
 
     @abstractmethod
     def _open(self, partition_ref: PartitionRef) -> SendQueue: ...
 
     def post(self, envelope: Envelope) -> None:
-        self._line(envelope.partition).post(envelope)
+        self._queue(envelope.partition).post(envelope)
 
     def ask(self, envelope: Envelope, timeout: float) -> Answer:
         self.post(envelope)
         return envelope.answer.result(timeout)
 
     def watch(self, answer: Answer) -> Future[None]:
-        return background.submit(self._line(answer.partition).changed(answer))
+        return background.submit(self._queue(answer.partition).changed(answer))
 
     def refresh(self) -> None:  # noqa: B027
-        """The other end does this."""
+        """There is nothing to do, because the workers or the server keep those topics up to date."""
 
     def close(self) -> None:
-        for (pid, _), line in self._lines.items():
+        for (pid, _), queue in self._queues.items():
             if pid == os.getpid():
-                background.finish(line.close())
-        self._lines = {}
+                background.finish(queue.close())
+        self._queues = {}
 
-    def _line(self, partition: int) -> SendQueue:
+    def _queue(self, partition: int) -> SendQueue:
         key = os.getpid(), partition  # a forked child has none of its parent's tasks
-        return self._lines.get(key) or self._lines.setdefault(key, self._open(PartitionRef(self._trust, partition)))
+        return self._queues.get(key) or self._queues.setdefault(key, self._open(PartitionRef(self._trust, partition)))
