@@ -136,8 +136,8 @@ def many_scopes(world, scopes, count):
 
         def call(numbered):
             guard = guards[numbered[0] * 7919 % len(guards)]
-            ticket = run_now(guard.admit(BLOCKING, "pay", json.dumps(numbered[1]).encode(), os.urandom(8).hex()))
-            run_now(guard.start(ticket).report(BLOCKING, "succeeded", b'"paid"'))
+            claim = run_now(guard.admit(BLOCKING, "pay", json.dumps(numbered[1]).encode(), os.urandom(8).hex()))
+            run_now(guard.start(claim).report(BLOCKING, "succeeded", b'"paid"'))
 
         took.append(median(call, list(enumerate(calls(count * 5)))))
     yield against(f"A call among {scopes:,} scopes", took[1], "µs", "one scope", took[0], within=1.5)

@@ -78,11 +78,11 @@ def test_advertised_commands_and_their_options_exist(page):
 
 
 def test_only_the_guard_turns_a_grant_into_leave_to_run():
-    def makes_tickets(path):
+    def makes_claims(path):
         calls = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call))
-        return any(getattr(call.func, "id", "") == "Ticket" for call in calls)
+        return any(getattr(call.func, "id", "") == "GrantedClaim" for call in calls)
 
     source = ROOT / "streams" / "callgate"
     holders = [path for path in source.rglob("*.py") if "_unspent" in path.read_text()]
     assert holders == [source / "client" / "guard.py"]
-    assert [path for path in source.rglob("*.py") if makes_tickets(path)] == holders
+    assert [path for path in source.rglob("*.py") if makes_claims(path)] == holders

@@ -12,7 +12,7 @@ import pytest
 
 from callgate.adapters.claude_code import attach
 from callgate.errors import UsageError
-from callgate.hooks.command import Command, read_event
+from callgate.hooks.command import HookCommand, read_event
 from tests.adapters.claude_model import Model
 from tests.mcp.support import CALLGATE, MAY_HAVE_RUN, REFUSED, WAITING, Lab, states
 from tests.support.programs import package
@@ -215,7 +215,7 @@ def test_the_command_fails_closed(scene):
 
 def test_half_an_emoji_passes_unchanged_and_a_deep_result_is_withheld(scene, monkeypatch):
     monkeypatch.setenv("CALLGATE_DIR", str(scene.world.home.path))
-    command = Command(scene.world.policy_file, None, "default", "bot", "r", "", (), 0, False)
+    command = HookCommand(scene.world.policy_file, None, "default", "bot", "r", "", (), 0, False)
 
     def hook(name, id, **more):
         event = {"session_id": "s", "hook_event_name": name, "tool_name": "Bash", "tool_use_id": id, **more}

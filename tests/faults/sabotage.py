@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from callgate.client import guard
-from callgate.client.guard import Guard, Ticket
+from callgate.client.guard import GrantedClaim, Guard
 from callgate.client.started_call import StartedCall
 from callgate.errors import NotPermitted, Unavailable
 from callgate.ledger.writer import GateWriter
@@ -52,8 +52,8 @@ def refusals():
         try:
             return await admit(self, mode, tool, args, call, *rest, **options)
         except NotPermitted:
-            ticket = self._unspent[call.encode()] = Ticket(call, call.encode(), Intent, tool, args, float("inf"))
-            return ticket
+            claim = self._unspent[call.encode()] = GrantedClaim(call, call.encode(), Intent, tool, args, float("inf"))
+            return claim
 
     _patch(Guard, "admit", heedless)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from callgate.adapters.bypasses import names_in, overrides, refuse_bypasses
 from callgate.adapters.framework_call import Attachment, FrameworkCall, ReportedFailure, Source, Values, optional_in
 from callgate.adapters.request_check import RequestCheck, checking
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.client.run import logger
 from callgate.errors import NotPermitted, UsageError, needs_extra
 from callgate.log.protocol import run_now
@@ -177,7 +177,7 @@ class _GuardedTool:
         has_own = type(self.original)._arun not in (BaseTool._arun, Tool._arun)
         return await self._perform(AWAITING, self.original._arun if has_own else self._body, values)
 
-    async def _perform(self, mode: Mode, body: Callable[..., Any], values: Values) -> Any:
+    async def _perform(self, mode: WaitMode, body: Callable[..., Any], values: Values) -> Any:
         try:
             call = FrameworkCall(self._source, sanitize_tool_name(self.original.name))  # CrewAI shows a tool no call id
         except UsageError as error:  # CrewAI would show it to the model, and to nobody else

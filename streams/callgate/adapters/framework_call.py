@@ -17,8 +17,8 @@ from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from callgate.adapters.request_check import checking
 from callgate.client.gate import Gate
-from callgate.client.guard import Masked
-from callgate.client.modes import AWAITING, Mode
+from callgate.client.guard import MaskedResult
+from callgate.client.modes import AWAITING, WaitMode
 from callgate.client.results import as_json
 from callgate.client.run import Run, logger
 from callgate.client.signature import encode_arguments
@@ -95,7 +95,7 @@ class FrameworkCall:
         await self._ask(decorated.tool.name, decorated.tool.signature.split(decorated.bound + args, kwargs)[0])
 
     async def perform_decorated(
-        self, mode: Mode, decorated: DecoratedTool, args: tuple[Any, ...], kwargs: Values
+        self, mode: WaitMode, decorated: DecoratedTool, args: tuple[Any, ...], kwargs: Values
     ) -> Any:
         encoded, injected = decorated.tool.signature.split(decorated.bound + args, kwargs)
         with checking(None):
@@ -105,7 +105,7 @@ class FrameworkCall:
 
     async def perform(
         self,
-        mode: Mode,
+        mode: WaitMode,
         values: Values,
         optional: Collection[str],
         body: Callable[[Values], Any],
@@ -148,7 +148,7 @@ class FrameworkCall:
             # A framework would show this text to the model.
             logger.error("%s did not run: %s", self.name, error)
             raise NotPermitted(self.run.id, self.id) from error
-        if isinstance(result, Masked):
+        if isinstance(result, MaskedResult):
             return result.value
         return returned[0] if returned else result
 

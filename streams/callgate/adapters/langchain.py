@@ -12,7 +12,7 @@ from callgate.adapters.bypasses import names_in, overrides, refuse_bypasses
 from callgate.adapters.framework_call import FrameworkCall, Source, find_run
 from callgate.adapters.offered_tools import offered_in
 from callgate.adapters.request_check import HOSTED, RequestCheck, add_fallback_check, checking
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.client.run import Run, entered
 from callgate.errors import ApprovalPending, ResultWithheld, UsageError, needs_extra
 from callgate.log.protocol import run_now
@@ -129,7 +129,7 @@ class Callgate(AgentMiddleware[Any, Any]):
 
 
 async def _guard(
-    source: Source, unsafe_allow: Collection[str], mode: Mode, request: ToolCallRequest, handler: Handler
+    source: Source, unsafe_allow: Collection[str], mode: WaitMode, request: ToolCallRequest, handler: Handler
 ) -> Any:
     async def handle(request: ToolCallRequest) -> Any:
         return handler(request) if mode is BLOCKING else await handler(request)

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.prebuilt import ToolRuntime
 
-from callgate.client.modes import BLOCKING, Mode
+from callgate.client.modes import BLOCKING, WaitMode
 
 PAUSED = "paused"  # the tool itself interrupted the graph, and expects to be started again
 
@@ -19,7 +19,7 @@ _CHANNEL = "callgate"
 
 
 class CheckpointNotes:
-    def __init__(self, mode: Mode, runtime: ToolRuntime[Any, Any]) -> None:
+    def __init__(self, mode: WaitMode, runtime: ToolRuntime[Any, Any]) -> None:
         self._mode, execution = mode, runtime.execution_info
         saver = runtime.config.get("configurable", {}).get("__pregel_checkpointer")
         self._saver = saver if execution and isinstance(saver, BaseCheckpointSaver) else None

@@ -13,7 +13,7 @@ from langgraph.prebuilt.tool_node import _get_all_injected_args
 from langgraph.types import Command
 
 from callgate.adapters.framework_call import FrameworkCall, ReportedFailure, Values, optional_in
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.errors import CallError, ResultWithheld
 from callgate.log.protocol import run_now
 
@@ -36,7 +36,7 @@ class Attempt:
             elif getattr(type(original), method) is not BaseTool._arun:  # that one only calls the guarded _run
                 self._replace(mode, method, body, partial(self._perform, mode, body))
 
-    def _replace(self, mode: Mode, name: str, function: Any, perform: Perform) -> None:
+    def _replace(self, mode: WaitMode, name: str, function: Any, perform: Perform) -> None:
         # LangChain reads the signature to choose what it injects.
         @wraps(function)
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,7 @@ class Attempt:
 
         vars(self.tool)[name] = blocking if mode is BLOCKING else awaiting
 
-    async def _perform(self, mode: Mode, body: Callable[..., Any], args: tuple[Any, ...], kwargs: Values) -> Any:
+    async def _perform(self, mode: WaitMode, body: Callable[..., Any], args: tuple[Any, ...], kwargs: Values) -> Any:
         tool = self._original
         # Exactly the names under which the framework overwrites whatever the model sent.
         hidden = {*_get_all_injected_args(tool).all_injected_keys, _get_runnable_config_param(body)}

@@ -44,7 +44,7 @@ def proxy(
     from functools import partial
 
     from callgate.mcp import stdio, tool_listing
-    from callgate.mcp.calls import Options
+    from callgate.mcp.calls import ProxyOptions
     from callgate.mcp.host.run import ClientRun, ProcessRun
     from callgate.mcp.host.setup import NoPolicy, open_setup
 
@@ -53,7 +53,7 @@ def proxy(
     if not listen and len(principals or ()) > 1:
         raise UsageError("over stdio there is one caller: give --as once")
     reach = partial(tool_listing.upstream_for, command, url, None, headers_for(url, header))
-    server, options = reach(), Options(prefix, _seconds(wait), _seconds(timeout))
+    server, options = reach(), ProxyOptions(prefix, _seconds(wait), _seconds(timeout))
     log_to_stderr("callgate: ")
     try:
         setup = open_setup(policy, credentials, scope)
@@ -98,9 +98,11 @@ def hook(
     """Answer one of Claude Code's hook events, read from standard input."""
     # Claude Code lets the tool run on any exit status but 2, so no failure may end in another.
     try:
-        from callgate.hooks.command import Command, read_event
+        from callgate.hooks.command import HookCommand, read_event
 
-        answerer = Command(policy, credentials, scope, principal, run, purpose, proxied or (), _seconds(wait), defer)
+        answerer = HookCommand(
+            policy, credentials, scope, principal, run, purpose, proxied or (), _seconds(wait), defer
+        )
         say_json(answerer.answer(read_event(sys.stdin.buffer.read())), one_line=True)
     except UsageError:
         raise

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from callgate.client.credentials import HTTP, SQLITE, Credentials, read_credentials
-from callgate.client.modes import BLOCKING, Mode
+from callgate.client.modes import BLOCKING, WaitMode
 from callgate.client.state_directory import StateDirectory
 from callgate.client.transport.embedded import EmbeddedTransport
 from callgate.client.transport.envelope import Envelope
@@ -102,7 +102,7 @@ class Connection:
     def envelope(self, signer: Signer, event: Event, payload: bytes = b"") -> Envelope:
         return Envelope(signer, self.partition_for(event), event, payload)
 
-    async def ask(self, mode: Mode, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
+    async def ask(self, mode: WaitMode, signer: Signer, event: Event, payload: bytes = b"") -> Answer:
         try:
             return await mode.ask(self.transport, self.envelope(signer, event, payload), self.timeout)
         except TimeoutError:

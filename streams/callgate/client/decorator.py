@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from callgate.client import grant
 from callgate.client.grant import Grant
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.client.run import Run
 from callgate.client.tools import GuardedFunction
 from callgate.log.protocol import run_now
@@ -46,17 +46,17 @@ def facade_of(tool: GuardedFunction, current_run: Callable[[], Run]) -> Any:
     It is a real function, because frameworks inspect it. It has no `__wrapped__`, which would be a way round the guard.
     """
 
-    async def call(mode: Mode, /, *args: Any, **kwargs: Any) -> Any:
+    async def call(mode: WaitMode, /, *args: Any, **kwargs: Any) -> Any:
         return await current_run().call_function(mode, tool, *tool.signature.split(args, kwargs), None)
 
-    async def request(mode: Mode, /, *args: Any, **kwargs: Any) -> Any:
+    async def request(mode: WaitMode, /, *args: Any, **kwargs: Any) -> Any:
         run, (encoded, injected) = current_run(), tool.signature.split(args, kwargs)
         call = await run.request(mode, tool.name, encoded)
         return grant.issue(
             tool, lambda mode: run.execute(mode, tool.name, encoded, partial(tool.prepare, mode, injected), call)
         )
 
-    async def execute(mode: Mode, granted: object) -> Any:
+    async def execute(mode: WaitMode, granted: object) -> Any:
         return tool.restore(await grant.redeem(tool, granted)(mode))
 
     facade = _with_mode(call, tool.is_async)

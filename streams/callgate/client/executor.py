@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from callgate.client.durations import Duration, microseconds
-from callgate.client.feeds import Feed
+from callgate.client.feeds import OutputFeed
 from callgate.client.gate import Gate
 from callgate.client.guard import Guard
 from callgate.client.modes import AWAITING
@@ -76,7 +76,7 @@ class Executor(Poller):
             return
         guard, tool = Guard(self._connection, self._signer, call.scope, call.run), self.tools[call.tool]
         try:
-            ticket = await guard.admit(AWAITING, call.tool, call.args, call.id, kind=Execution)
+            claim = await guard.admit(AWAITING, call.tool, call.args, call.id, kind=Execution)
         except Unavailable:
             raise
         except MayHaveRun:  # another executor was first
@@ -86,7 +86,7 @@ class Executor(Poller):
             return
         injected = {key: value for key, value in self._context.items() if key in tool.signature.context}
         try:
-            await guard.perform(AWAITING, ticket, partial(tool.prepare, AWAITING, injected))
+            await guard.perform(AWAITING, claim, partial(tool.prepare, AWAITING, injected))
         except (NotPermitted, Unavailable):
             logger.warning("%s %s did not start: its arguments do not fit, or its time ran out", call.tool, call.id)
         except Exception as error:  # its text is in the ledger, where credentials are masked and runs can be erased
@@ -103,7 +103,7 @@ def outcome(run: Run, call: str, timeout: Duration = 60) -> CallState:
     deadline = time.monotonic() + microseconds(timeout) / SECOND
     known = _recent_verdict(run, call)
     # What was found may be a late repeat of an older verdict, so everything after its number is read.
-    feed = Feed(run.gate.connection, VERDICTS, known.partition, run.gate.scope, known.sequence)
+    feed = OutputFeed(run.gate.connection, VERDICTS, known.partition, run.gate.scope, known.sequence)
     state = known.state
     while True:
         is_open = state in WAITING or state == "running"

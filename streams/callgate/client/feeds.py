@@ -22,7 +22,7 @@ O = TypeVar("O", bound=Output)  # noqa: E741
 _POLL = 0.25
 
 
-class Feed(Generic[O]):
+class OutputFeed(Generic[O]):
     """One partition's outputs, for one scope or all. Iterate with `for` or `async for`; it goes on where it stopped."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Inbox:
 
     def __init__(self, connection: Connection, scope: str) -> None:
         self._connection, self._scope = connection, scope
-        self._feeds: list[Feed[Call]] = []
+        self._feeds: list[OutputFeed[Call]] = []
         self._calls: dict[tuple[str, str, str], Call] = {}
         self._lock = threading.Lock()
 
@@ -102,11 +102,11 @@ class Inbox:
             raise UsageError(f"several runs have a call {call_id}: name its run too")
         return found[0]
 
-    def _open(self, partition: int) -> Feed[Call]:
+    def _open(self, partition: int) -> OutputFeed[Call]:
         """Start at the horizon that the last record names, so that the topic's older records are never read."""
         connection = self._connection
         last = connection.log.run(latest(connection.log, connection.partition_ref(partition), CALLS))
-        return Feed(connection, CALLS, partition, self._scope, cast(Call, last[0]).horizon if last else 0)
+        return OutputFeed(connection, CALLS, partition, self._scope, cast(Call, last[0]).horizon if last else 0)
 
 
 def await_artifact(connection: Connection, scope: str, run: str, timeout: float) -> AssuranceArtifact:

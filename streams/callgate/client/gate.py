@@ -10,7 +10,7 @@ from callgate.client.connection import TIMEOUT
 from callgate.client.decorator import AsyncGuarded, Guarded, ToolDecorator, facade_of
 from callgate.client.durations import Duration, microseconds, time_to_live
 from callgate.client.event_fields import narrowed
-from callgate.client.feeds import Feed
+from callgate.client.feeds import OutputFeed
 from callgate.client.principals import Approver, Source, User
 from callgate.client.run import Run, entered
 from callgate.client.state_directory import StateDirectory
@@ -109,15 +109,15 @@ class Gate(Client):
     def source(self, name: str | None = None) -> Source:
         return Source(self.connection, self.signer(name), self.principal(name), self.scope)
 
-    def verdicts(self, start: int = 0, follow: bool = False) -> Feed[Answer]:
+    def verdicts(self, start: int = 0, follow: bool = False) -> OutputFeed[Answer]:
         """This scope's verdicts from a sequence number on. With `follow` it waits for more."""
-        return Feed(self.connection, VERDICTS, self.connection.partition(self.scope), self.scope, start, follow)
+        return OutputFeed(self.connection, VERDICTS, self.connection.partition(self.scope), self.scope, start, follow)
 
-    def calls(self, start: int = 0, follow: bool = False) -> Feed[Call]:
-        return Feed(self.connection, CALLS, self.connection.partition(self.scope), self.scope, start, follow)
+    def calls(self, start: int = 0, follow: bool = False) -> OutputFeed[Call]:
+        return OutputFeed(self.connection, CALLS, self.connection.partition(self.scope), self.scope, start, follow)
 
-    def artifacts(self, start: int = 0, follow: bool = False) -> Feed[AssuranceArtifact]:
-        return Feed(self.connection, ARTIFACTS, self.connection.partition(self.scope), self.scope, start, follow)
+    def artifacts(self, start: int = 0, follow: bool = False) -> OutputFeed[AssuranceArtifact]:
+        return OutputFeed(self.connection, ARTIFACTS, self.connection.partition(self.scope), self.scope, start, follow)
 
     def current_run(self) -> Run:
         for run in reversed(entered.get()):

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Never, NoReturn, ParamSpec, TypeVar, final
 from weakref import WeakKeyDictionary
 
-from callgate.client.modes import Mode
+from callgate.client.modes import WaitMode
 from callgate.errors import NotPermitted
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Execute = Callable[[Mode], Awaitable[Any]]
+Execute = Callable[[WaitMode], Awaitable[Any]]
 
 
 @final

@@ -2,7 +2,7 @@
 
 A call passes through three steps:
 
-1. `Guard.admit` sends the gate the argument bytes with a fresh nonce. It gives a `Ticket` only for a grant that
+1. `Guard.admit` sends the gate the argument bytes with a fresh nonce. It gives a `GrantedClaim` only for a grant that
    names that nonce, that tool and those bytes.
 2. `Guard.start` spends the claim: once, in the process that made it, and before the grant runs out.
 3. The `StartedCall` that it returns records the outcome (`started_call.py`).
@@ -22,7 +22,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from callgate.client.connection import Connection
-from callgate.client.modes import BLOCKING, Mode
+from callgate.client.modes import BLOCKING, WaitMode
 from callgate.client.results import as_json, describe, drained, screened
 from callgate.client.started_call import StartedCall
 from callgate.client.tool_errors import is_lost
@@ -81,7 +81,7 @@ def current_call() -> ActiveCall:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class GrantedClaim:
     """A claim that the gate granted. It can start a tool once, and only through the guard that made it."""
 
     call: str
@@ -94,7 +94,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Masked:
+class MaskedResult:
     """A result from which credentials were taken out, as plain JSON values."""
 
     value: Any
@@ -106,7 +106,7 @@ class _Dispatch:
     """A call that the guard has started, and whose tool may still be waiting for a thread."""
 
     guard: "Guard"
-    ticket: Ticket
+    claim: GrantedClaim
     started: StartedCall
     refusal: CallError | None = None  # from the gate, when the call was claimed again
 
@@ -120,11 +120,11 @@ def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     dispatch = _dispatch.get()
     _dispatch.set(None)  # from here on the tool is running, and its claim must never be given back
     if dispatch and dispatch.started.elapsed > _LONGEST_QUEUE:
-        guard, old = dispatch.guard, dispatch.ticket
+        guard, old = dispatch.guard, dispatch.claim
         guard.give_up(old.call, old.nonce)
         try:
-            dispatch.ticket = run_now(guard.admit(BLOCKING, old.tool, old.args, old.call, kind=old.kind))
-            dispatch.started = guard.start(dispatch.ticket)
+            dispatch.claim = run_now(guard.admit(BLOCKING, old.tool, old.args, old.call, kind=old.kind))
+            dispatch.started = guard.start(dispatch.claim)
         except CallError as refusal:
             dispatch.refusal = refusal
             raise
@@ -136,9 +136,9 @@ class Guard:
 
     def __init__(self, connection: Connection, signer: Signer, scope: str, run: str) -> None:
         self._connection, self._signer, self._scope, self._run = connection, signer, scope, run
-        self._unspent: dict[bytes, Ticket] = {}
+        self._unspent: dict[bytes, GrantedClaim] = {}
 
-    async def ask(self, mode: Mode, tool: str, args: bytes, call: str, wait: float = 0) -> Verdict:
+    async def ask(self, mode: WaitMode, tool: str, args: bytes, call: str, wait: float = 0) -> Verdict:
         """Ask whether a call may run, without claiming it. Even a yes is only a notice, on which nothing may run."""
         answer, _ = await self._until_answered(mode, Intent, tool, args, call, wait, claims=False)
         if isinstance(answer, Verdict) and answer.state == "granted":
@@ -146,23 +146,29 @@ class Guard:
         raise self._error(answer, call, args)
 
     async def admit(
-        self, mode: Mode, tool: str, args: bytes, call: str, wait: float = 0, kind: type[Intent | Execution] = Intent
-    ) -> Ticket:
+        self,
+        mode: WaitMode,
+        tool: str,
+        args: bytes,
+        call: str,
+        wait: float = 0,
+        kind: type[Intent | Execution] = Intent,
+    ) -> GrantedClaim:
         """Ask and claim in one round trip or, with `kind=Execution`, claim what somebody else asked for."""
-        answer, ticket = await self._until_answered(mode, kind, tool, args, call, wait, claims=True)
-        if ticket is None:
+        answer, claim = await self._until_answered(mode, kind, tool, args, call, wait, claims=True)
+        if claim is None:
             raise self._error(answer, call, args)
-        self._unspent[ticket.nonce] = ticket
-        return ticket
+        self._unspent[claim.nonce] = claim
+        return claim
 
-    def start(self, ticket: Ticket) -> StartedCall:
+    def start(self, claim: GrantedClaim) -> StartedCall:
         """Spend the claim. The tool must start at once, and the caller must end the call that this returns."""
-        if self._unspent.pop(ticket.nonce, None) is not ticket or ticket.process != os.getpid():
-            raise NotPermitted(self._run, ticket.call)
-        if time.monotonic() > ticket.start_by:
-            self.give_up(ticket.call, ticket.nonce)
-            raise Unavailable(self._run, ticket.call)
-        return StartedCall(self._connection, self._signer, self._scope, self._run, ticket.call, ticket.nonce)
+        if self._unspent.pop(claim.nonce, None) is not claim or claim.process != os.getpid():
+            raise NotPermitted(self._run, claim.call)
+        if time.monotonic() > claim.start_by:
+            self.give_up(claim.call, claim.nonce)
+            raise Unavailable(self._run, claim.call)
+        return StartedCall(self._connection, self._signer, self._scope, self._run, claim.call, claim.nonce)
 
     def resume(self, call: str, nonce: bytes, elapsed: float = 0) -> StartedCall:
         """Rebuild a call that was started elsewhere, in order to end it. `elapsed` is how long its tool took.
@@ -171,19 +177,19 @@ class Guard:
         """
         return StartedCall(self._connection, self._signer, self._scope, self._run, call, nonce, elapsed)
 
-    def withdraw(self, ticket: Ticket) -> None:
+    def withdraw(self, claim: GrantedClaim) -> None:
         """Give back a claim that was not spent."""
-        if self._unspent.pop(ticket.nonce, None) and ticket.process == os.getpid():
-            self.give_up(ticket.call, ticket.nonce)
+        if self._unspent.pop(claim.nonce, None) and claim.process == os.getpid():
+            self.give_up(claim.call, claim.nonce)
 
-    async def perform(self, mode: Mode, ticket: Ticket, prepare: Prepare) -> Any:
-        """Run the tool on the bytes that were decided. Returns its result, as a `Masked` if that was changed."""
+    async def perform(self, mode: WaitMode, claim: GrantedClaim, prepare: Prepare) -> Any:
+        """Run the tool on the bytes that were decided. Returns its result, as a `MaskedResult` if that was changed."""
         try:
-            body = prepare(ticket.args)
+            body = prepare(claim.args)
         except Exception as error:
-            self.withdraw(ticket)
-            raise NotPermitted(self._run, ticket.call) from error
-        active, dispatch = ActiveCall(self._run, ticket.call), _Dispatch(self, ticket, self.start(ticket))
+            self.withdraw(claim)
+            raise NotPermitted(self._run, claim.call) from error
+        active, dispatch = ActiveCall(self._run, claim.call), _Dispatch(self, claim, self.start(claim))
         tokens, failure, has_returned = (_active.set(active), _dispatch.set(dispatch)), None, False
         try:
             result = await body()
@@ -196,16 +202,16 @@ class Guard:
             _dispatch.reset(tokens[1])
         if dispatch.refusal:
             raise dispatch.refusal
-        ticket, started = dispatch.ticket, dispatch.started
+        claim, started = dispatch.claim, dispatch.started
         started.stop_timer()
 
         if failure is None:
             masked = await started.report(mode, "succeeded", as_json(result), active.cost)
-            return result if masked is None else Masked(loads(masked), masked)
+            return result if masked is None else MaskedResult(loads(masked), masked)
         if isinstance(failure, MayHaveRun) or not isinstance(failure, Exception):
             # It was interrupted, or says that it cannot tell. It may have had its effect all the same.
             started.interrupted()
-            raise (not isinstance(failure, MayHaveRun) and screened(failure)) or OutcomeUnknown(self._run, ticket.call)
+            raise (not isinstance(failure, MayHaveRun) and screened(failure)) or OutcomeUnknown(self._run, claim.call)
         # The gate takes a write whose answer was lost as unknown, not as failed. So it is with a tool that returned
         # an iterator, which then raised.
         described = describe(failure) | ({"lost": True} if has_returned or is_lost(failure) else {})
@@ -216,9 +222,9 @@ class Guard:
         if masked is None and not isinstance(failure, CallError):
             raise failure
         # Its text holds a credential, or it is a nested call's refusal and would read as this call's.
-        raise ResultWithheld(self._run, ticket.call)
+        raise ResultWithheld(self._run, claim.call)
 
-    async def refuse(self, mode: Mode, tool: str, why: str, args: bytes) -> NotPermitted:
+    async def refuse(self, mode: WaitMode, tool: str, why: str, args: bytes) -> NotPermitted:
         """Put on record a refusal for a cause that the gate cannot see, under a name that no policy declares."""
         call = call_id(None)
         with suppress(CallError):
@@ -226,8 +232,15 @@ class Guard:
         return NotPermitted(self._run, call)
 
     async def _until_answered(
-        self, mode: Mode, kind: type[Intent | Execution], tool: str, args: bytes, call: str, wait: float, claims: bool
-    ) -> tuple[Answer, Ticket | None]:
+        self,
+        mode: WaitMode,
+        kind: type[Intent | Execution],
+        tool: str,
+        args: bytes,
+        call: str,
+        wait: float,
+        claims: bool,
+    ) -> tuple[Answer, GrantedClaim | None]:
         if not is_name(call):
             raise UsageError("a call id has 1 to 256 printable characters")
         if not is_name(tool):  # a model may invent any name, and the refusal should still be on record
@@ -252,7 +265,7 @@ class Guard:
             if isinstance(answer, Grant) and claims:
                 if (answer.nonce, answer.tool, answer.digest) != (nonce, event.tool, event.digest):
                     raise NotPermitted(self._run, event.call)
-                return answer, Ticket(answer.call, nonce, kind, tool, args, sent + answer.duration / 1e6)
+                return answer, GrantedClaim(answer.call, nonce, kind, tool, args, sent + answer.duration / 1e6)
             if answer.state != "held" or (left := deadline - time.monotonic()) <= 0:
                 return answer, None
             call = answer.call

@@ -15,7 +15,7 @@ from callgate.records.verdicts import Answer
 T = TypeVar("T")
 
 
-class Mode:
+class WaitMode:
     """How a caller waits. This base class blocks the thread, and `AWAITING` yields to the event loop."""
 
     async def ask(self, transport: Transport, envelope: Envelope, timeout: float) -> Answer:
@@ -34,7 +34,7 @@ class Mode:
         return work()
 
 
-class _Awaiting(Mode):
+class _Awaiting(WaitMode):
     async def ask(self, transport: Transport, envelope: Envelope, timeout: float) -> Answer:
         transport.post(envelope)
         return await self.wait(envelope.answer, timeout)
@@ -47,5 +47,5 @@ class _Awaiting(Mode):
         return await asyncio.to_thread(work)
 
 
-BLOCKING = Mode()
+BLOCKING = WaitMode()
 AWAITING = _Awaiting()

@@ -18,7 +18,7 @@ from callgate.records.ledger import CallState
 from callgate.records.times import SECOND
 
 if TYPE_CHECKING:
-    from callgate.client.authorizers import Authorizer, Runner
+    from callgate.client.authorizers import Authorizer, AuthorizerPoller
 
 Held = Call | ApprovalPending | str
 
@@ -56,12 +56,14 @@ class Approver(_Principal):
 
     def answering(
         self, authorizer: "Authorizer", *, role: str, timeout: Duration = 10, concurrency: int = 32
-    ) -> "Runner":
+    ) -> "AuthorizerPoller":
         """Inside `with`, put each hold that needs `role` to a program, and vote as it says."""
-        from callgate.client.authorizers import Runner
+        from callgate.client.authorizers import AuthorizerPoller
 
         seconds = microseconds(timeout) / SECOND
-        return Runner(self._connection, self.scope, self.name, self._answer, authorizer, role, seconds, concurrency)
+        return AuthorizerPoller(
+            self._connection, self.scope, self.name, self._answer, authorizer, role, seconds, concurrency
+        )
 
     async def apending(self, wait: float = 0) -> list[Call]:
         return await asyncio.to_thread(self.pending, wait)

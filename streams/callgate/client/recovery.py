@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.client.run import Arguments, Run
 from callgate.client.tool_errors import is_lost, is_transient
 from callgate.errors import CallError, MayHaveRun, NotPermitted, ResultWithheld, Unavailable, UsageError
@@ -70,7 +70,7 @@ async def _block(seconds: float) -> None:
 
 
 async def _recover(
-    mode: Mode, run: Run, tool: Tool, attempt: Callable[[], Awaitable[Any]],
+    mode: WaitMode, run: Run, tool: Tool, attempt: Callable[[], Awaitable[Any]],
     sleep: Callable[[float], Awaitable[None]], retry: Retry,
 ) -> Any:  # fmt: skip
     result: Any = None

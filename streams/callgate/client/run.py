@@ -19,8 +19,8 @@ from callgate.client.base import Client
 from callgate.client.durations import Duration, time_to_live
 from callgate.client.event_fields import narrowed, need_sendable
 from callgate.client.feeds import await_artifact
-from callgate.client.guard import Guard, Masked, Prepare, Ticket, call_id
-from callgate.client.modes import AWAITING, BLOCKING, Mode
+from callgate.client.guard import GrantedClaim, Guard, MaskedResult, Prepare, call_id
+from callgate.client.modes import AWAITING, BLOCKING, WaitMode
 from callgate.client.signature import encode_arguments
 from callgate.client.tools import GuardedFunction, invoke
 from callgate.errors import (
@@ -169,7 +169,7 @@ class Run:
                 self.cancel(self._unexecuted.pop())
         return await_artifact(self.gate.connection, self.gate.scope, self.id, timeout)
 
-    async def open(self, mode: Mode) -> Guard:
+    async def open(self, mode: WaitMode) -> Guard:
         """Start or rejoin the run, if this object has not yet, and give its guard."""
         if self._guard is None:
             try:
@@ -180,17 +180,19 @@ class Run:
             self._guard = self._guard or Guard(self.gate.connection, signer, self.gate.scope, self.id)
         return self._guard
 
-    async def admit(self, mode: Mode, tool: str, args: bytes, call: str | None = None) -> tuple[Guard, Ticket]:
+    async def admit(
+        self, mode: WaitMode, tool: str, args: bytes, call: str | None = None
+    ) -> tuple[Guard, GrantedClaim]:
         guard = await self.open(mode)
         return guard, await guard.admit(mode, tool, args, call_id(call), self.wait)
 
-    async def request(self, mode: Mode, tool: str, args: bytes) -> str:
+    async def request(self, mode: WaitMode, tool: str, args: bytes) -> str:
         """Ask for a call, and give its id. Nothing is claimed, so a holder that dies has spent nothing."""
         call = await self._submit(mode, tool, args, None)
         self._unexecuted.add(call)
         return call
 
-    async def execute(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str) -> Any:
+    async def execute(self, mode: WaitMode, tool: str, args: bytes, prepare: Prepare, call: str) -> Any:
         """Claim and run a call that `request` gave. The gate decides it again, and lets only the first claim run."""
         try:
             self._unexecuted.remove(call)
@@ -200,21 +202,21 @@ class Run:
         return await guard.perform(mode, await guard.admit(mode, tool, args, call, self.wait), prepare)
 
     async def call_function(
-        self, mode: Mode, tool: GuardedFunction, args: bytes, injected: Mapping[str, Any], call: str | None
+        self, mode: WaitMode, tool: GuardedFunction, args: bytes, injected: Mapping[str, Any], call: str | None
     ) -> Any:
         """Take a `@gate.tool` function through the guard. `injected` has the values of its `context=` parameters."""
         return tool.restore(await self.through(mode, tool.name, args, partial(tool.prepare, mode, injected), call))
 
-    async def through(self, mode: Mode, tool: str, args: bytes, prepare: Prepare, call: str | None) -> Any:
+    async def through(self, mode: WaitMode, tool: str, args: bytes, prepare: Prepare, call: str | None) -> Any:
         """Take a call through the guard. A recent call that is repeated under its id gives its result again."""
         try:
-            guard, ticket = await self.admit(mode, tool, args, call)
+            guard, claim = await self.admit(mode, tool, args, call)
         except ResultWithheld:
             # The gate says that this very call has run. Results are not on the topics that an agent may read.
             if call and call in self._results:
                 return self._results[call]
             raise
-        result = await guard.perform(mode, ticket, prepare)
+        result = await guard.perform(mode, claim, prepare)
         if call is not None:
             self._results[call] = result
             if len(self._results) > _REMEMBERED:
@@ -222,7 +224,7 @@ class Run:
         return result
 
     async def _call(
-        self, mode: Mode, tool: str | Callable[..., Any], args: Arguments, call: str | None, context: dict[str, Any]
+        self, mode: WaitMode, tool: str | Callable[..., Any], args: Arguments, call: str | None, context: dict[str, Any]
     ) -> Any:
         known = self.gate.find_tool(tool)
         if known is None:
@@ -237,15 +239,15 @@ class Run:
         return await self.call_function(mode, known, encoded, context, call)
 
     async def _guarded(
-        self, mode: Mode, tool: str, args: Arguments, body: Callable[[Any], Any], call: str | None
+        self, mode: WaitMode, tool: str, args: Arguments, body: Callable[[Any], Any], call: str | None
     ) -> Any:
         def prepare(decided: bytes) -> Callable[[], Awaitable[Any]]:
             return partial(invoke, mode, partial(body, loads(decided)))
 
         result = await self.through(mode, tool, _encoded(args), prepare, call)
-        return result.value if isinstance(result, Masked) else result
+        return result.value if isinstance(result, MaskedResult) else result
 
-    async def _enqueue(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
+    async def _enqueue(self, mode: WaitMode, tool: str, args: Arguments, call: str | None) -> str:
         """Submit a call. An executor claims an approved call by itself, so one that is resumed may have run already."""
         key = tool, _encoded(args)
         resumed = self._held.pop(key, None) if call is None else None
@@ -265,11 +267,11 @@ class Run:
                 raise
         return await self._enqueue(mode, *key, None)  # the earlier request is over, and this is a new one
 
-    async def _submit(self, mode: Mode, tool: str, args: Arguments, call: str | None) -> str:
+    async def _submit(self, mode: WaitMode, tool: str, args: Arguments, call: str | None) -> str:
         guard = await self.open(mode)
         return (await guard.ask(mode, tool, _encoded(args), call_id(call), self.wait)).call
 
-    async def _require(self, mode: Mode, event: Event, payload: bytes = b"") -> str:
+    async def _require(self, mode: WaitMode, event: Event, payload: bytes = b"") -> str:
         """Send one of the run's own events. Like a call's, its refusal gives no reason, since a model may see it."""
         event.scope = self.gate.scope
         need_sendable(event)
@@ -283,7 +285,7 @@ class Run:
             raise refusal
         return answer.decision
 
-    async def _end(self, mode: Mode) -> bool:
+    async def _end(self, mode: WaitMode) -> bool:
         if not self._ended:
             payload = encode_arguments(self._conclusion) if self._conclusion else b""
             if len(payload) > MAX_PAYLOAD:
@@ -292,7 +294,7 @@ class Run:
             await mode.offload(self.gate.connection.transport.refresh)
         return self._ended
 
-    async def _leave(self, mode: Mode) -> None:
+    async def _leave(self, mode: WaitMode) -> None:
         """Leave the `with` block. A failure to end the run is only logged: the gate closes an idle run by itself."""
         entered.set(tuple(run for run in entered.get() if run is not self))
         if not self._keep_open:

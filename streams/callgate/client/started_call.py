@@ -17,7 +17,7 @@ from decimal import Decimal
 from hashlib import sha256
 
 from callgate.client.connection import Connection
-from callgate.client.modes import Mode
+from callgate.client.modes import WaitMode
 from callgate.errors import OutcomeUnknown, ResultWithheld
 from callgate.proof.seals import Signer
 from callgate.records.events import Result, ResultStatus
@@ -49,7 +49,7 @@ class StartedCall:
 
     async def report(
         self,
-        mode: Mode,
+        mode: WaitMode,
         status: ResultStatus,
         payload: bytes,
         cost: Decimal | int | float | None = None,
@@ -77,12 +77,12 @@ class StartedCall:
             raise (ResultWithheld if known else OutcomeUnknown)(self.run, self.id)
         return mask(payload, list(zip(answer.mask[::2], answer.mask[1::2], strict=True))) if answer.mask else None
 
-    async def not_started(self, mode: Mode) -> None:
+    async def not_started(self, mode: WaitMode) -> None:
         """Record that the tool never ran. The caller must be sure of it, because the call can then be granted again."""
         self._elapsed = 0
         await self.report(mode, "not_started", b"")
 
-    async def unknown(self, mode: Mode) -> None:
+    async def unknown(self, mode: WaitMode) -> None:
         """Record that the tool may or may not have had its effect."""
         await self.report(mode, "unknown", b"")
 

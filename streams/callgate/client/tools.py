@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from callgate.client.guard import Masked, start_in_thread
-from callgate.client.modes import BLOCKING, Mode
+from callgate.client.guard import MaskedResult, start_in_thread
+from callgate.client.modes import BLOCKING, WaitMode
 from callgate.client.signature import Signature
 
 
@@ -19,16 +19,16 @@ class GuardedFunction:
         self.is_async = inspect.iscoroutinefunction(function)
         self.description = inspect.getdoc(function) or ""
 
-    def prepare(self, mode: Mode, injected: Mapping[str, Any], decided: bytes) -> Callable[[], Awaitable[Any]]:
+    def prepare(self, mode: WaitMode, injected: Mapping[str, Any], decided: bytes) -> Callable[[], Awaitable[Any]]:
         args, kwargs = self.signature.join(decided, injected)
         return partial(invoke, mode, partial(self.function, *args, **kwargs))
 
     def restore(self, result: Any) -> Any:
         """Give a masked result the type that the function returns. Any other result is given as it is."""
-        return self.signature.restore(result.raw, result.value) if isinstance(result, Masked) else result
+        return self.signature.restore(result.raw, result.value) if isinstance(result, MaskedResult) else result
 
 
-async def invoke(mode: Mode, body: Callable[[], Any]) -> Any:
+async def invoke(mode: WaitMode, body: Callable[[], Any]) -> Any:
     """Run a tool's body to its end. A blocking one is kept off the event loop."""
     result = body() if inspect.iscoroutinefunction(body) else await mode.offload(partial(_in_thread, body))
     if not inspect.isawaitable(result):

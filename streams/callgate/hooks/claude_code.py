@@ -17,14 +17,14 @@ from typing import Any, Protocol
 import msgspec
 
 from callgate.client.guard import Guard
-from callgate.client.modes import Mode
+from callgate.client.modes import WaitMode
 from callgate.client.results import as_json
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, Unavailable
 from callgate.records.payload import MAX_DEPTH, dumps, loads
 
-Event = Mapping[str, Any]
-Output = dict[str, Any]
+HookEvent = Mapping[str, Any]
+HookOutput = dict[str, Any]
 
 BEFORE, AFTER, FAILURE, BATCH = EVENTS = "PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch"
 
@@ -62,7 +62,7 @@ class Hooks:
     proxied: Collection[str] = ()  # the MCP servers behind `callgate proxy`, which decides their calls
     defer: bool = False  # an interactive program ignores a deferral and runs the tool, so there it must be off
 
-    async def handle(self, mode: Mode, run: Run, event: Event) -> Output:
+    async def handle(self, mode: WaitMode, run: Run, event: HookEvent) -> HookOutput:
         """Answer one event. An empty answer leaves the call to Claude Code's own permissions."""
         name = event["hook_event_name"]
         if name == BATCH:
@@ -81,22 +81,22 @@ class Hooks:
                 return stop(event, error)
         return {}
 
-    def _is_proxied(self, event: Event) -> bool:
+    def _is_proxied(self, event: HookEvent) -> bool:
         return (event.get("mcp_server") or {}).get("name") in self.proxied
 
-    async def _before(self, mode: Mode, run: Run, event: Event) -> Output:
+    async def _before(self, mode: WaitMode, run: Run, event: HookEvent) -> HookOutput:
         arguments = _sorted_json(event["tool_input"])
-        guard, ticket = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
-        stored = _StoredClaim(run.id, ticket.call, ticket.nonce, _digest(event), time.time())
+        guard, claim = await run.admit(mode, event["tool_name"], arguments, event["tool_use_id"])
+        stored = _StoredClaim(run.id, claim.call, claim.nonce, _digest(event), time.time())
         try:
             self.claims[event["tool_use_id"]] = msgspec.json.encode(stored)
         except OSError:
-            guard.withdraw(ticket)
+            guard.withdraw(claim)
             raise
-        guard.start(ticket)
+        guard.start(claim)
         return {}
 
-    async def _after(self, mode: Mode, run: Run, event: Event) -> Output:
+    async def _after(self, mode: WaitMode, run: Run, event: HookEvent) -> HookOutput:
         claim = self._take(event)
         guard = _guard(run, claim.run if claim else run.id)
         if claim is None or claim.input != _digest(event):
@@ -117,7 +117,7 @@ class Hooks:
             raise MayHaveRun
         return {}
 
-    async def _close(self, mode: Mode, run: Run, call: Event) -> bool:
+    async def _close(self, mode: WaitMode, run: Run, call: HookEvent) -> bool:
         """End a call that is still open at the end of its batch. True if the model is about to read a withheld result.
 
         That can happen because no hook can replace the text of an error.
@@ -131,7 +131,7 @@ class Hooks:
                 await (started.not_started(mode) if denied else started.unknown(mode))
         return False
 
-    def _take(self, event: Event) -> _StoredClaim | None:
+    def _take(self, event: HookEvent) -> _StoredClaim | None:
         stored = self.claims.pop(event["tool_use_id"], None)
         return msgspec.json.decode(stored, type=_StoredClaim) if stored else None
 
@@ -141,7 +141,7 @@ def _guard(run: Run, run_id: str) -> Guard:
     return Guard(run.gate.connection, run.signer, run.gate.scope, run_id)
 
 
-def _digest(event: Event) -> str:
+def _digest(event: HookEvent) -> str:
     added = _ANSWERS.get(event["tool_name"], ())
     decided = {key: value for key, value in event["tool_input"].items() if key not in added}
     return sha256(_sorted_json([event["tool_name"], decided])).hexdigest()
@@ -153,11 +153,11 @@ def _sorted_json(value: Any) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _specific(name: str, **fields: Any) -> Output:
+def _specific(name: str, **fields: Any) -> HookOutput:
     return {"hookSpecificOutput": {"hookEventName": name, **fields}}
 
 
-def stop(event: Event, error: CallError | None = None) -> Output:
+def stop(event: HookEvent, error: CallError | None = None) -> HookOutput:
     """The answer that keeps the tool from running or, once it has run, its result from the model."""
     name = event["hook_event_name"]
     if name == BEFORE:

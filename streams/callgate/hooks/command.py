@@ -9,7 +9,7 @@ from pathlib import Path
 from callgate.client.credentials import write_secret
 from callgate.client.modes import BLOCKING
 from callgate.errors import CallError, CallgateError
-from callgate.hooks.claude_code import BEFORE, EVENTS, Event, Hooks, Output, stop
+from callgate.hooks.claude_code import BEFORE, EVENTS, HookEvent, HookOutput, Hooks, stop
 from callgate.log.protocol import run_now
 from callgate.mcp.host import process
 from callgate.mcp.host.run import ClientRun, SharedRun, record_of
@@ -19,10 +19,10 @@ from callgate.records.payload import MAX_DEPTH, loads
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
-def read_event(raw: bytes) -> Event:
+def read_event(raw: bytes) -> HookEvent:
     """An event that is too deep for Python is cut at a depth that the gate still refuses, so it gets its answer."""
     try:
-        event: Event = loads(raw)
+        event: HookEvent = loads(raw)
     except RecursionError:
         kept, depth, start = [], 0, 0
         for token in _STRING_OR_BRACKET.finditer(raw):
@@ -56,7 +56,7 @@ class _ClaimFiles:
 
 
 @dataclass
-class Command:
+class HookCommand:
     """The options of `callgate hook`, and the answer to an event under them."""
 
     policy: Path | None
@@ -69,7 +69,7 @@ class Command:
     wait: float
     defer: bool
 
-    def answer(self, event: Event) -> Output:
+    def answer(self, event: HookEvent) -> HookOutput:
         """Whatever goes wrong stops the call. The cause goes to the user, in a field that the model does not see."""
         try:
             # This runs on every call, so an edit that the agent itself made would count from its very next one.
@@ -83,7 +83,7 @@ class Command:
             cause = str(error) if isinstance(error, CallgateError | OSError) else repr(error)
             return stop(event) | {"systemMessage": f"callgate: {cause}{advice}"}
 
-    def _answer(self, setup: Setup, event: Event) -> Output:
+    def _answer(self, setup: Setup, event: HookEvent) -> HookOutput:
         principal, name = setup.principal(self.principal), event["hook_event_name"]
         shared: ClientRun
         if self.run:

@@ -1,4 +1,4 @@
-"""Takes an MCP `tools/call` request through the guard and on to the server. `Calls._guarded` has the steps."""
+"""Takes an MCP `tools/call` request through the guard and on to the server. `ToolCalls._guarded` has the steps."""
 
 import asyncio
 import logging
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from callgate.client.guard import Guard, Ticket, call_id
-from callgate.client.modes import AWAITING, Mode
+from callgate.client.guard import GrantedClaim, Guard, call_id
+from callgate.client.modes import AWAITING, WaitMode
 from callgate.client.run import Run
 from callgate.errors import ApprovalPending, CallError, MayHaveRun, NotPermitted, Unavailable
 from callgate.mcp import http_headers, jsonrpc, rawjson
@@ -29,7 +29,7 @@ logger = logging.getLogger("callgate")
 
 
 @dataclass
-class Caller:
+class McpClient:
     """One client, over however many connections."""
 
     run: ClientRun
@@ -41,20 +41,20 @@ class Exchange:
     """One request of a caller, until it is answered."""
 
     request: Message
-    caller: Caller
+    caller: McpClient
     deliver: Deliver
     headers: Headers | None = None  # None: it did not come over HTTP
     is_held: bool = False
 
 
 @dataclass(frozen=True)
-class Options:
+class ProxyOptions:
     prefix: str = ""  # before the server's names for tools, in the policy
     wait: float = 25  # for an approval
     timeout: float = 120  # for the answer to anything but a call
 
 
-class _Inline(Mode):
+class _Inline(WaitMode):
     """Commits on the event loop, which saves two hand-overs between threads when nothing else needs the loop."""
 
     async def wait(self, future: Future[T], timeout: float) -> T:
@@ -64,8 +64,8 @@ class _Inline(Mode):
 INLINE = _Inline()
 
 
-class Calls:
-    def __init__(self, server: Upstream, catalog: Catalog, options: Options, mode: Callable[[], Mode]) -> None:
+class ToolCalls:
+    def __init__(self, server: Upstream, catalog: Catalog, options: ProxyOptions, mode: Callable[[], WaitMode]) -> None:
         self._server, self._catalog, self._options, self._mode = server, catalog, options, mode
         self._ever_held: set[str] = set()
 
@@ -97,26 +97,26 @@ class Calls:
         try:
             if paused:
                 await paused.not_started(self._mode())
-            guard, ticket = await self._admit(exchange, run, tool, args, paused.id if paused else None)
+            guard, claim = await self._admit(exchange, run, tool, args, paused.id if paused else None)
         except (NotPermitted, Unavailable) as error:
             raise MayHaveRun(error.run, error.call) if paused else error from None
 
         # 3. The server gets the bytes that were decided, and whatever happens next leaves an outcome.
-        outgoing = request if ticket.args == given else request.with_part(ticket.args, "params", "arguments")
-        started = guard.start(ticket)
+        outgoing = request if claim.args == given else request.with_part(claim.args, "params", "arguments")
+        started = guard.start(claim)
         try:
             async with asyncio.timeout(entry.timeout):
                 response = await self._server.request(outgoing, exchange.deliver, mirrored)
         except NotSent as failure:
             logger.warning("%s", failure)
             await started.not_started(self._mode())
-            raise Unavailable(run.id, ticket.call) from None
+            raise Unavailable(run.id, claim.call) from None
         except BaseException as failure:
             started.interrupted()
             if not isinstance(failure, Exception):
                 raise
             logger.warning("%s", failure if isinstance(failure, ServerFailed) else "the server did not answer in time")
-            raise MayHaveRun(run.id, ticket.call) from None
+            raise MayHaveRun(run.id, claim.call) from None
         return await caller.outcomes.first(self._mode(), (tool, args), started, response)
 
     async def _checked(self, exchange: Exchange, run: Run, tool: str, args: bytes) -> CatalogEntry:
@@ -144,7 +144,7 @@ class Calls:
 
     async def _admit(
         self, exchange: Exchange, run: Run, tool: str, args: bytes, call: str | None
-    ) -> tuple[Guard, Ticket]:
+    ) -> tuple[Guard, GrantedClaim]:
         named = (exchange.request.meta.get(key) for key in CALL_KEYS)
         call = call_id(call or next((name for name in named if isinstance(name, str) and is_name(name)), None))
         guard = await run.open(AWAITING)
@@ -155,11 +155,11 @@ class Calls:
             call, exchange.is_held = pending.call, True
         self._ever_held.add(tool)
         logger.info("%r is held. Answer it with: callgate approvals", tool)
-        ticket = await admit(AWAITING, call=call, wait=self._options.wait)
+        claim = await admit(AWAITING, call=call, wait=self._options.wait)
         exchange.is_held = False
         try:
             await self._checked(exchange, run, tool, args)
         except BaseException:
-            guard.withdraw(ticket)
+            guard.withdraw(claim)
             raise
-        return guard, ticket
+        return guard, claim

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from callgate.errors import CallError, NotPermitted
 from callgate.mcp import http_headers, jsonrpc
-from callgate.mcp.calls import Caller, Exchange, Options
+from callgate.mcp.calls import McpClient, Exchange, ProxyOptions
 from callgate.mcp.host.run import ClientRun, SharedRun
 from callgate.mcp.host.setup import Setup
 from callgate.mcp.http_access import Access, RequestRejected
@@ -49,11 +49,11 @@ class _Connection:
 
 class HttpProxy:
     def __init__(
-        self, setup: Setup, access: Access, reach: Callable[[], Upstream], options: Options, purpose: str = ""
+        self, setup: Setup, access: Access, reach: Callable[[], Upstream], options: ProxyOptions, purpose: str = ""
     ) -> None:
         self._setup, self._access, self._reach, self._options, self._purpose = setup, access, reach, options, purpose
         self._connections: dict[str | CallerKey, _Connection] = {}
-        self._callers: dict[CallerKey, Caller] = {}
+        self._callers: dict[CallerKey, McpClient] = {}
         self._tasks = Tasks()
 
     def application(self) -> Starlette:
@@ -167,9 +167,9 @@ class HttpProxy:
         except CallError as error:
             raise RequestRejected(403 if isinstance(error, NotPermitted) else 503, str(error)) from None
 
-    def _caller(self, caller_key: CallerKey) -> Caller:
+    def _caller(self, caller_key: CallerKey) -> McpClient:
         principal, id = caller_key
-        caller = self._callers.pop(caller_key, None) or Caller(
+        caller = self._callers.pop(caller_key, None) or McpClient(
             ClientRun(self._setup, principal, id, self._purpose)
             if id
             else SharedRun(self._setup, principal, [f"caller-{principal}"], self._purpose)

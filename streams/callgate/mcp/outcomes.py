@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 from contextlib import suppress
 
-from callgate.client.modes import AWAITING, Mode
+from callgate.client.modes import AWAITING, WaitMode
 from callgate.client.started_call import StartedCall
 from callgate.errors import CallError, MayHaveRun
 from callgate.mcp import jsonrpc
@@ -15,7 +15,7 @@ _REMEMBERED = 1024
 Key = tuple[str, bytes]
 
 
-async def _report(mode: Mode, started: StartedCall, message: Message, *within: str) -> Message:
+async def _report(mode: WaitMode, started: StartedCall, message: Message, *within: str) -> Message:
     """Record the `result` or `error` at this path in the message, and give the message as it may be shown."""
     holder = message.result if within else message.value
     member = "error" if "error" in holder else "result"
@@ -49,7 +49,7 @@ class Outcomes:
         self._shown: OrderedDict[str, tuple[str, bytes]] = OrderedDict()
         self._reporting = asyncio.Lock()
 
-    async def first(self, mode: Mode, key: Key, started: StartedCall, response: Message) -> Message:
+    async def first(self, mode: WaitMode, key: Key, started: StartedCall, response: Message) -> Message:
         """Take in the server's response to a call."""
         result = response.result
         kind = result.get("resultType")

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from callgate.client.modes import AWAITING, Mode
+from callgate.client.modes import AWAITING, WaitMode
 from callgate.errors import CallgateError, Unavailable
 from callgate.mcp import jsonrpc
-from callgate.mcp.calls import INLINE, Calls, Exchange, Options
+from callgate.mcp.calls import INLINE, Exchange, ProxyOptions, ToolCalls
 from callgate.mcp.catalog import Catalog
 from callgate.mcp.host.setup import Setup
 from callgate.mcp.jsonrpc import MalformedMessage, Message
@@ -28,14 +28,14 @@ class MessageRouter:
         setup: Setup,
         principal: str,
         server: Upstream,
-        options: Options,
+        options: ProxyOptions,
         unsolicited: Deliver,
         alone: bool = False,
     ) -> None:
         """`alone` says that the event loop serves nothing else."""
         self._server, self._options = server, options
         self._catalog = Catalog(setup, principal, server, options.prefix)
-        self._calls = Calls(server, self._catalog, options, self._mode)
+        self._calls = ToolCalls(server, self._catalog, options, self._mode)
         self._may_block = alone and setup.gate.connection.is_embedded
         self._open: dict[asyncio.Task[None], Exchange] = {}
         self._tasks = Tasks()
@@ -114,7 +114,7 @@ class MessageRouter:
             return await exchange.caller.outcomes.later(request, response)
         return response
 
-    def _mode(self) -> Mode:
+    def _mode(self) -> WaitMode:
         return INLINE if self._may_block and len(self._open) == 1 else AWAITING
 
     def _watching(self, deliver: Deliver) -> Deliver:

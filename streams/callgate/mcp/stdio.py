@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from callgate.errors import UsageError
 from callgate.mcp import jsonrpc, stdin
-from callgate.mcp.calls import Caller, Exchange, Options
+from callgate.mcp.calls import Exchange, McpClient, ProxyOptions
 from callgate.mcp.host.run import ClientRun
 from callgate.mcp.jsonrpc import MalformedMessage, Message
 from callgate.mcp.router import MessageRouter
@@ -16,9 +16,9 @@ from callgate.mcp.upstream import ServerFailed, Upstream
 _LAST_ANSWERS = 5.0
 
 
-async def serve(run: ClientRun, server: Upstream, options: Options) -> None:
+async def serve(run: ClientRun, server: Upstream, options: ProxyOptions) -> None:
     """Proxy messages until the client closes the input or sends a signal."""
-    loop, caller = asyncio.get_running_loop(), Caller(run)
+    loop, caller = asyncio.get_running_loop(), McpClient(run)
     router = MessageRouter(run.setup, run.principal, server, options, _write, alone=True)
     closed = asyncio.Event()
 

@@ -2,7 +2,7 @@
 
 from callgate.client.authorizers.engines import Cerbos, Opa
 from callgate.client.authorizers.hosted import Arcade, WorkOS
+from callgate.client.authorizers.poller import AuthorizerPoller
 from callgate.client.authorizers.question import Authorizer, Question, Veto
-from callgate.client.authorizers.runner import Runner
 
-__all__ = ["Arcade", "Authorizer", "Cerbos", "Opa", "Question", "Runner", "Veto", "WorkOS"]
+__all__ = ["Arcade", "Authorizer", "AuthorizerPoller", "Cerbos", "Opa", "Question", "Veto", "WorkOS"]

@@ -15,7 +15,7 @@ MAX_ANSWER = 1024 * 1024
 
 
 class Service(ABC):
-    """An authorizer behind a URL. It keeps its connections, so it serves one runner at a time."""
+    """An authorizer behind a URL. It keeps its connections, so it serves one poller at a time."""
 
     def __init__(self, url: str, authorization: str = "") -> None:
         self.name = type(self).__name__
@@ -46,7 +46,7 @@ class Service(ABC):
 
     async def _post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """No veto quotes the answer: it is another's text, and Arcade's holds the user's token."""
-        if self._client is None:  # the runner bounds the time of the whole exchange
+        if self._client is None:  # the poller bounds the time of the whole exchange
             self._client = httpx.AsyncClient(headers=self._headers, timeout=None, trust_env=not self._is_local)
         raw = bytearray()
         try:

@@ -24,7 +24,7 @@ _SHARE = 0.9
 logger = logging.getLogger("callgate")
 
 
-class Runner(Poller):
+class AuthorizerPoller(Poller):
     """Made by `Approver.answering`. It only ever votes on a hold, so the gate still decides the call afterwards."""
 
     def __init__(
