@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from callgate.authoring.simulation import Simulation
 from callgate.client.durations import Duration, microseconds, time_to_live
-from callgate.client.run import narrowed
+from callgate.client.event_fields import narrowed
 from callgate.client.signature import encode_arguments
 from callgate.errors import UsageError
 from callgate.policy.messages import unknown

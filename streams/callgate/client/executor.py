@@ -103,7 +103,7 @@ def outcome(run: Run, call: str, timeout: Duration = 60) -> CallState:
     deadline = time.monotonic() + microseconds(timeout) / SECOND
     known = _recent_verdict(run, call)
     # What was found may be a late repeat of an older verdict, so everything after its number is read.
-    feed = OutputFeed(run.gate.connection, VERDICTS, known.partition, run.gate.scope, known.sequence)
+    feed = OutputFeed[Answer](run.gate.connection, VERDICTS, known.partition, run.gate.scope, known.sequence)
     state = known.state
     while True:
         is_open = state in WAITING or state == "running"

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from callgate.errors import CallError, NotPermitted
 from callgate.mcp import http_headers, jsonrpc
-from callgate.mcp.calls import McpClient, Exchange, ProxyOptions
+from callgate.mcp.calls import Exchange, McpClient, ProxyOptions
 from callgate.mcp.host.run import ClientRun, SharedRun
 from callgate.mcp.host.setup import Setup
 from callgate.mcp.http_access import Access, RequestRejected
