@@ -240,3 +240,22 @@ def test_a_run_under_a_contract_verifies_with_its_values_without_them_and_once_e
         command(embedded, "policy", "whatif", "policy.yaml")
     (embedded.folder / "policy.yaml").write_text(requiring("incident").replace("maxRetries: 1", "maxRetries: 0"))
     assert "contract incident: 1 ALLOW -> BLOCK" in command(embedded, "policy", "whatif", "policy.yaml", status=1)
+
+
+def test_verifying_loads_no_log_ledger_client_or_worker(embedded):
+    tell(embedded)
+    command(embedded, "export", "all", "--private")
+    (embedded.folder / "receipt").write_text(command(embedded, "receipt", "big"))
+    (embedded.folder / "heads").write_text(command(embedded, "checkpoint"))
+    program = (
+        "import sys\n"
+        "from callgate.cli.main import app\n"
+        "for file in ('all', 'receipt'):\n"
+        "    line = ['verify', file, '--key', sys.argv[1], '--head', 'heads', '--list']\n"
+        "    assert app(line, standalone_mode=False) == 0\n"
+        "print(*sys.modules, file=sys.stderr)\n"
+    )
+    line = [sys.executable, "-c", program, embedded.home.root_public]
+    loaded = set(subprocess.run(line, cwd=embedded.folder, capture_output=True, text=True, check=True).stderr.split())
+    assert {"callgate.verify.verifier", "callgate.verify.receipts"} <= loaded
+    assert not loaded & {"callgate.log", "callgate.ledger", "callgate.client", "callgate.worker", "sqlite3", "aiokafka"}

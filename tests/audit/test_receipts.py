@@ -4,7 +4,8 @@ from hashlib import sha256
 
 import pytest
 
-from callgate.audit.receipts import BadReceipt, check
+from callgate.audit.receipts import BadReceipt
+from callgate.verify.receipts import check
 from callgate.verify.verifier import read_root_key
 from tests.audit.story import PRIVATE, command, tell, verified
 from tests.support.programs import installed, program

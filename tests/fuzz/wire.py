@@ -7,7 +7,6 @@ from functools import cache
 
 import msgspec
 
-from callgate.audit.receipts import BadReceipt, check
 from callgate.authoring.simulation import Simulation
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.policy.rulings import PolicySource
@@ -26,6 +25,7 @@ from callgate.records.entries import decode_entry
 from callgate.records.events import SIGNED, Submission
 from callgate.records.ledger import BlockBody, Genesis
 from callgate.records.times import DAY
+from callgate.verify.receipts import BadReceipt, check
 from callgate.verify.verifier import read_root_key, verify
 from tests.audit import story
 from tests.fuzz.target import scratch, target, text

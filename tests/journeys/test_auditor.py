@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from callgate.errors import UsageError
-from callgate.verify.advice import requests
 from callgate.verify.export_file import MAGIC
+from callgate.verify.report import requests
 from callgate.verify.verifier import read_root_key, verify
 from tests.audit.story import POLICY, approved_refund, command
 from tests.journeys import auditor

@@ -8,7 +8,7 @@ import rfc8785
 
 from callgate.audit.history import History
 from callgate.audit.index import CallRow
-from callgate.audit.receipts import deciding
+from callgate.audit.receipts import deciding_entry
 from callgate.records.entries import DecodedEntry
 from callgate.records.events import FRESHNESS, Execution, Intent, Result
 from callgate.records.payload import BadPayload, parse
@@ -18,7 +18,7 @@ from callgate.records.times import SECOND
 def ccs_receipt(history: History, call: CallRow) -> dict[str, Any]:
     """Signed by whoever asks for it. CCS has no word for a hold, so a call that is not allowed reads `block`."""
     connection, decoded_entries = history.connection, history.entries_of(call)
-    decided, signer = deciding(decoded_entries), connection.credentials.signer()
+    decided, signer = deciding_entry(decoded_entries), connection.credentials.signer()
     entry, event = decided.entry, decided.event
     assert isinstance(event, Intent | Execution)
     results = (each for each in decoded_entries if isinstance(each.event, Result) and each.entry.state != "none")

@@ -20,7 +20,7 @@ from callgate.verify.saved_heads import SavedHeads, check_extends
 _PATIENCE = 5
 
 
-class Checkpointed:
+class CheckpointedLedger:
     """One partition, as far as its newest checkpoint by a key that is not revoked."""
 
     def __init__(self, connection: Connection, partition: int) -> None:
@@ -70,7 +70,7 @@ def current_heads(connection: Connection, earlier: SavedHeads | None = None) -> 
     before = earlier.opened(connection.trust) if earlier else {}
     sealed, revoked = [], set(earlier.revoked if earlier else ())
     for partition in sorted({*connection.partitions(connection.credentials.scope), *before}):
-        ledger, old = Checkpointed(connection, partition), before.get(partition)
+        ledger, old = CheckpointedLedger(connection, partition), before.get(partition)
         roots = [each.head.root for each in ledger.blocks() if old and each.head.size == old.size]
         if old and old.size:
             check_extends(old, ledger.checkpoint.size, roots[0] if roots else b"", "the ledger")

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from callgate.audit.history import History
 from callgate.audit.index import RunRow
-from callgate.audit.published import without_values
 from callgate.client.connection import Connection
 from callgate.client.credentials import read_credentials
 from callgate.client.state_directory import StateDirectory
@@ -118,3 +118,9 @@ def _lingering(now: int) -> dict[str, int]:
     # Kafka deletes whole segments, and closes one each day.
     days = {"events": RETENTION_DAYS["events"] + 1, "calls": RETENTION_DAYS["calls"] + 1, "keys": COMPACTION_LAG_DAYS}
     return {topic: now + count * DAY for topic, count in days.items()}
+
+
+def without_values(call: Call) -> Call:
+    """The call as the correlator makes it once its run is erased."""
+    votes = [replace(vote, note="") for vote in call.votes]
+    return replace(call, args=b"", result=b"", resource="", reasons=[], votes=votes)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callgate.audit.history import History, PolicyVersion
 from callgate.audit.index import CallRow, EntryRow
-from callgate.audit.json_views import plain, plain_posting
+from callgate.audit.json_views import plain, plain_entry
 from callgate.errors import UsageError
 from callgate.records.calls import Call
 from callgate.records.entries import DecodedEntry
@@ -34,7 +34,7 @@ class Explanation(Struct):
     def plain(self) -> dict[str, Any]:
         policy = self.policy and {"version": self.policy.version, "digest": self.policy.digest.hex()}
         entries = [
-            plain_posting(each) | {"reasons": plain(reasons_of(each)), "note": self.note(each)}
+            plain_entry(each) | {"reasons": plain(reasons_of(each)), "note": self.note(each)}
             for each in self.decoded_entries
         ]
         return {"call": plain(self.call), "policy": policy, "entries": entries}

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from callgate.audit.checkpoints import Checkpointed
+from callgate.audit.checkpoints import CheckpointedLedger
 from callgate.audit.published import sealed_outputs
 from callgate.client.connection import Connection
 from callgate.errors import UsageError
@@ -56,7 +56,7 @@ def export(
             out = FrameWriter(file)
             out.write(ExportStart(genesis, selection, connection.transport.now()))
             for partition in connection.partitions(selection.scope):
-                ledger = Checkpointed(connection, partition)
+                ledger = CheckpointedLedger(connection, partition)
                 if signer.key in ledger.revoked:
                     raise UsageError(f"{credentials.principal}'s key was revoked: export with another admin's")
                 for frame in _Partition(ledger, selection, counts).frames():
@@ -81,7 +81,7 @@ def _need_vacant(path: Path) -> None:
 
 
 class _Partition:
-    def __init__(self, ledger: Checkpointed, selection: Selection, counts: Exported) -> None:
+    def __init__(self, ledger: CheckpointedLedger, selection: Selection, counts: Exported) -> None:
         self._ledger, self._selection, self._counts = ledger, selection, counts
         self._log, self._keyring = ledger.reader.log, ledger.reader.keyring
         self._family = {selection.run}

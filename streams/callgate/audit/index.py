@@ -213,7 +213,7 @@ class Index:
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (scope, run, partition, entry.sequence, *about, entry.time),
             )
-        elif isinstance(event, events.Erasure):
+        elif decoded.is_erasure:
             execute("UPDATE runs SET erased = ? WHERE id = ? AND scope = ?", (entry.time, run, scope))
         elif entry.change("end"):
             execute(

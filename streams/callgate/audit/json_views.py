@@ -16,7 +16,7 @@ def plain(record: Any) -> Any:
     return _convert(to_builtins(record, builtin_types=(bytes,)), "")
 
 
-def plain_posting(decoded: DecodedEntry) -> dict[str, Any]:
+def plain_entry(decoded: DecodedEntry) -> dict[str, Any]:
     entry = plain(decoded.entry)
     del entry["seal"]
     entry["event"] = {"kind": type(decoded.event).__name__, **plain(decoded.event)}

@@ -1,30 +1,46 @@
-"""Replaying a live log: its chain, every decision, and all that was published from it. It writes nothing."""
+"""Replays a live log, to check its chain, every decision and everything that was published from it.
+
+Decisions and artifacts are judged by the same code as in an export, which is in `callgate.verify`. A replay also checks
+the blocks, the checkpoints and the topics `verdicts` and `calls`, which an export does not hold. It writes nothing, and
+a gate may go on writing while it runs.
+"""
 
 from msgspec import Struct, field
 
-from callgate.audit.published import Published, without_values
+from callgate.audit.erase import without_values
+from callgate.audit.published import PublishedOutputs
 from callgate.client.connection import Connection
 from callgate.errors import LedgerDamaged, UsageError
 from callgate.ledger.reader import LedgerReader
 from callgate.log.protocol import Log, scan
 from callgate.log.search import at
-from callgate.processors.assurance.processor import ASSURANCE
-from callgate.processors.correlator import CORRELATOR
+from callgate.processors.correlator import CORRELATOR, RunKey
 from callgate.processors.gate.verdicts import answer
+from callgate.proof.chain import CountedBlock
 from callgate.proof.checkpoints import read_checkpoint
 from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS, Output
 from callgate.proof.seals import BadSeal
 from callgate.proof.trust import PartitionRef
+from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.calls import Call
 from callgate.records.codec import encode
 from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.ledger import SEMANTICS
-from callgate.verify.decisions import DecisionCounts, Incomplete, Progress, Rederiver
-from callgate.verify.outputs import OutputCounts, same_links
+from callgate.verify.decisions import (
+    DecisionChecker,
+    DecisionCounts,
+    Difference,
+    Incomplete,
+    Progress,
+    describe_difference,
+)
+from callgate.verify.outputs import ArtifactChecker, OutputCounts
 
 
-class Report(Struct):
-    difference: str = ""  # the first; the counts stop there
+class ReplayReport(Struct):
+    """The result of a replay. The field names are the keys of `callgate replay --json`."""
+
+    difference: str = ""  # the first that was found, at which the replay and its counts stopped
     entries: int = 0
     blocks: int = 0
     checkpoints: int = 0
@@ -38,129 +54,137 @@ class Report(Struct):
         return not self.difference
 
 
-def replay(connection: Connection, progress: Progress = lambda _: None) -> Report:
-    report = Report()
+def replay(connection: Connection, progress: Progress = lambda _: None) -> ReplayReport:
+    """Replay every partition that the credentials may read, and stop at the first difference."""
+    report = ReplayReport()
     try:
         for partition in connection.partitions(connection.credentials.scope):
-            _Replay(connection.log, connection.partition_ref(partition), report).run(progress)
+            _PartitionReplay(connection.log, connection.partition_ref(partition), report).run(progress)
     except LedgerDamaged as fault:
         report.difference = str(fault)
     return report
 
 
-class _Replay:
-    def __init__(self, log: Log, partition_ref: PartitionRef, report: Report) -> None:
+class _PartitionReplay:
+    def __init__(self, log: Log, partition_ref: PartitionRef, report: ReplayReport) -> None:
         self._log, self._partition_ref, self._report = log, partition_ref, report
-        self._reader, self._gate = LedgerReader(log, partition_ref), Rederiver(partition_ref, report.decisions)
-        self._correlation, self._assurance = CORRELATOR.state(), ASSURANCE.state()
-        # These are fixed before the ledger is read, so that what a gate writes meanwhile cannot look like a loss.
-        self._verdicts = Published(log, partition_ref, VERDICTS, report.verdicts)
-        self._calls = Published(log, partition_ref, CALLS, report.calls)
-        self._artifacts = Published(log, partition_ref, ARTIFACTS, report.artifacts)
-        self._heads: dict[int, set[bytes]] = {}
+        self._name = f"partition {partition_ref.partition}"
+        self._reader = LedgerReader(log, partition_ref)
+        self._decisions = DecisionChecker(partition_ref, report.decisions)
+        self._artifact_checker = ArtifactChecker(self._decisions, report.artifacts)
+        self._correlation = CORRELATOR.state()
+        # The outputs and checkpoints to compare are fixed before the ledger is read. Otherwise one that a gate wrote
+        # meanwhile would look like proof that the ledger's end was lost.
+        self._verdicts = PublishedOutputs(log, partition_ref, VERDICTS, report.verdicts)
+        self._calls = PublishedOutputs(log, partition_ref, CALLS, report.calls)
+        self._artifacts = PublishedOutputs(log, partition_ref, ARTIFACTS, report.artifacts)
+        self._signed_roots: dict[int, set[bytes]] = {}  # by size, for the checkpoints that have not been reached yet
         for record in scan(log, "checkpoints", partition_ref.partition):
             head = read_checkpoint(partition_ref.trust, record.value, record.seal)
             if head and head.partition == partition_ref.partition:
-                self._heads.setdefault(head.size, set()).add(head.root)
+                self._signed_roots.setdefault(head.size, set()).add(head.root)
 
     def run(self, progress: Progress) -> None:
-        log, reader, gate, where = self._log, self._reader, self._gate, f"partition {self._partition_ref.partition}"
+        reader, decisions = self._reader, self._decisions
+        # 1. The ledger starts with this deployment's genesis record.
         self._check_genesis()
-        log.run(reader.keyring.honour_deletions())
+        self._log.run(reader.keyring.honour_deletions())
         self._check_head()
         for counted in reader.blocks():
+            # 2. Each block extends the chain, which the reader checks, and agrees with any checkpoint of its size.
             self._check_head()
-            semantics = counted.block.semantics
-            try:
-                decoded_entries = log.run(reader.decoded_entries(counted))
-            except UsageError as error:
-                if semantics != SEMANTICS:
-                    raise
-                raise LedgerDamaged(f"{where}, block {counted.block.index} has an unreadable entry") from error
+            # 3. Each entry follows from its event, and what was published follows from the entry.
+            decoded_entries = self._decode(counted)
             for decoded in decoded_entries:
-                gate.take(decoded, semantics)
-                self._rebuild(decoded)
+                decisions.check(decoded, counted.block.semantics)
+                self._check_outputs(decoded)
                 self._report.entries += 1
-            if counted.block.next_offset != gate.next_offset:
-                raise Incomplete(f"{where}: offset {gate.next_offset} of events is not accounted for")
+            if counted.block.next_offset != decisions.next_offset:
+                raise Incomplete(f"{self._name}: offset {decisions.next_offset} of events is not accounted for")
             self._report.blocks += 1
             progress(len(decoded_entries))
+        # 4. No checkpoint or output is left over, as one would be if the ledger's end had been cut off.
         size = reader.head.size
-        if self._heads:
+        if self._signed_roots:
             raise Incomplete(
-                f"{where} of the ledger has {size} entries, and no block that ends at {max(self._heads)} "
+                f"{self._name} of the ledger has {size} entries, and no block that ends at {max(self._signed_roots)} "
                 "as a signed checkpoint does: a block is missing or changed"
             )
         for published in (self._verdicts, self._calls, self._artifacts):
             published.finish(size)
-        # A run may have been erased while we read.
+        # 5. Values are gone only from erased runs. A run may have been erased during the replay, so the reader goes on.
         for counted in reader.blocks():
             for leaf in counted.body.entries:
-                gate.note_erasure(decode_entry(leaf, None))
-        gate.finish()
+                decisions.note_erasure(decode_entry(leaf, None))
+        decisions.finish()
 
     def _check_genesis(self) -> None:
-        trust, first = (
-            self._partition_ref.trust,
-            self._log.run(at(self._log, "ledger", self._partition_ref.partition, 0)),
-        )
+        trust = self._partition_ref.trust
+        first = self._log.run(at(self._log, "ledger", self._partition_ref.partition, 0))
         try:
             if first and first.value == trust.genesis:
                 return trust.check_genesis(first.seal)
         except BadSeal:
             pass
-        raise LedgerDamaged(
-            f"partition {self._partition_ref.partition} does not start with this deployment's genesis record"
-        )
+        raise LedgerDamaged(f"{self._name} does not start with this deployment's genesis record")
 
     def _check_head(self) -> None:
         head = self._reader.head
-        if roots := self._heads.pop(head.size, None):
+        if roots := self._signed_roots.pop(head.size, None):
             if roots != {head.root}:
-                raise LedgerDamaged(
-                    f"partition {head.partition} differs from the checkpoint of its {head.size} entries"
-                )
+                raise LedgerDamaged(f"{self._name} differs from the checkpoint of its {head.size} entries")
             self._report.checkpoints += 1
 
-    def _rebuild(self, decoded: DecodedEntry) -> None:
-        partition_ref = self._partition_ref
-        self._compare(self._verdicts, answer(partition_ref.trust.deployment, partition_ref.partition, decoded), decoded)
-        call = self._gate.processor(CORRELATOR, self._correlation, decoded)
-        artifact = self._gate.processor(ASSURANCE, self._assurance, decoded)
-        if call:
-            self._compare(self._calls, call, decoded)
-        if artifact and (stored := self._compare(self._artifacts, artifact, decoded)) and ASSURANCE.adopt:
-            ASSURANCE.adopt(self._assurance, stored)
-
-    def _compare(self, published: Published, rebuilt: Output, decoded: DecodedEntry) -> bytes:
-        """Returns the stored bytes, if there are any."""
-        value, gate, run, stored = encode(rebuilt), self._gate, (decoded.scope, decoded.run), b""
+    def _decode(self, counted: CountedBlock) -> list[DecodedEntry]:
+        """An unreadable entry is damage if this version's rules wrote it. Otherwise the user is told to upgrade."""
         try:
-            found = published.pop(rebuilt, value, isinstance(rebuilt, Call) and gate.doubt == "erased")
+            return self._log.run(self._reader.decoded_entries(counted))
+        except UsageError as error:
+            if counted.block.semantics != SEMANTICS:
+                raise
+            raise LedgerDamaged(f"{self._name}, block {counted.block.index} has an unreadable entry") from error
+
+    def _check_outputs(self, decoded: DecodedEntry) -> None:
+        verdict = answer(self._partition_ref.trust.deployment, self._partition_ref.partition, decoded)
+        self._check_output(self._verdicts, verdict, decoded)
+        call = self._decisions.run_processor(CORRELATOR, self._correlation, decoded)
+        artifact = self._artifact_checker.rebuild(decoded)
+        if call:
+            self._check_output(self._calls, call, decoded)
+        if artifact:
+            self._check_output(self._artifacts, artifact, decoded)
+
+    def _check_output(self, published: PublishedOutputs, rebuilt: Output, decoded: DecodedEntry) -> None:
+        """Compare a rebuilt output with the one that was published under its number, and with any repeats of that."""
+        value, run, skip_reason = encode(rebuilt), (decoded.scope, decoded.run), self._decisions.unverifiable
+        try:
+            found = published.pop(rebuilt, value, isinstance(rebuilt, Call) and skip_reason == "erased")
         except Incomplete as gap:
             if not isinstance(rebuilt, Call):
-                raise Incomplete(f"partition {self._partition_ref.partition}: {gap}") from None
-            gate.owe(run, str(gap))
+                raise Incomplete(f"{self._name}: {gap}") from None
+            self._decisions.require_erasure(run, str(gap))  # an erasure deletes the run's records from `calls`
             published.counts.not_rebuilt += 1
             found = None
         if found:
             output, stored = found
-            if stored == value:
+            if isinstance(rebuilt, AssuranceArtifact):
+                self._artifact_checker.compare(stored, rebuilt, skip_reason, published.name(output))
+            elif stored == value:
                 published.counts.same += 1
-            elif self._is_excused(published, output, rebuilt, decoded):
-                published.counts.not_rebuilt += 1
             else:
-                raise published.mismatch(output, rebuilt)
-        if gate.doubt and published is not self._verdicts:
+                self._explain_difference(published.name(output), output, rebuilt, run)
+                published.counts.not_rebuilt += 1
+        if skip_reason and published is not self._verdicts:
             published.allow_variants()
         published.check_repeats()
-        return stored
 
-    def _is_excused(self, published: Published, found: Output, rebuilt: Output, decoded: DecodedEntry) -> bool:
-        gate = self._gate
-        if gate.doubt == "other-semantics":
-            return True
-        if isinstance(found, Call) and isinstance(rebuilt, Call):
-            gate.owe((decoded.scope, decoded.run), str(published.mismatch(found, rebuilt)).partition(", ")[2])
-            return without_values(found) == without_values(rebuilt)
-        return published is self._artifacts and bool(gate.doubt) and same_links(found, rebuilt)
+    def _explain_difference(self, name: str, found: Output, rebuilt: Output, run: RunKey) -> None:
+        """Raise Difference unless another version's rules or, for a call, its run's erasure could be the cause."""
+        if self._decisions.unverifiable == "other-semantics":
+            return
+        difference = f"{name}: {describe_difference(found, rebuilt)}"
+        if not (
+            isinstance(found, Call) and isinstance(rebuilt, Call) and without_values(found) == without_values(rebuilt)
+        ):
+            raise Difference(difference)
+        self._decisions.require_erasure(run, difference.removeprefix(f"{self._name}, "))

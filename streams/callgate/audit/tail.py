@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from callgate.audit.json_views import plain, plain_posting
+from callgate.audit.erase import without_values
+from callgate.audit.json_views import plain, plain_entry
 from callgate.client.connection import Connection
 from callgate.errors import UsageError
 from callgate.ledger.keyring import Keyring
@@ -13,6 +14,7 @@ from callgate.ledger.reader import CHECKPOINT_KEY
 from callgate.log.protocol import Record, Topic, scan
 from callgate.proof.outputs import ARTIFACTS, CALLS, VERDICTS
 from callgate.proof.seals import BadSeal
+from callgate.records.calls import Call
 from callgate.records.codec import Unreadable, decode
 from callgate.records.entries import decode_entry, read_cause
 from callgate.records.events import Submission
@@ -68,12 +70,12 @@ def _read(
                 body = decode(decode(record.value, Block).body, BlockBody)
                 for leaf, stored in zip(body.entries, body.private, strict=True):
                     decoded = decode_entry(leaf, connection.log.run(keyring.decrypt(stored)) if stored else None)
-                    yield decoded.scope, plain_posting(decoded)
+                    yield decoded.scope, plain_entry(decoded)
         elif output := unseal(connection.partition_ref(partition), _STREAMS[topic], record):  # type: ignore[index]
-            shown = {"kind": type(output).__name__, **plain(output)}
-            if topic == "calls" and keyring.was_erased(record.key):
-                shown |= {"args": None, "result": None, "resource": "", "reasons": [], "votes": [], "erased": True}
-            yield output.scope, shown
+            if isinstance(output, Call) and keyring.was_erased(record.key):  # Kafka keeps the record until it expires
+                yield output.scope, {"kind": "Call", **plain(without_values(output)), "votes": [], "erased": True}
+            else:
+                yield output.scope, {"kind": type(output).__name__, **plain(output)}
         else:
             raise BadSeal("no gate sealed it")
     except (BadSeal, Unreadable) as fault:

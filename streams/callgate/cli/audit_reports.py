@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from callgate.audit.json_views import plain, plain_posting
-from callgate.audit.receipts import BadReceipt, check
-from callgate.audit.replay import Report
+from callgate.audit.json_views import plain, plain_entry
 from callgate.cli.output import compact, say, say_json, say_lines, table
 from callgate.policy.rulings import PolicySource
 from callgate.records.times import rfc3339
-from callgate.verify.advice import requests
 from callgate.verify.call_reports import CallReport
-from callgate.verify.decisions import WHY_NOT, DecisionCounts, Progress
+from callgate.verify.decisions import SKIP_REASONS, DecisionCounts, Progress
+from callgate.verify.receipts import BadReceipt, check
+from callgate.verify.report import Verification, requests
 from callgate.verify.saved_heads import SavedHeads
-from callgate.verify.verifier import Verification
+
+if TYPE_CHECKING:  # `verify` must not load a log or a client, and `replay` needs both
+    from callgate.audit.replay import ReplayReport
 
 _NAMED = 8
 
@@ -34,7 +36,7 @@ def progress(what: str, total: int | None = None) -> Iterator[Progress]:
         yield lambda amount: bar.advance(task, amount)
 
 
-def say_replay(report: Report) -> None:
+def say_replay(report: "ReplayReport") -> None:
     if not report.ok:
         say(f"FAILED: {report.difference}")
         say(f"The {report.entries} entries that were read before that showed no other difference.")
@@ -110,7 +112,7 @@ def say_receipt(text: str, root_key: bytes, heads: SavedHeads | None, as_json: b
     proven, entry, event = receipt.proven, receipt.decoded.entry, receipt.decoded.event
     if as_json:
         tree = {"partition": proven.partition, "size": proven.size, "root": proven.root.hex()}
-        shown = {name: value for name, value in plain_posting(receipt.decoded).items() if name != "erased"}
+        shown = {name: value for name, value in plain_entry(receipt.decoded).items() if name != "erased"}
         say_json({"ok": True, **tree, "verifier_key": proven.verifier_key, "entry": shown})
         return True
     say(f"OK: entry {proven.index} is in partition {proven.partition}, which is valid through {proven.size - 1}.")
@@ -161,4 +163,4 @@ def _say_call(report: CallReport) -> None:
 def _say_skipped(tally: DecisionCounts) -> None:
     for why, skipped in tally.skipped.items():
         named = " ".join(skipped.first[:_NAMED]) + (" ..." if skipped.count > _NAMED else "")
-        say(f"  {skipped.count} not decided again ({why}: {WHY_NOT[why]}), as partition:entry {named}")
+        say(f"  {skipped.count} not decided again ({why}: {SKIP_REASONS[why]}), as partition:entry {named}")

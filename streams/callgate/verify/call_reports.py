@@ -1,4 +1,8 @@
-"""What an auditor asks of a call: who approved it, under which policy, and how often it ran."""
+"""Gathers what an auditor asks about a call: who approved it, under which policy, and how often it ran.
+
+The reports are made from an export's entries as they are verified, for the options --show, --list and --policy of
+`callgate verify`. The field names are its JSON keys.
+"""
 
 from msgspec import Struct, json
 
@@ -11,11 +15,11 @@ from callgate.records.entries import DecodedEntry
 
 
 class PolicyUsed(Struct):
-    scope: str  # empty: the deployment's default
+    scope: str  # empty for the deployment's default policy
     version: int
     applied_by: str
     applied: int
-    name: str  # empty without private parts
+    name: str  # empty if the export has no values
     digest: bytes = b""
 
 
@@ -33,9 +37,11 @@ class ReportedEntry(Struct):
 
 
 class ArtifactSummary(Struct):
-    verdict: str = ""  # of the run's latest artifact, if it has one
+    """The latest artifact of a call's run. The reports of one run share a single summary."""
+
+    verdict: str = ""  # empty if the run has no artifact yet
     rebuilt: bool = False
-    reasons: list[str] = []  # why it failed, which may be another call of the run
+    reasons: list[str] = []  # why the run failed, which may be because of another of its calls
 
 
 class CallReport(Struct):
@@ -57,58 +63,64 @@ class CallReport(Struct):
 
 
 class CallReports:
-    """Gathers the calls that have this id, run or tool; with no name, every call."""
+    """Gathers a report on each call whose id, run or tool is `name`. With no name, it takes every call, without
+    payloads.
+    """
 
     def __init__(self, name: str = "") -> None:
         self.calls: dict[tuple[str, str, str], CallReport] = {}
         self.sources: dict[bytes, PolicySource] = {}  # of the policies that decided those calls, by digest
         self._name = name
         self._policies: dict[str, tuple[PolicyUsed, PolicySource | None]] = {}
-        self._outcomes: dict[tuple[str, str], ArtifactSummary] = {}
+        self._artifacts: dict[tuple[str, str], ArtifactSummary] = {}
 
-    def take(
-        self, partition: int, decoded: DecodedEntry, why_not: str, artifact: AssuranceArtifact | None, rebuilt: bool
+    def add(
+        self, partition: int, decoded: DecodedEntry, skip_reason: str, artifact: AssuranceArtifact | None, rebuilt: bool
     ) -> None:
+        """Add the next entry, with the artifact that was published at it, if any, and whether that was
+        rebuilt exactly.
+        """
         entry, event = decoded.entry, decoded.event
         payload = decoded.private.payload if decoded.private else b""
         if not entry.sequence:
             self._policies.clear()
-        if artifact and (outcome := self._outcomes.get((artifact.scope, artifact.run_id))):
-            outcome.verdict, outcome.rebuilt, outcome.reasons = artifact.verdict, rebuilt, artifact.failure_reasons
+        if artifact and (summary := self._artifacts.get((artifact.scope, artifact.run_id))):
+            summary.verdict, summary.rebuilt, summary.reasons = artifact.verdict, rebuilt, artifact.failure_reasons
         if isinstance(event, events.PolicyChange) and entry.decision == "ALLOW":
             name = policy.name if (policy := compiled(payload)) else ""
             used = PolicyUsed(event.scope, event.replaces + 1, entry.principal, entry.time, name)
             self._policies[event.scope] = used, json.decode(payload, type=PolicySource) if policy else None
-        # What an unknown signer says of a call is no part of it.
+        # An event from an unknown signer may name any call, so it is left out of that call's report.
         call = entry.call or (getattr(event, "call", "") if entry.principal else "")
-        if story := call and self._story(partition, decoded, call):
+        if report := call and self._report_for(partition, decoded, call):
             what = (type(event).__name__, entry.principal, key_of(entry.seal), entry.decision, entry.state, entry.code)
-            story.steps.append(
-                ReportedEntry(entry.sequence, entry.time, *what, payload if self._name else b"", why_not)
+            report.steps.append(
+                ReportedEntry(entry.sequence, entry.time, *what, payload if self._name else b"", skip_reason)
             )
             if entry.state != "none":
-                self._follow(story, decoded, payload)
+                self._update(report, decoded, payload)
 
-    def _story(self, partition: int, decoded: DecodedEntry, call: str) -> CallReport | None:
+    def _report_for(self, partition: int, decoded: DecodedEntry, call: str) -> CallReport | None:
+        """Return the call's report, which is started at its first intent if the call is one of those wanted."""
         event, key = decoded.event, (decoded.scope, decoded.run, call)
         new = decoded.entry.state != "none" and key not in self.calls
         if new and isinstance(event, events.Intent) and self._name in ("", call, event.run, event.tool):
-            outcome = self._outcomes.setdefault(key[:2], ArtifactSummary())
-            self.calls[key] = CallReport(partition, *key, event.tool, decoded.entry.principal, outcome)
+            summary = self._artifacts.setdefault(key[:2], ArtifactSummary())
+            self.calls[key] = CallReport(partition, *key, event.tool, decoded.entry.principal, summary)
         return self.calls.get(key)
 
-    def _follow(self, story: CallReport, decoded: DecodedEntry, payload: bytes) -> None:
+    def _update(self, report: CallReport, decoded: DecodedEntry, payload: bytes) -> None:
         entry, event = decoded.entry, decoded.event
-        moved, story.state = entry.state != story.state, entry.state
+        moved, report.state = entry.state != report.state, entry.state
         if isinstance(event, events.Approval) and entry.decision == "ALLOW":
-            (story.approved_by if event.approve else story.rejected_by).append(entry.principal)
+            (report.approved_by if event.approve else report.rejected_by).append(entry.principal)
         elif moved and isinstance(event, events.Intent | events.Execution):
-            story.policy, source = self._policies.get(story.scope) or self._policies.get("") or (None, None)
-            if story.policy:
-                story.policy.digest = entry.policy
+            report.policy, source = self._policies.get(report.scope) or self._policies.get("") or (None, None)
+            if report.policy:
+                report.policy.digest = entry.policy
             if source:
                 self.sources[entry.policy] = source
-            story.rules, story.args = entry.rules, payload if self._name else b""
-            story.executions += entry.state == "running"
+            report.rules, report.args = entry.rules, payload if self._name else b""
+            report.executions += entry.state == "running"
         elif moved and entry.state == "not_started":
-            story.executions -= 1
+            report.executions -= 1

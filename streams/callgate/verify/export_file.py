@@ -1,4 +1,8 @@
-"""An export file: a first line, and then records that each follow their length."""
+"""Reads and writes the framing of an export: the line `MAGIC`, and then records that are each preceded by their length.
+
+Both sides keep a running digest of the bytes before the last record, which is what the exporter's seal signs.
+docs/audit.md specifies the format.
+"""
 
 from hashlib import sha256
 from typing import BinaryIO
@@ -30,12 +34,15 @@ class FrameWriter:
 
 
 class FrameReader:
-    """For a file whose first line has been read."""
+    """Reads the records of a file whose first line the caller has already read and checked."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.digest, self.position = file, sha256(MAGIC), len(MAGIC)
 
     def read(self) -> Frame:
+        """Return the next record, or raise LedgerDamaged. A hostile length cannot make it read more than
+        `MAX_FRAME`.
+        """
         prefix = self._file.read(4)
         length = int.from_bytes(prefix)
         value = self._file.read(length) if length <= MAX_FRAME else b""

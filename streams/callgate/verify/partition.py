@@ -1,97 +1,94 @@
-"""Making one partition of an export again: its decisions and its artifacts."""
+"""Re-derives one partition of an export, which is step 3 of `verifier`.
+
+An export may give an entry whole, without its values, or only by its hash, and may end at a chosen time. This module
+deals with those forms, and pairs each rebuilt artifact with the published one. The judging is done by `decisions` and
+`outputs`.
+"""
 
 from collections import deque
-from hashlib import sha256
-
-from msgspec.structs import replace
 
 from callgate.errors import UsageError
-from callgate.processors.assurance.processor import ASSURANCE
 from callgate.proof.trust import PartitionRef
 from callgate.records.artifacts import AssuranceArtifact
-from callgate.records.codec import decode, encode
+from callgate.records.codec import decode
 from callgate.records.entries import DecodedEntry, decode_entry
-from callgate.records.exports import AHEAD, ERASED, HASHED, ExportEntries, Selection
+from callgate.records.exports import AHEAD, ERASED, HASHED, ExportEntries
 from callgate.records.ledger import SEMANTICS
 from callgate.verify.call_reports import CallReports
-from callgate.verify.decisions import DecisionCounts, Difference, Incomplete, Rederiver, differing
-from callgate.verify.outputs import OutputCounts, same_links
+from callgate.verify.decisions import DecisionChecker, Difference, Incomplete
+from callgate.verify.outputs import ArtifactChecker
+from callgate.verify.report import Verification
 
 
 class PartitionVerifier:
-    def __init__(
-        self, partition_ref: PartitionRef, selection: Selection, tally: DecisionCounts, artifacts: OutputCounts
-    ) -> None:
-        self.gate = Rederiver(partition_ref, tally)
-        self._partition_ref, self._until, self._counts = partition_ref, selection.until, artifacts
-        self._assurance = ASSURANCE.state()
-        self._stored: deque[bytes] = deque()
-        self._beyond = False
-        self._unpublished = -1  # the first entry whose artifact is not in the file
+    """Checks one partition's frames in order, and keeps its counts in the `Verification` that it is given."""
 
-    def take(self, frame: ExportEntries, call_reports: CallReports | None) -> None:
-        gate, known = self.gate, frame.semantics == SEMANTICS
-        gate.state.secret = gate.state.secret or frame.secret
+    def __init__(self, partition_ref: PartitionRef, result: Verification, call_reports: CallReports | None) -> None:
+        self.decisions = DecisionChecker(partition_ref, result.decisions)
+        self._artifacts, self._counts = ArtifactChecker(self.decisions, result.artifacts), result.artifacts
+        self._partition_ref, self._until, self._call_reports = partition_ref, result.selection.until, call_reports
+        self._published: deque[bytes] = deque()  # the frame's artifacts that have not been compared yet
+        self._is_past_period = False
+        self._first_unpublished = -1  # the first entry whose artifact is not in the file
+
+    def check(self, frame: ExportEntries) -> None:
+        """Raise Difference or Incomplete unless the frame's entries and artifacts follow from those before them."""
+        decisions, is_this_version = self.decisions, frame.semantics == SEMANTICS
+        decisions.state.secret = decisions.state.secret or frame.secret
+        # 1. Artifacts are not in the Merkle tree, so each needs a gate's seal. Otherwise the exporter could write them.
         for sealed in frame.artifacts:
             self._partition_ref.trust.from_gate("artifact", sealed.value, sealed.seal)
-        self._stored = deque(sealed.value for sealed in frame.artifacts)
+        self._published = deque(sealed.value for sealed in frame.artifacts)
+        # 2. Each entry that the export shows is decided again, and the artifact that it gives rise to is rebuilt.
         for form, leaf, private in zip(frame.forms, frame.entries, frame.private, strict=True):
             if form == HASHED:
-                if not self._beyond:
-                    gate.hide()
+                if not self._is_past_period:
+                    decisions.skip_hidden()
                 continue
             try:
                 decoded = decode_entry(leaf, private or None)
             except UsageError:
-                if known:
-                    raise Difference(f"{self._where(gate.state.size)} cannot be read") from None
-                gate.tally.skip("other-semantics", self._partition_ref.partition, gate.state.size)
-                gate.hide()
+                if is_this_version:
+                    raise Difference(f"{self._name(decisions.state.size)} cannot be read") from None
+                decisions.counts.skip("other-semantics", self._partition_ref.partition, decisions.state.size)
+                decisions.skip_hidden()
                 continue
-            if self._beyond:
-                gate.note_erasure(decoded)
-                continue
-            why = gate.take(decoded, frame.semantics, "erased" if form & ~AHEAD == ERASED else "withheld")
-            rebuilt, published = gate.processor(ASSURANCE, self._assurance, decoded), None
-            if known and isinstance(rebuilt, AssuranceArtifact):
-                published = self._compare(decoded, rebuilt)
-            self._beyond = 0 < self._until < decoded.entry.time and not form & AHEAD
-            if call_reports:
-                call_reports.take(self._partition_ref.partition, decoded, why, published, published is rebuilt)
-        if self._stored and known:
-            raise Difference(f"an artifact before {self._where(gate.state.size)} does not follow from the entries")
-        if self._stored:
-            last = decode(self._stored[-1], AssuranceArtifact)
-            self._assurance.count, self._assurance.previous = last.sequence + 1, sha256(self._stored[-1]).digest()
-            self._counts.not_rebuilt += len(self._stored)
+            if self._is_past_period:  # a later erasure still explains values that are gone from the period
+                decisions.note_erasure(decoded)
+            else:
+                self._check_entry(decoded, form, frame.semantics)
+        # 3. An artifact that is left over vouches for a run that the entries do not show.
+        if self._published and is_this_version:
+            raise Difference(f"an artifact before {self._name(decisions.state.size)} does not follow from the entries")
+        if self._published:
+            self._artifacts.skip(list(self._published))
 
-    def _compare(self, decoded: DecodedEntry, rebuilt: AssuranceArtifact) -> AssuranceArtifact | None:
-        """The published artifact, which is `rebuilt` itself where the two are the same."""
-        sequence, counts = decoded.entry.sequence, self._counts
-        if not self._stored:
-            self._unpublished = sequence if self._unpublished < 0 else self._unpublished
-            counts.unpublished += 1
+    def _check_entry(self, decoded: DecodedEntry, form: int, semantics: int) -> None:
+        skip_reason = self.decisions.check(decoded, semantics, "erased" if form & ~AHEAD == ERASED else "withheld")
+        rebuilt = self._artifacts.rebuild(decoded)
+        published = self._check_artifact(decoded, rebuilt) if rebuilt and semantics == SEMANTICS else None
+        self._is_past_period = 0 < self._until < decoded.entry.time and not form & AHEAD
+        if self._call_reports:
+            self._call_reports.add(self._partition_ref.partition, decoded, skip_reason, published, published is rebuilt)
+
+    def _check_artifact(self, decoded: DecodedEntry, rebuilt: AssuranceArtifact) -> AssuranceArtifact | None:
+        """Return the published artifact, which is `rebuilt` itself if the two are the same, or None if there is none
+        yet.
+
+        Artifacts are published in order, so only the last ones can honestly be absent. A gap would let an exporter
+        leave out the artifact of a run that failed.
+        """
+        sequence = decoded.entry.sequence
+        if not self._published:
+            self._first_unpublished = sequence if self._first_unpublished < 0 else self._first_unpublished
+            self._counts.unpublished += 1
             return None
-        if self._unpublished >= 0:
-            raise Incomplete(f"the artifact of {self._where(self._unpublished)} is missing")
-        value, made = self._stored.popleft(), self._assurance.previous
-        self._assurance.previous = sha256(value).digest()
-        if self._assurance.previous == made:
-            counts.same += 1
-            return rebuilt
-        found, linked = decode(value, AssuranceArtifact), rebuilt
-        if found.entry > sequence:
-            raise Incomplete(f"the artifact of {self._where(sequence)} is missing")
-        if self.gate.hidden:  # other scopes' artifacts share the numbers and the chain
-            linked = replace(rebuilt, sequence=found.sequence, previous=found.previous, supersedes=found.supersedes)
-            if encode(linked) == value:
-                counts.same += 1
-                return rebuilt
-        why = self.gate.excuse(decoded)
-        if why != "other-semantics" and not (why and same_links(found, linked)):
-            raise Difference(f"the artifact of {self._where(sequence)}: {differing(found, linked)}")
-        counts.not_rebuilt += 1
-        return found
+        if self._first_unpublished >= 0:
+            raise Incomplete(f"the artifact of {self._name(self._first_unpublished)} is missing")
+        published, name = self._published.popleft(), f"the artifact of {self._name(sequence)}"
+        if not self._artifacts.is_identical(published) and decode(published, AssuranceArtifact).entry > sequence:
+            raise Incomplete(f"{name} is missing")
+        return self._artifacts.compare(published, rebuilt, self.decisions.why_may_differ(decoded), name)
 
-    def _where(self, sequence: int) -> str:
+    def _name(self, sequence: int) -> str:
         return f"partition {self._partition_ref.partition}, entry {sequence}"

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from callgate.audit.history import History
 from callgate.audit.index import CallRow, EntryRow, RunRow
-from callgate.audit.json_views import plain, plain_posting
+from callgate.audit.json_views import plain, plain_entry
 from callgate.processors.gate.runs import StartPayload, read_start
 from callgate.records.avro_writer import snake_case
 from callgate.records.calls import Call
@@ -130,7 +130,7 @@ def evidence(history: History, run: RunRow, sequence: int) -> models.EntryDetail
     owner = history.index.select(RunRow, "id = ? AND scope = ?", rows[0].run, run.scope) or [run]
     [decoded] = _unless_erased(owner[0], history.decoded_entries(run.partition, [sequence]))
     return models.EntryDetail(
-        entry=plain_posting(decoded_entry(decoded.entry, decoded.event)) | {"erased": decoded.erased},
+        entry=plain_entry(decoded_entry(decoded.entry, decoded.event)) | {"erased": decoded.erased},
         payload=_text(decoded.private.payload) if decoded.private else None,
         reasons=[models.ReasonView(**asdict(each)) for each in reasons_of(decoded)],
         erased=decoded.erased,
