@@ -1,4 +1,4 @@
-"""Backing up and restoring an embedded deployment. A backup is a folder, laid out as the state folder is."""
+"""Backs up and restores an embedded deployment. A backup is a folder with the layout of the state directory."""
 
 import os
 import shutil
@@ -36,62 +36,62 @@ class Contents(Struct):
     has_root_key: bool
 
 
-def back_up(home: StateDirectory, target: Path) -> Contents:
+def back_up(directory: StateDirectory, target: Path) -> Contents:
     """Agents may run meanwhile. The backup gets its name only once it is whole and has been checked."""
-    _need_embedded(home)
+    _need_embedded(directory)
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
         raise UsageError(f"{target} already exists: name a new folder")
     target = target.resolve()
-    if target.is_relative_to(home.path.resolve()):
+    if target.is_relative_to(directory.path.resolve()):
         raise UsageError(f"{target} is inside the state folder, and would be lost with it: name a folder elsewhere")
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=target.parent, prefix=f".draft-{target.name}-"))
+    partial = Path(tempfile.mkdtemp(dir=target.parent, prefix=f".draft-{target.name}-"))
     try:
         # A key is on record before its file is written. So the log comes last, and knows every key that was copied.
-        _copy_files(home.path, draft)
-        log = open_log(home.credentials())
+        _copy_files(directory.path, partial)
+        log = open_log(directory.credentials())
         assert isinstance(log, SqliteLog)
         try:
-            log.copy_to(draft / DATABASE)
+            log.copy_to(partial / DATABASE)
         finally:
             log.run(log.close())
-        contents = _check(draft, home.path)
-        _sync_folders(draft)
+        contents = _check(partial, directory.path)
+        _sync_folders(partial)
         with suppress(FileNotFoundError):
             target.rmdir()
-        draft.rename(target)
+        partial.rename(target)
         _sync(target.parent)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)
     return contents
 
 
-def restore(source: Path, home: StateDirectory, replace: bool = False) -> Contents:
+def restore(source: Path, directory: StateDirectory, replace: bool = False) -> Contents:
     """It refuses while any process has the log open. After a crash nothing opens the log until this is run again."""
-    backup, log = StateDirectory(source), home.path / DATABASE
+    backup, log = StateDirectory(source), directory.path / DATABASE
     staging = Path(f"{log}{RESTORING}")
     if backup.exists():
         _need_embedded(backup)
     if not (backup.exists() and (backup.path / DATABASE).is_file()):
         raise UsageError(f"{source} is not a backup: name a folder that `callgate backup` made")
-    if backup.path.resolve() == home.path.resolve():
+    if backup.path.resolve() == directory.path.resolve():
         raise UsageError(f"{source} is the state folder itself: name a backup of it")
-    if _credentials_in(home):
-        _need_embedded(home)
+    if _credentials_in(directory):
+        _need_embedded(directory)
     is_resumed = staging.exists()
-    if not (replace or is_resumed) and (log.exists() or _is_of_another_deployment(home, backup)):
+    if not (replace or is_resumed) and (log.exists() or _is_of_another_deployment(directory, backup)):
         raise UsageError(
-            f"{home.path} already holds a deployment, and whatever the backup lacks would be lost. Add --replace to "
-            "discard it (`callgate backup` can save it first), or set CALLGATE_DIR to another folder"
+            f"{directory.path} already holds a deployment, and whatever the backup lacks would be lost. "
+            "Add --replace to discard it (`callgate backup` can save it first), or set CALLGATE_DIR to another folder"
         )
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    directory.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as held:
         is_unused = not log.exists() or locks.bar_connections(held.enter_context(open_private(log)))
         if not (is_unused and locks.try_lock(held.enter_context(open_private(f"{log}-lock", os.O_CREAT)))):
             raise UsageError(f"{log} is in use: stop every agent, proxy and server that has it open, and try again")
         # From here on the staging folder keeps new processes out, and it is removed only when all is in place.
         staging.mkdir(mode=0o700, exist_ok=True)
-        _sync(home.path)
+        _sync(directory.path)
         try:
             contents = _stage(backup.path, staging / "new")
         except BaseException:
@@ -99,31 +99,32 @@ def restore(source: Path, home: StateDirectory, replace: bool = False) -> Conten
             raise
         if sys.platform == "win32":
             held.close()  # an open file cannot be deleted there
-        _install(StateDirectory(staging / "new"), home)
+        _install(StateDirectory(staging / "new"), directory)
         shutil.rmtree(staging)
-        _sync(home.path)
+        _sync(directory.path)
     return contents
 
 
-def _need_embedded(home: StateDirectory) -> None:
-    if not (address := home.credentials().address).startswith(SQLITE):
+def _need_embedded(directory: StateDirectory) -> None:
+    if not (address := directory.credentials().address).startswith(SQLITE):
         raise UsageError(
-            f"the log of {home.path} is on Kafka ({address}), and this command is for an embedded log. Back up and "
-            "restore the topics with something that keeps their offsets, such as snapshots of the brokers' disks, and "
-            'keep a copy of the folder for its keys: see "Backup and restore" in docs/operations.md'
+            f"the log of {directory.path} is on Kafka ({address}), and this command is for an embedded log. "
+            "Back up and restore the topics with something that keeps their offsets, such as snapshots of the "
+            "brokers' disks, and keep a copy of the folder for its keys: "
+            'see "Backup and restore" in docs/operations.md'
         )
 
 
-def _credentials_in(home: StateDirectory) -> Credentials | None:
+def _credentials_in(directory: StateDirectory) -> Credentials | None:
     """None if they are missing or cannot be read, which is a reason to restore."""
     try:
-        return home.credentials()
+        return directory.credentials()
     except UsageError:
         return None
 
 
-def _is_of_another_deployment(home: StateDirectory, backup: StateDirectory) -> bool:
-    present = _credentials_in(home)
+def _is_of_another_deployment(directory: StateDirectory, backup: StateDirectory) -> bool:
+    present = _credentials_in(directory)
     return present is not None and present.genesis != backup.credentials().genesis
 
 
@@ -142,24 +143,24 @@ def _stage(source: Path, folder: Path) -> Contents:
     return _check(folder, source)
 
 
-def _install(staged: StateDirectory, home: StateDirectory) -> None:
+def _install(staged: StateDirectory, directory: StateDirectory) -> None:
     """The log goes first and comes last, so that it is never beside another log's WAL, index or keys."""
-    stale = [home.path / f"{DATABASE}{suffix}" for suffix in ("", *SIDE_FILES)]
+    stale = [directory.path / f"{DATABASE}{suffix}" for suffix in ("", *SIDE_FILES)]
     # A key file that the restored ledger has not heard of would be refused for ever. Without it, a new one is made.
-    stale += [*home.path.glob(_INDEXES), *home.path.glob("keys/*/*.json")]
-    if _is_of_another_deployment(home, staged):
-        stale.append(home.root_key)
+    stale += [*directory.path.glob(_INDEXES), *directory.path.glob("keys/*/*.json")]
+    if _is_of_another_deployment(directory, staged):
+        stale.append(directory.root_key)
     for path in stale:
         path.unlink(missing_ok=True)
-    _sync(home.path)
+    _sync(directory.path)
     for name in (*_files_in(staged.path), Path(DATABASE)):
-        _make_folders(home.path, name)
-        (staged.path / name).replace(home.path / name)
-    _sync_folders(home.path)
+        _make_folders(directory.path, name)
+        (staged.path / name).replace(directory.path / name)
+    _sync_folders(directory.path)
 
 
 def _check(folder: Path, origin: Path) -> Contents:
-    """Refuse a copy of `origin` that a gate could not start from. It leaves the log as one file."""
+    """Check that a gate could start from `folder`, which is a copy of `origin`. The log is left as one file."""
     copy = StateDirectory(folder)
     trust = copy.credentials().trust()
     try:
@@ -182,7 +183,7 @@ def _check(folder: Path, origin: Path) -> Contents:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """Relative to the folder: keys, tokens, pins and the like. A deployment within it, such as a demo, is left out."""
+    """Yield the relative paths of keys, tokens, pins and the like. A nested deployment, such as a demo, is left out."""
     for parent, folders, names in os.walk(folder, onerror=_raise):
         folders[:] = [name for name in folders if not Path(parent, name, "admin.json").exists()]
         for path in (Path(parent, name).relative_to(folder) for name in names):
@@ -202,7 +203,7 @@ def _copy_files(source: Path, target: Path) -> None:
 
 
 def _make_folders(root: Path, name: Path) -> None:
-    """Each is private, which `mkdir(parents=True)` would make only the last."""
+    """Create the file's parent folders, all private. `mkdir(parents=True)` would make only the last one private."""
     for parent in reversed(name.parents):
         (root / parent).mkdir(mode=0o700, exist_ok=True)
 

@@ -16,7 +16,9 @@ from callgate.records.times import SECOND
 
 
 def ccs_receipt(history: History, call: CallRow) -> dict[str, Any]:
-    """Signed by whoever asks for it. CCS has no word for a hold, so a call that is not allowed reads `block`."""
+    """Return a receipt signed with the caller's credentials. CCS has no word for a hold, so a held call
+    reads `block`.
+    """
     connection, decoded_entries = history.connection, history.entries_of(call)
     decided, signer = deciding_entry(decoded_entries), connection.credentials.signer()
     entry, event = decided.entry, decided.event

@@ -1,4 +1,4 @@
-"""Signed heads: finding the current one, reading the ledger up to it, and keeping it somewhere else."""
+"""Finds a partition's current checkpoint, reads the ledger up to it, and collects heads for an auditor to save."""
 
 import time
 from collections.abc import Iterator
@@ -17,11 +17,14 @@ from callgate.records.ledger import Checkpoint
 from callgate.verify.saved_heads import SavedHeads, check_extends
 
 # A running gate signs a head within about a second.
-_PATIENCE = 5
+_WAIT_SECONDS = 5
 
 
 class CheckpointedLedger:
-    """One partition, as far as its newest checkpoint by a key that is not revoked."""
+    """One partition's ledger, up to its newest checkpoint by a key that is not revoked.
+
+    Exports, receipts and saved heads all get their checkpoint and the revoked keys from here.
+    """
 
     def __init__(self, connection: Connection, partition: int) -> None:
         log, self._trust, self._partition = connection.log, connection.trust, partition
@@ -29,7 +32,7 @@ class CheckpointedLedger:
         state = whole_state(connection.view(partition))
         size, self.revoked = state.size, frozenset(state.scopes[""].revoked)
         connection.transport.refresh()
-        deadline = time.monotonic() + (0 if connection.is_embedded else _PATIENCE)
+        deadline = time.monotonic() + (0 if connection.is_embedded else _WAIT_SECONDS)
         while True:
             found = log.run(newest(log, "checkpoints", partition, self._largest))
             if (found and found[0].size >= size) or time.monotonic() >= deadline:
@@ -45,7 +48,7 @@ class CheckpointedLedger:
         self.reader = LedgerReader(log, connection.partition_ref(partition))
 
     def blocks(self) -> Iterator[CountedBlock]:
-        """Raises LedgerDamaged at the end, unless they led to the checkpoint."""
+        """Yield the blocks up to the checkpoint, and then raise LedgerDamaged if they do not lead to it."""
         reader, checkpoint = self.reader, self.checkpoint
         for counted in reader.blocks() if checkpoint.size else ():
             yield counted
@@ -66,7 +69,7 @@ class CheckpointedLedger:
 
 
 def current_heads(connection: Connection, earlier: SavedHeads | None = None) -> SavedHeads:
-    """Raises LedgerDamaged unless the ledger leads to them, and through the earlier ones."""
+    """Return the current heads. Raise LedgerDamaged unless the ledger leads to them, and extends the earlier ones."""
     before = earlier.opened(connection.trust) if earlier else {}
     sealed, revoked = [], set(earlier.revoked if earlier else ())
     for partition in sorted({*connection.partitions(connection.credentials.scope), *before}):

@@ -1,4 +1,4 @@
-"""Examining a deployment for what would lose evidence or grants. Advice is for what is merely unwise or unchecked."""
+"""Examines a deployment for faults that would lose evidence or grants."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ _SET_CLOCK = "run NTP or chrony on every broker, worker and agent"
 async def examine(
     log: Log, trust: Trust, secrets: Iterable[Path], root: Path
 ) -> tuple[list[Diagnosis], list[Diagnosis]]:
-    """Findings, and advice."""
+    """Return the findings, and then the advice, which is about things that are only unwise or were not checked."""
     findings: list[Diagnosis] = []
     advice: list[Diagnosis] = []
     if isinstance(log, KafkaLog):
@@ -58,7 +58,7 @@ async def _broker_clock(log: KafkaLog) -> list[Diagnosis]:
 
 
 async def _ledger(log: Log, trust: Trust) -> list[Diagnosis]:
-    """What a starting gate would refuse."""
+    """Report the faults for which a starting gate would halt or refuse every call."""
     findings = []
     for partition in range(trust.partitions):
         partition_ref, subject = PartitionRef(trust, partition), f"partition {partition}"

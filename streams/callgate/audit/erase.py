@@ -1,4 +1,9 @@
-"""Erasing a finished run's values. Its entries stay, so history verifies and limits stay counted."""
+"""Erases a finished run's values. Its entries stay, so the history still verifies and limits stay counted.
+
+An erasure is first recorded in the ledger, and then the run's data keys are deleted, which makes the values beside its
+entries unreadable. The topics `events` and `calls` hold values in the clear. SQLite deletes those at once, while on
+Kafka they stay until they expire, and readers of `calls` must hide them.
+"""
 
 from collections.abc import Collection
 
@@ -32,7 +37,9 @@ class ErasureReport(Struct):
 
 
 def erase(history: History, run: str, scope: str = "") -> ErasureReport:
-    """The index must be up to date. After a failure half-way, running it again finishes."""
+    """Erase a run and its descendants. The index must be up to date. If it fails half-way, running it
+    again finishes.
+    """
     connection = history.connection
     if not connection.credentials.certificate:
         raise UsageError(f"this takes an admin's credentials, and these are {connection.credentials.principal}'s")
@@ -59,7 +66,7 @@ def erase(history: History, run: str, scope: str = "") -> ErasureReport:
 
 
 def _find(history: History, run: str, scope: str) -> tuple[str, list[str], set[str]]:
-    """The run's scope, its family, and those of them with no Erasure on record."""
+    """Return the run's scope, its family with children first, and those of them that have no Erasure on record."""
     (condition, value), index = history.within(scope), history.index
     if run and not index.select(RunRow, f"id = ? AND {condition}", run, value):
         # A start that was refused makes no run, but its request is on record.
@@ -121,6 +128,6 @@ def _lingering(now: int) -> dict[str, int]:
 
 
 def without_values(call: Call) -> Call:
-    """The call as the correlator makes it once its run is erased."""
+    """Return the call without the values that an erasure hides, which is how the correlator makes it afterwards."""
     votes = [replace(vote, note="") for vote in call.votes]
     return replace(call, args=b"", result=b"", resource="", reasons=[], votes=votes)

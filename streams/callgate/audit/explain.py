@@ -1,4 +1,4 @@
-"""Why something was decided as it was, for an operator."""
+"""Collects the entries and the policy that tell an operator why a call or an event was decided as it was."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class Explanation(Struct):
 
     @staticmethod
     def note(decoded: DecodedEntry) -> str:
-        """What an approver, or an admin who settled an outcome, wrote beside the answer."""
+        """Return the note that an approver, or an admin who settled an outcome, attached to this entry."""
         if not (decoded.private and isinstance(decoded.event, Approval | Resolution)):
             return ""
         payload = plain({"payload": decoded.private.payload})["payload"]

@@ -1,4 +1,8 @@
-"""Writing the ledger, or a part of it, to one file that can be verified anywhere."""
+"""Writes the ledger, or a part of it, to one file that `callgate.verify` can check anywhere.
+
+Every entry up to a checkpoint is in the file at least as a hash, so a selection never breaks the Merkle tree. The
+selection decides which entries are shown and which of those have their values.
+"""
 
 import os
 import tempfile
@@ -28,7 +32,7 @@ from callgate.verify.export_file import MAGIC, FrameWriter
 _FRAME_BYTES = 256 * 1024
 
 
-class Exported(Struct):
+class ExportCounts(Struct):
     entries: int = 0
     with_values: int = 0
     hashed: int = 0
@@ -37,9 +41,11 @@ class Exported(Struct):
 
 def export(
     connection: Connection, path: Path, selection: Selection | None = None, progress: Progress = lambda _: None
-) -> Exported:
-    """The file appears whole or not at all, and only its owner can read it."""
-    selection, credentials, counts = selection or Selection(), connection.credentials, Exported()
+) -> ExportCounts:
+    """Write an export, with an admin's credentials. The file appears whole or not at all, and only its owner can read
+    it.
+    """
+    selection, credentials, counts = selection or Selection(), connection.credentials, ExportCounts()
     if not credentials.certificate:
         raise UsageError(f"an export takes an admin's credentials, and these are {credentials.principal}'s")
     selection = replace(selection, scope=connection.within(selection.scope))
@@ -50,16 +56,16 @@ def export(
     first = log.run(at(log, "ledger", 0, 0))
     genesis = Sealed(connection.trust.genesis, first.seal if first else b"")
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as folder:
-        draft = Path(folder) / "draft"
-        draft.touch(0o600)
-        with draft.open("wb") as file:
+        partial = Path(folder) / "partial"
+        partial.touch(0o600)
+        with partial.open("wb") as file:
             out = FrameWriter(file)
             out.write(ExportStart(genesis, selection, connection.transport.now()))
             for partition in connection.partitions(selection.scope):
                 ledger = CheckpointedLedger(connection, partition)
                 if signer.key in ledger.revoked:
                     raise UsageError(f"{credentials.principal}'s key was revoked: export with another admin's")
-                for frame in _Partition(ledger, selection, counts).frames():
+                for frame in _PartitionExporter(ledger, selection, counts).frames():
                     out.write(frame)
                     progress(len(frame.entries))
                 out.write(ExportHead(ledger.sealed))
@@ -67,7 +73,7 @@ def export(
             out.write(ExportEnd(signer.seal("export", [out.digest.digest()])[0]))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        partial.replace(path)
     return counts
 
 
@@ -80,12 +86,12 @@ def _need_vacant(path: Path) -> None:
                 raise UsageError(f"{path} exists and is not an earlier export: name another file")
 
 
-class _Partition:
-    def __init__(self, ledger: CheckpointedLedger, selection: Selection, counts: Exported) -> None:
+class _PartitionExporter:
+    def __init__(self, ledger: CheckpointedLedger, selection: Selection, counts: ExportCounts) -> None:
         self._ledger, self._selection, self._counts = ledger, selection, counts
         self._log, self._keyring = ledger.reader.log, ledger.reader.keyring
         self._family = {selection.run}
-        self._beyond = self._has_policy = False
+        self._is_past_period = self._has_policy = False
         self._set_back = self._last_set_back() if selection.until else 0
         self._artifacts = self._published()
         self._artifact = next(self._artifacts, None)
@@ -107,7 +113,9 @@ class _Partition:
                 raise UsageError("a run was erased after the last checkpoint: with a gate running, export again")
 
     def _last_set_back(self) -> int:
-        """The last entry that set the clock back into the period. No entry before it ends the period."""
+        """Return the number of the last entry that set the clock back into the period. No earlier entry ends the
+        period.
+        """
         found = 0
         for counted in LedgerReader(self._log, self._ledger.reader.partition_ref).blocks():
             for decoded in (decode_entry(leaf, None) for leaf in counted.body.entries):
@@ -116,7 +124,7 @@ class _Partition:
         return found
 
     async def _decrypted(self, counted: CountedBlock) -> list[bytes | None]:
-        wanted = self._selection.private and not self._beyond
+        wanted = self._selection.private and not self._is_past_period
         return [await self._keyring.decrypt(each) if each and wanted else None for each in counted.body.private]
 
     def _add(self, frame: ExportEntries, counted: CountedBlock) -> None:
@@ -125,7 +133,7 @@ class _Partition:
             body.entries, body.private, self._log.run(self._decrypted(counted)), strict=True
         ):
             decoded, private = decode_entry(leaf, None), b""
-            entry, event, beyond = decoded.entry, decoded.event, self._beyond
+            entry, event, was_past_period = decoded.entry, decoded.event, self._is_past_period
             is_policy = isinstance(event, PolicyChange) and entry.decision == "ALLOW"
             if not self._is_shown(decoded):
                 form, leaf_or_hash = exports.HASHED, leaf_hash(leaf)
@@ -135,8 +143,8 @@ class _Partition:
             else:
                 form, leaf_or_hash = exports.WITHHELD if stored else exports.WHOLE, leaf
                 is_ahead = 0 < wanted.until < entry.time and entry.sequence < self._set_back
-                self._beyond |= 0 < wanted.until < entry.time and not is_ahead
-                if (self._is_selected(decoded) or is_policy) and stored and wanted.private and not self._beyond:
+                self._is_past_period |= 0 < wanted.until < entry.time and not is_ahead
+                if (self._is_selected(decoded) or is_policy) and stored and wanted.private and not self._is_past_period:
                     private = plain or b""
                     form = exports.WHOLE if private else exports.ERASED
                 form |= exports.AHEAD * is_ahead
@@ -145,7 +153,7 @@ class _Partition:
             frame.entries.append(leaf_or_hash)
             frame.private.append(private)
             while self._artifact and self._artifact[0].entry <= entry.sequence:
-                if form != exports.HASHED and not beyond:
+                if form != exports.HASHED and not was_past_period:
                     frame.artifacts.append(self._artifact[1])
                 self._artifact = next(self._artifacts, None)
             self._counts.with_values += bool(private)
@@ -159,8 +167,8 @@ class _Partition:
             return False
         if scope and isinstance(event, Opening) and any(balance.scope != scope for balance in event.balances):
             return False
-        # These say what may be missing from the entries before them, and which heads no longer count.
-        return not self._beyond or decoded.is_erasure or bool(decoded.revoked_key)
+        # Erasures and revocations are shown even after the period, since the verifier needs them to judge the period.
+        return not self._is_past_period or decoded.is_erasure or bool(decoded.revoked_key)
 
     def _is_selected(self, decoded: DecodedEntry) -> bool:
         wanted, event = self._selection, decoded.event

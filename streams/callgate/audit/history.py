@@ -1,4 +1,4 @@
-"""Looking up what happened: the index says where, and the ledger says what."""
+"""Looks up runs, calls and policies. The index finds their entries, which are then read from the ledger."""
 
 import threading
 from collections.abc import Iterable
@@ -36,17 +36,17 @@ class PolicyVersion(Struct):
 
 
 class History:
-    """Credentials that are for one scope find nothing of any other."""
+    """Look-ups over one deployment. Credentials that are limited to one scope find nothing of any other."""
 
     def __init__(self, connection: Connection, folder: Path) -> None:
         self.connection = connection
         self.index = Index(connection, folder)
         self._keyrings: dict[int, Keyring] = {}
         self._lock = threading.RLock()
-        self._stretch: dict[tuple[int, int], Record] = {}  # of the ledger, as last read
+        self._last_read: dict[tuple[int, int], Record] = {}  # ledger records, by partition and offset
 
     def within(self, scope: str = "") -> tuple[str, str]:
-        """A condition on `scope`, and the value for its one placeholder."""
+        """Return an SQL condition that limits a query to the scope, and the value for its one placeholder."""
         scope = self.connection.within(scope)
         return ("scope = ?", scope) if scope else ("? = ''", "")
 
@@ -69,7 +69,7 @@ class History:
         return found[0]
 
     def keyring(self, partition: int) -> Keyring:
-        """One that knows of every erasure so far."""
+        """Return the partition's keyring, after it has learnt of every key that was deleted so far."""
         log = self.connection.log
         with self._lock:
             keyring = self._keyrings.get(partition) or self._keyrings.setdefault(partition, Keyring(log, partition))
@@ -97,7 +97,9 @@ class History:
         return self.decoded_entries(call.partition, [row.sequence for row in rows])
 
     def changes_of(self, call: CallRow) -> list[DecodedEntry]:
-        """Only the entries that `joined` needs. An agent that polls a held call may add thousands of others."""
+        """Return only the call's entries that `joined` needs. An agent that polls a held call may add thousands of
+        others.
+        """
         query = (
             "SELECT sequence FROM (SELECT sequence, kind, decision, state, lag(state) OVER (ORDER BY sequence) AS was"
             " FROM entries INDEXED BY entries_of_call"
@@ -145,9 +147,11 @@ class History:
         query = "SELECT first, offset FROM blocks WHERE partition = ? AND first <= ? ORDER BY first DESC LIMIT 1"
         [(first, offset)] = self.index.query(query, partition, sequence)
         log = self.connection.log
-        if (partition, offset) not in self._stretch:
-            self._stretch = {(partition, each.offset): each for each in log.run(log.read("ledger", partition, offset))}
-        record = self._stretch.get((partition, offset))
+        if (partition, offset) not in self._last_read:
+            self._last_read = {
+                (partition, each.offset): each for each in log.run(log.read("ledger", partition, offset))
+            }
+        record = self._last_read.get((partition, offset))
         try:
             if record and self.connection.trust.from_gate("block", record.value, record.seal):
                 return first, decode(decode(record.value, Block).body, BlockBody)

@@ -146,7 +146,10 @@ class Index:
         self._db.close()
 
     def advance(self, partition: int) -> bool:
-        """One stretch of the ledger or, once that is all in, of the artifacts. The lock keeps two updaters apart."""
+        """Index the next records of the ledger or, once it is all in, of `artifacts`. Return whether there were any.
+
+        The database's write lock keeps two updaters apart.
+        """
         log, partition_ref, db = self.connection.log, self.connection.partition_ref(partition), self._db
         with db:
             self._tallies.clear()
@@ -173,7 +176,9 @@ class Index:
         return bool(blocks or artifacts)
 
     def _resume(self, partition: int) -> tuple[LedgerReader, int]:
-        """Where to go on in the ledger and the artifacts. If the log was restored from before that, it starts again."""
+        """Return a ledger reader and the `artifacts` offset to go on from. A log restored to before them empties the
+        index.
+        """
         log, partition_ref, execute = self.connection.log, self.connection.partition_ref(partition), self._db.execute
         if saved := execute("SELECT position, artifacts FROM progress WHERE partition = ?", (partition,)).fetchone():
             reader = LedgerReader(log, partition_ref, msgpack.decode(saved[0], type=Position))
@@ -185,7 +190,7 @@ class Index:
 
     def _add(self, partition: int, decoded: DecodedEntry) -> None:
         entry, event, scope, run, execute = decoded.entry, decoded.event, decoded.scope, decoded.run, self._db.execute
-        # What an unknown signer says of itself must not appear in anybody's run.
+        # An event from an unknown signer may name any run, so it is not indexed under that run.
         if isinstance(event, events.Event) and not entry.principal:
             run = ""
         call = entry.call or (getattr(event, "call", "") if run else "")

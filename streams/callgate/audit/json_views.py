@@ -12,7 +12,7 @@ _JSON_FIELDS = frozenset({"args", "result", "payload", "values"})
 
 
 def plain(record: Any) -> Any:
-    """Payloads are parsed, and other bytes become hex."""
+    """Convert a record to JSON values. Payloads are parsed, and other bytes become hex."""
     return _convert(to_builtins(record, builtin_types=(bytes,)), "")
 
 

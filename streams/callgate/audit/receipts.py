@@ -1,4 +1,6 @@
-"""Receipts: proof that one entry of a call is in the ledger, for someone who is given nothing else."""
+"""Makes receipts, each of which proves that one entry of a call is in the ledger. `callgate.verify.receipts` checks
+them.
+"""
 
 from callgate.audit.checkpoints import CheckpointedLedger
 from callgate.audit.history import History
@@ -17,7 +19,7 @@ __all__ = ["BadReceipt", "check", "deciding_entry", "receipt"]
 
 
 def deciding_entry(decoded_entries: list[DecodedEntry]) -> DecodedEntry:
-    """Of a call's entries, the last that decided whether it may run: its grant, hold or refusal."""
+    """Return the last of a call's entries that decided whether it may run, which is its grant, hold or refusal."""
     state, found = "none", decoded_entries[0]
     for decoded in decoded_entries:
         if decoded.entry.state not in ("none", state):

@@ -1,4 +1,4 @@
-"""The last records of a topic, as plain values."""
+"""Reads the last records of a topic as plain JSON values, for `callgate tail`."""
 
 import time
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ from callgate.records.entries import decode_entry, read_cause
 from callgate.records.events import Submission
 from callgate.records.ledger import Block, BlockBody, Checkpoint
 
-_STREAMS = {stream.topic: stream for stream in (VERDICTS, CALLS, ARTIFACTS)}
+_OUTPUT_TOPICS = {each.topic: each for each in (VERDICTS, CALLS, ARTIFACTS)}
 
 
 def tail(connection: Connection, topic: Topic, scope: str, count: int, follow: bool) -> Iterator[dict[str, Any]]:
-    """It shows what is in the topic, repeats and blocks that lost too. `replay` is what judges the ledger."""
+    """Yield what is in the topic, including repeats and blocks that lost a race. Only `replay` judges the ledger."""
     log = connection.log
     connection.transport.refresh()
     offsets = {each: max(log.run(log.end(topic, each)) - count, 0) for each in connection.partitions(scope)}
@@ -71,7 +71,7 @@ def _read(
                 for leaf, stored in zip(body.entries, body.private, strict=True):
                     decoded = decode_entry(leaf, connection.log.run(keyring.decrypt(stored)) if stored else None)
                     yield decoded.scope, plain_entry(decoded)
-        elif output := unseal(connection.partition_ref(partition), _STREAMS[topic], record):  # type: ignore[index]
+        elif output := unseal(connection.partition_ref(partition), _OUTPUT_TOPICS[topic], record):  # type: ignore[index]
             if isinstance(output, Call) and keyring.was_erased(record.key):  # Kafka keeps the record until it expires
                 yield output.scope, {"kind": "Call", **plain(without_values(output)), "votes": [], "erased": True}
             else:

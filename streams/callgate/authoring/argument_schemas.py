@@ -1,4 +1,4 @@
-"""Other people's JSON Schemas, as a policy can hold them."""
+"""Converts a tool's JSON Schema, as a framework or server gives it, into the `args:` or `schema:` of a policy."""
 
 from typing import Any
 
@@ -19,7 +19,9 @@ _SCALARS = ("string", "integer", "number", "boolean")
 
 
 def tidied(schema: Any, dropped: set[str]) -> Any:
-    """Draft 2020-12 without remarks or extensions. `dropped` gains the constraints that a policy cannot hold."""
+    """Return the schema as draft 2020-12 without annotations, and add to `dropped` the keywords that a policy cannot
+    hold.
+    """
     if not isinstance(schema, dict):
         return schema if isinstance(schema, bool) else {}
     kept: dict[str, Any] = {}
@@ -61,7 +63,7 @@ def _holds(key: str, value: Any) -> bool:
 
 
 class _TooRich(Exception):
-    """The short form cannot say the same."""
+    """The schema cannot be expressed in the short `args:` form."""
 
 
 def declaration(schema: dict[str, Any]) -> dict[str, Any]:

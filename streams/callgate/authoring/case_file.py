@@ -1,4 +1,4 @@
-"""A file of test cases for a policy, as it is written."""
+"""Reads and validates NAME.test.yaml, the file of test cases that is kept beside a policy."""
 
 # pydantic copies mutable defaults.
 # ruff: noqa: RUF012
@@ -65,7 +65,7 @@ class ConsentSection(_Narrowing):
     ttl: Duration
 
 
-class FactSection(Section):
+class GivenFactSection(Section):
     source: Name = Field(alias="from")
     name: Name = Field(alias="set")
     key: Text
@@ -73,7 +73,7 @@ class FactSection(Section):
     ttl: Duration | None = None
 
 
-class Step(Section):
+class StepSection(Section):
     call: Text = ""
     args: dict[str, Any] = {}
     result: Anything = None
@@ -83,7 +83,7 @@ class Step(Section):
     approve: Name = ""
     reject: Name = ""
     wait: Duration = 0
-    fact: FactSection | None = None
+    fact: GivenFactSection | None = None
     start: RunSection | None = None
     delegate: ChildSection | None = None
     consent: ConsentSection | None = None
@@ -98,7 +98,7 @@ class CaseSection(Section):
     name: Name
     now: Moment | None = None
     run: RunSection | None = None
-    steps: Annotated[list[Step], Field(min_length=1)]
+    steps: Annotated[list[StepSection], Field(min_length=1)]
 
 
 class CaseFile(Section):
@@ -108,32 +108,32 @@ class CaseFile(Section):
 
 
 def read_cases(file: YamlFile) -> CaseFile:
-    """Raises PolicyError."""
-    findings = Problems(file)
+    """Return the file's cases, or raise PolicyError with the problems that were found."""
+    problems = Problems(file)
     if file.data in (None, {}) or (isinstance(file.data, dict) and file.data.get("cases") in (None, [])):
-        findings.add(("cases",), "there are no cases, so nothing would be tested: list some under `cases:`")
-        findings.raise_if_any()
-    cases, names = findings.read(CaseFile), set()
+        problems.add(("cases",), "there are no cases, so nothing would be tested: list some under `cases:`")
+        problems.raise_if_any()
+    cases, names = problems.read(CaseFile), set()
     for index, case in enumerate(cases.cases):
         if case.name in names:
-            findings.add(("cases", index, "name"), f"another case is named {quote(case.name)}")
+            problems.add(("cases", index, "name"), f"another case is named {quote(case.name)}")
         names.add(case.name)
         runs = {case.run.name or MAIN if case.run else MAIN}
         for number, step in enumerate(case.steps):
-            with findings.at("cases", index, "steps", number):
+            with problems.at("cases", index, "steps", number):
                 _check(step, runs)
         if all(step.wait for step in case.steps):
-            findings.add(("cases", index, "steps"), "the case only waits, so it tests nothing")
-    findings.raise_if_any()
+            problems.add(("cases", index, "steps"), "the case only waits, so it tests nothing")
+    problems.raise_if_any()
     return cases
 
 
-def _check(step: Step, runs: set[str]) -> None:
+def _check(step: StepSection, runs: set[str]) -> None:
     kinds = [kind for kind in _KINDS if getattr(step, kind)]
     if len(kinds) != 1:
         raise FieldError(f"a step has exactly one of {', '.join(_KINDS)}; start each step with its own '-'")
     for field in sorted(step.model_fields_set - _KINDS[kinds[0]] - {kinds[0]}):
-        key = Step.model_fields[field].alias or field
+        key = StepSection.model_fields[field].alias or field
         raise FieldError(f"{key} would do nothing in this kind of step ({kinds[0]})", key)
     if step.error and step.result is not None:
         raise FieldError("give result or error, not both", "error")

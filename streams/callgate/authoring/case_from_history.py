@@ -1,4 +1,4 @@
-"""What led up to a call, as the steps of a test case."""
+"""Turns the ledger entries that led up to a call into the steps of a test case."""
 
 from typing import Any
 
@@ -14,27 +14,29 @@ from callgate.records.calls import Call
 from callgate.records.entries import DecodedEntry
 from callgate.records.times import SECOND
 
-Step = dict[str, Any]
+StepData = dict[str, Any]
 
 
-class Story(Struct):
+class CaseSteps(Struct):
     start: int
     request: str
-    steps: list[Step]  # the last is the call itself, with nothing expected of it
+    steps: list[StepData]  # the last is the call itself, with nothing expected of it
 
 
-def retell(history: History, call: Call, policy: Policy) -> Story:
-    """The run's family up to the call's first entry, after the facts and the consent that it may have rested on."""
+def steps_leading_to(history: History, call: Call, policy: Policy) -> CaseSteps:
+    """Return the steps of the call's run family up to the call, with the facts and consent that it may
+    have rested on.
+    """
     root = history.find_run(call.run, call.scope)
     while root.parent:
         root = history.find_run(root.parent, call.scope)
     decoded_entries = history.decoded_entries(call.partition, _sequences(history, root, call.entries[0]))
-    teller = _Teller(policy, root)
+    writer = _StepWriter(policy, root)
     for decoded in decoded_entries:
-        teller.add(decoded)
-    teller.pass_time(call.requested)
-    teller.steps.append(teller.call(call.run, call.tool, plain(call)["args"]))
-    return Story(root.started, teller.request, teller.steps)
+        writer.add(decoded)
+    writer.pass_time(call.requested)
+    writer.steps.append(writer.call(call.run, call.tool, plain(call)["args"]))
+    return CaseSteps(root.started, writer.request, writer.steps)
 
 
 def _sequences(history: History, root: RunRow, end: int) -> list[int]:
@@ -50,14 +52,14 @@ def _sequences(history: History, root: RunRow, end: int) -> list[int]:
     return sorted(row.sequence for row in rows)
 
 
-class _Teller:
+class _StepWriter:
     def __init__(self, policy: Policy, root: RunRow) -> None:
         self._policy, self._root, self._now = policy, root, root.started
         self._names: dict[str, str] = {}
-        self._running: dict[tuple[str, str], Step] = {}
-        self._held: dict[tuple[str, str], Step] = {}
+        self._running: dict[tuple[str, str], StepData] = {}
+        self._held: dict[tuple[str, str], StepData] = {}
         self._latest = ("", "")
-        self.steps: list[Step] = []
+        self.steps: list[StepData] = []
         self.request = ""
 
     def add(self, decoded: DecodedEntry) -> None:
@@ -81,18 +83,18 @@ class _Teller:
             self.steps.append({"approve" if event.approve else "reject": entry.principal})
         elif isinstance(event, events.Result) and key in self._running:
             self._finish(self._running.pop(key), entry.state, event, payload)
-        elif isinstance(event, events.Fact) and (ttl := self._left(entry.time, event.ttl)) is not None:
+        elif isinstance(event, events.Fact) and (ttl := self._remaining_ttl(entry.time, event.ttl)) is not None:
             given = {name: value for name, value in (payload or {}).items() if value is not None}
             fact = {"from": entry.principal, "set": event.name, **given, **ttl}
             self.steps.append({"fact": fact} | ({"in": self._names[event.run]} if event.run else {}))
-        elif isinstance(event, events.Delegation) and (ttl := self._left(entry.time, event.ttl)):
+        elif isinstance(event, events.Delegation) and (ttl := self._remaining_ttl(entry.time, event.ttl)):
             consent = {"user": entry.principal, "to": event.delegate, "tools": event.tools}
-            self.steps.append({"consent": _given(consent | {"resources": event.resources} | ttl)})
+            self.steps.append({"consent": _without_empty(consent | {"resources": event.resources} | ttl)})
 
-    def call(self, run: str, tool: str, args: Any) -> Step:
+    def call(self, run: str, tool: str, args: Any) -> StepData:
         if not isinstance(args, dict):
             raise UsageError(f"the arguments of {tool} are not a JSON object, so a test cannot hold them")
-        return _given({"call": tool, "in": self._names[run] if len(self._names) > 1 else "", "args": args})
+        return _without_empty({"call": tool, "in": self._names[run] if len(self._names) > 1 else "", "args": args})
 
     def pass_time(self, time: int) -> None:
         if (seconds := (time - self._now) // SECOND) > 0:
@@ -103,13 +105,13 @@ class _Teller:
         name = self._names[event.run] = f"run-{len(self._names) + 1}"
         run = {"name": name, "principal": event.delegate or decoded.entry.principal, **about}
         rights = {key: getattr(event, key) for key in ("purpose", "on_behalf_of", "read_only", "tools", "resources")}
-        section = _given(run | rights | (self._left(decoded.entry.time, event.ttl) or {}))
+        section = _without_empty(run | rights | (self._remaining_ttl(decoded.entry.time, event.ttl) or {}))
         self.steps.append(
             {"delegate": section, "in": self._names[event.parent]} if event.parent else {"start": section}
         )
         self.request = self.request or about.get("request", "")
 
-    def _finish(self, step: Step, state: str, event: events.Result, payload: Any) -> None:
+    def _finish(self, step: StepData, state: str, event: events.Result, payload: Any) -> None:
         """A result is copied only where the policy learns from it, which keeps private data out of the test."""
         tool = self._policy.tools.get(step["call"])
         if state == "failed":
@@ -119,11 +121,11 @@ class _Teller:
         if event.cost and state == "succeeded":
             step["cost"] = event.cost
 
-    def _left(self, given: int, ttl: int) -> Step | None:
-        """What remains of a time to live at the story's present. None if nothing does."""
+    def _remaining_ttl(self, given: int, ttl: int) -> StepData | None:
+        """Return the `ttl` field for what remains of a time to live at the current step, or None if it has run out."""
         left = (given + ttl - self._now) // 1000
         return {} if not ttl else {"ttl": f"{left}ms"} if left > 0 else None
 
 
-def _given(section: Step) -> Step:
+def _without_empty(section: StepData) -> StepData:
     return {key: value for key, value in section.items() if value}

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from callgate.authoring.case_file import MAIN, CaseSection, RunSection, Step, read_cases
+from callgate.authoring.case_file import MAIN, CaseSection, RunSection, StepSection, read_cases
 from callgate.authoring.trial import StepResult, Trial, TrialRun
 from callgate.client.policy_file import read_policy
 from callgate.clock import wall_clock
@@ -79,7 +79,7 @@ class _Player:
         self._latest = self._main_name = self._main.name or MAIN
         self._runs: dict[str, TrialRun] = {}
 
-    def play(self, step: Step) -> StepResult | None:
+    def play(self, step: StepSection) -> StepResult | None:
         trial = self._trial
         if step.call:
             result = None if step.result is None else _encode(step.result)

@@ -1,4 +1,6 @@
-"""Guessing what a tool does from its name. The guess only shapes a draft, and doubt counts against the tool."""
+"""Guesses a tool's effect from its name. The guess only shapes a draft policy, which denies a tool whose effect is
+unclear.
+"""
 
 import re
 from typing import Literal
@@ -20,14 +22,14 @@ _WRITE_OR_NOUN = _words("""post update commit push merge book schedule refund tr
     stop close copy checkout fork scale charge email order import sync grant redeem release tag""")
 _DESTRUCTIVE = _words("""delete remove drop destroy purge erase wipe truncate kill terminate revoke reset rm rmdir
     unlink uninstall clear cancel overwrite prune disable""")
-_ANYTHING = _words("exec execute eval evaluate bash shell sh run invoke")
+_RUNS_ANYTHING = _words("exec execute eval evaluate bash shell sh run invoke")
 _NEVER_NOUNS = _words("get find fetch describe retrieve")
 _JOINING = _words("and or then")
-_VERBS = _READ | _WRITE | _WRITE_OR_NOUN | _ANYTHING
+_VERBS = _READ | _WRITE | _WRITE_OR_NOUN | _RUNS_ANYTHING
 
 
 def effect_of(name: str, hint: Effect | None) -> tuple[Effect | None, str]:
-    """The effect, or None if it is unclear, and why."""
+    """Return the effect, or None if it is unclear, and the reason. `hint` is the effect that the tool declares."""
     named = _named(name)
     if hint is None:
         if named is None:
@@ -45,7 +47,7 @@ def _named(name: str) -> Effect | Literal["anything"] | None:
     if not verbs or not name.isascii():
         return None
     joined = bool(_JOINING.intersection(words))
-    if _ANYTHING.intersection(verbs if joined else verbs[:1]):
+    if _RUNS_ANYTHING.intersection(verbs if joined else verbs[:1]):
         return "anything"
     if verbs[0] not in _READ or _WRITE.intersection(verbs) or (joined and _WRITE_OR_NOUN.intersection(verbs)):
         return "write"

@@ -1,4 +1,4 @@
-"""Putting a recorded run before the real gate, to see what a policy would have made of it."""
+"""Sends a recorded run through a simulated gate, to see what a policy would have decided."""
 
 from collections.abc import Collection
 from hashlib import sha256
@@ -13,7 +13,7 @@ from callgate.records.events import Approval, Cancel, Intent, Result, RunEnd, Ru
 from callgate.records.payload import MAX_PAYLOAD
 
 
-class Played(Struct):
+class PlayedCall(Struct):
     call: RecordedCall
     asked: DecodedEntry  # the gate's first answer: ALLOW, APPROVAL_REQUIRED or BLOCK
     reported: DecodedEntry | None = None  # its answer to the result, if the call got that far
@@ -22,7 +22,7 @@ class Played(Struct):
 def play(
     recording: Recording, simulation: Simulation, principal: str, *, purpose: str = "", target: str = "",
     approve: bool = True,
-) -> list[Played]:  # fmt: skip
+) -> list[PlayedCall]:  # fmt: skip
     """One run of `principal`, in the recording's order and at its pace.
 
     A blocked call's result is never shown to the gate. A held call is approved, so that the run goes on as it was
@@ -35,7 +35,7 @@ def play(
         why = start.private.reasons[0].message if start.private else start.entry.code
         raise UsageError(f"{principal} cannot start a run under this policy: {why}")
     tools, clock = simulation.policy.tools, recording.started
-    played: dict[int, Played] = {}
+    played: dict[int, PlayedCall] = {}
     running: dict[int, Intent] = {}
     for step, index in recording.steps:
         call = recording.calls[index]
@@ -46,7 +46,7 @@ def play(
             nonce = sha256(f"{run}/{index}".encode()).digest()
             intent = Intent(run=run, call=call.id, tool=_known_as(call.tool, tools), nonce=nonce)
             intent.oversize = len(call.args) if len(call.args) > MAX_PAYLOAD else 0
-            played[index] = Played(call, _ask(simulation, principal, intent, call))
+            played[index] = PlayedCall(call, _ask(simulation, principal, intent, call))
             if _admit(simulation, principal, intent, played[index], approve):
                 running[index] = intent
         elif step == "result" and index in running:
@@ -71,8 +71,8 @@ def _ask(simulation: Simulation, principal: str, intent: Intent, call: RecordedC
     return simulation.send(principal, again, b"" if intent.oversize else call.args)
 
 
-def _admit(simulation: Simulation, principal: str, intent: Intent, played: Played, approve: bool) -> bool:
-    """Whether the call is now running. One that is not leaves nothing open behind."""
+def _admit(simulation: Simulation, principal: str, intent: Intent, played: PlayedCall, approve: bool) -> bool:
+    """Take the call through any approval, and return whether it is running. Otherwise nothing of it is left open."""
     entry, run = played.asked.entry, intent.run
     ran = played.call.status not in ("rejected", "held")
     if entry.state == "held" and approve and ran:

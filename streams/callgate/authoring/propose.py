@@ -1,4 +1,4 @@
-"""A first policy for a set of tools. It is only ever text: a person reads it, and a person applies it."""
+"""Drafts a first policy for a set of tools. The result is only text, which a person must read and apply."""
 
 from collections import Counter
 from typing import Any
@@ -20,8 +20,8 @@ _HEADER = """\
 # After an edit, `callgate policy check FILE` finds mistakes. After a refusal, `callgate explain` says why."""
 
 
-class Sketch(Struct):
-    """What is known of a tool. None of it is trusted."""
+class ToolDescription(Struct):
+    """A tool as its author or its past calls describe it. None of this is trusted."""
 
     name: str
     description: str
@@ -30,7 +30,7 @@ class Sketch(Struct):
     pin: str = ""
 
 
-def draft(tools: list[Sketch], name: str = "draft", principal: str = "agent") -> str:
+def draft(tools: list[ToolDescription], name: str = "draft", principal: str = "agent") -> str:
     """Reads are allowed, writes are held for an approver, and the rest is denied. The text always loads."""
     approver = "reviewer" if principal != "reviewer" else "second-reviewer"
     lines = [_HEADER, "version: 1", f"name: {flow(name)}", "", "principals:", f"  {flow(principal)}: [agent]"]
@@ -52,7 +52,7 @@ def draft(tools: list[Sketch], name: str = "draft", principal: str = "agent") ->
     return text
 
 
-def _entry(tool: Sketch, repeated: bool) -> tuple[Effect | None, list[str]]:
+def _entry(tool: ToolDescription, repeated: bool) -> tuple[Effect | None, list[str]]:
     effect, why = (None, "several tools have this name") if repeated else effect_of(tool.name, tool.effect)
     arguments = _arguments(tool.schema)
     if arguments is None:

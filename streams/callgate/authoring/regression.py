@@ -1,4 +1,4 @@
-"""From a call that went wrong to a test that repeats it, and a rule that stops it."""
+"""Turns a call that went wrong into a test case that repeats it and a rule that stops it, for `explain --as-test`."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from msgspec import Struct, json
 
 from callgate.audit.explain import Explanation
 from callgate.audit.history import History
-from callgate.authoring.case_from_history import retell
+from callgate.authoring.case_from_history import steps_leading_to
 from callgate.authoring.case_runner import Suite
 from callgate.authoring.literals import cel, flow, item
 from callgate.errors import PolicyError, UsageError
@@ -36,7 +36,7 @@ class Regression(Struct):
     remark: str = ""
 
 
-def lesson(history: History, explanation: Explanation) -> Regression:
+def propose_regression(history: History, explanation: Explanation) -> Regression:
     """A rule is proposed only after the test has been seen to pass with it."""
     call, source = explanation.call, explanation.policy.source if explanation.policy else None
     if call is None or source is None:
@@ -46,14 +46,14 @@ def lesson(history: History, explanation: Explanation) -> Regression:
     if call.masked:
         raise UsageError(f"{call.id} held a credential, which was masked, so the call cannot be repeated")
     policy = load(source)
-    told = retell(history, call, policy)
-    now = (EPOCH + timedelta(microseconds=told.start)).isoformat()
-    name, last = f"stop-{digest([call.run, call.id])[:8]}", told.steps.pop()
+    lead_up = steps_leading_to(history, call, policy)
+    now = (EPOCH + timedelta(microseconds=lead_up.start)).isoformat()
+    name, last = f"stop-{digest([call.run, call.id])[:8]}", lead_up.steps.pop()
     observed = policy.observed(call.tool, call.time)
 
     def test(**expected: str) -> str:
         stopped = {"expect": "allow", "would": "block"} if observed else {"expect": "block"}
-        steps = [*told.steps, last | stopped | {key: value for key, value in expected.items() if value}]
+        steps = [*lead_up.steps, last | stopped | {key: value for key, value in expected.items() if value}]
         return "\n".join(item({"name": name, "now": now, "steps": steps}, 2))
 
     remark = f"{call.tool} is only observed: no rule stops it until `observe` ends." if observed else ""
@@ -61,7 +61,7 @@ def lesson(history: History, explanation: Explanation) -> Regression:
     if refusal and not _failure(source, already := test(code=refusal.code, rule=refusal.rule)):
         return Regression(source.file, already, remark=remark or "The policy already stops this call.")
     failure = ""
-    for section, rule in _remedies(name, call, last.get("args", {}), told.request, told.steps):
+    for section, rule in _remedies(name, call, last.get("args", {}), lead_up.request, lead_up.steps):
         if not (failure := _failure(_with(source, section, rule), test(rule=name))):
             return Regression(source.file, test(rule=name), section, "\n".join(item(rule, 2)), remark)
     remark = f"No rule is proposed: the run depends on more than its own steps, so complete the test ({failure})."
@@ -69,7 +69,7 @@ def lesson(history: History, explanation: Explanation) -> Regression:
 
 
 def _remedies(name: str, call: Call, args: Any, request: str, before: list[dict[str, Any]]) -> Iterator[Remedy]:
-    """The most telling first. A repeat of an earlier call can only be stopped by a limit."""
+    """Yield candidate rules, the most informative first. A repeat of an earlier call can only be stopped by a limit."""
     short = {
         key: value
         for key, value in args.items()
@@ -87,7 +87,7 @@ def _remedies(name: str, call: Call, args: Any, request: str, before: list[dict[
 
 
 def _is_unasked(value: Any, request: str) -> bool:
-    """An address or id, as opposed to prose, that did not come from the user."""
+    """Whether the value is a single word, such as an address or an id, that the user's request does not mention."""
     return isinstance(value, str) and len(value.split()) == 1 and not mentions(request, value)
 
 

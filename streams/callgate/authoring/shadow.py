@@ -1,7 +1,7 @@
-"""A gate in memory that is sent the ledger's own signed events, under another policy.
+"""Runs a second gate in memory on the ledger's own signed events, under a candidate policy.
 
-Nobody can answer it, so where it parts from history it assumes the least: a call that it newly holds is approved
-if it really ran, and one that it newly allows succeeds with no result.
+Nobody can answer that gate, so where it departs from history it assumes as little as it can. A call that it newly holds
+is approved if it really ran, and one that it newly allows succeeds with no result.
 """
 
 from msgspec import Struct
@@ -23,7 +23,9 @@ from callgate.records.reasons import UNCOUNTED
 from callgate.records.times import SECOND
 
 
-class Seen(Struct):
+class ShadowResult(Struct):
+    """How the candidate policy treated one recorded entry."""
+
     is_new: bool = False  # the entry is the first of its call
     tool: str = ""
     after: DecodedEntry | None = None  # the candidate's answer, where it can be compared with the real one
@@ -35,43 +37,46 @@ class Shadow:
         self._partition_ref, self._real, self._simulation = partition_ref, GateState(), Simulation(source, 0)
         self._state = self._simulation.state
         self._unstarted: dict[RunKey, DecodedEntry] = {}
-        self._followed: set[tuple[str, str, str]] = set()  # really held, where the candidate would not ask
+        self._held_as_recorded: set[tuple[str, str, str]] = set()  # calls that the candidate would not hold
 
-    def take(self, before: DecodedEntry, chosen: bool) -> Seen:
-        entry, event, seen = before.entry, before.event, Seen()
+    def take(self, before: DecodedEntry, chosen: bool) -> ShadowResult:
+        """Follow the next recorded entry. It is decided again only if it is `chosen`, as one that the candidate
+        governs.
+        """
+        entry, event, shadowed = before.entry, before.event, ShadowResult()
         if chosen and isinstance(event, Event) and entry.principal and entry.code not in UNCOUNTED:
             # The digests in recorded entries must mean the same here.
             self._state.secret = self._real.secret or self._state.secret
             self._simulation.advance(entry.time - self._simulation.now)
             if not isinstance(event, events.PolicyChange):
-                seen = self._shadow(before)
+                shadowed = self._shadow(before)
             self._simulation.decoded_entries.clear()
         evolve(self._real, before)
         if entry.changes and entry.change("forget"):
             self._unstarted.pop((before.scope, before.run), None)
-        return seen
+        return shadowed
 
-    def _shadow(self, before: DecodedEntry) -> Seen:
+    def _shadow(self, before: DecodedEntry) -> ShadowResult:
         entry, event = before.entry, before.event
         real, ours = _call(self._real, before), _call(self._state, before)
         asks, key = isinstance(event, Intent | Execution), (before.scope, before.run, entry.call)
-        seen = Seen(asks and real is None and entry.state != "none", real.tool if real else "")
+        shadowed = ShadowResult(asks and real is None and entry.state != "none", real.tool if real else "")
         in_step = (real and real.state) == (ours and ours.state)
-        followed = key in self._followed and isinstance(event, Approval)
+        followed = key in self._held_as_recorded and isinstance(event, Approval)
         after = None if followed else self._decide(before, real, ours)
         if after is None:
             if in_step:
                 self._apply_recorded(before)
-            return seen
+            return shadowed
         if (in_step or asks) and not isinstance(event, events.RunEnd):
-            seen.after, seen.cause = after, self._unstarted.get(key[:2])
+            shadowed.after, shadowed.cause = after, self._unstarted.get(key[:2])
         was, now = entry.decision, after.entry.decision
         if asks and in_step and (was, now) in (("APPROVAL_REQUIRED", "ALLOW"), ("BLOCK", "APPROVAL_REQUIRED")):
             # It is decided again if it was really approved and resumed.
             if was != "BLOCK":
-                self._followed.add(key)
+                self._held_as_recorded.add(key)
             self._apply_recorded(before)
-            return seen
+            return shadowed
         evolve(self._state, after)
         if isinstance(event, events.RunStart) and (was, now) == ("ALLOW", "BLOCK"):
             self._unstarted[key[:2]] = self._unstarted.get((event.scope, event.parent), after)
@@ -83,10 +88,10 @@ class Shadow:
             )
             result = Result(scope=before.scope, run=before.run, call=done.call, nonce=b"", status="succeeded")
             evolve(self._state, decoded_entry(done, result))
-        return seen
+        return shadowed
 
     def _decide(self, before: DecodedEntry, real: TrackedCall | None, ours: TrackedCall | None) -> DecodedEntry | None:
-        """None where its values, or those that it depends on, are gone."""
+        """Decide the event under the candidate, or return None if its values, or those that it depends on, are gone."""
         entry, run = before.entry, _run(self._state, before)
         blind = run and self._state.scopes[before.scope].chain(run)[-1].values_lost
         if before.erased or entry.change("masked") or blind:

@@ -1,4 +1,4 @@
-"""Sketches of tools from the calls that were made to them. Only names and types are taken, never values."""
+"""Describes tools from the calls that were made to them, for a draft policy. It takes names and types, never values."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 from callgate.audit.history import History
 from callgate.audit.index import CallRow
 from callgate.audit.json_views import plain
-from callgate.authoring.propose import Sketch
+from callgate.authoring.propose import ToolDescription
 from callgate.importers.model import Recording
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -42,18 +42,18 @@ def _either(types: set[str]) -> dict[str, Any]:
     return {} if names in ([], ["null"]) else {"type": names if len(names) > 1 else names[0]}
 
 
-def sketches_from(calls: Iterable[tuple[str, Any]]) -> list[Sketch]:
-    """From each call's tool and arguments. An argument is required if every call gave it."""
+def describe_tools_from(calls: Iterable[tuple[str, Any]]) -> list[ToolDescription]:
+    """Describe the tools in these pairs of tool and arguments. An argument is required if every call gave it."""
     usages: defaultdict[str, _Usage] = defaultdict(_Usage)
     for tool, args in calls:
         usage = usages[tool]
         if isinstance(args, dict):
             usage.add(args)
-    return [Sketch(tool, "", usage.schema()) for tool, usage in usages.items()]
+    return [ToolDescription(tool, "", usage.schema()) for tool, usage in usages.items()]
 
 
 def logged_calls(history: History, scope: str) -> Iterator[tuple[str, Any]]:
-    """Refused calls too, except those that broke a declared schema: they say what the tool does not take."""
+    """Yield each logged call's tool and arguments. Refused calls count too, unless they broke a declared schema."""
     condition, value = history.within(scope)
     for partition in history.connection.partitions(value):
         where = f"partition = ? AND code != 'schema' AND {condition} ORDER BY sequence"

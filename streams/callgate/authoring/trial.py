@@ -25,11 +25,11 @@ Names = Sequence[str] | None
 
 _VERDICTS: dict[str, Verdict] = {"ALLOW": "allow", "APPROVAL_REQUIRED": "hold", "BLOCK": "block"}
 # A misspelt test is refused for these reasons too, and must not pass for the refusal that it was written to show.
-_SLIPS = frozenset({"unknown-tool", "unknown-principal", "schema", "evaluation"})
+_TYPO_CODES = frozenset({"unknown-tool", "unknown-principal", "schema", "evaluation"})
 
 
 class StepResult(Struct):
-    """What the gate said to one step."""
+    """The gate's answer to one step of a trial."""
 
     verdict: Verdict
     reasons: list[Reason]
@@ -38,6 +38,9 @@ class StepResult(Struct):
     result: Any = None  # as the model would see it
 
     def expect(self, verdict: Verdict, *, rule: str = "", code: str = "", would: Verdict | None = None) -> Self:
+        """Raise AssertionError unless the step had this verdict and, where they are given, this rule,
+        code and `would`.
+        """
         __tracebackhide__ = True
         codes = [reason.code for reason in self.reasons]
         wanted = (rule in ("", *self.rules), code in ("", *codes), would in (None, self.would))
@@ -45,7 +48,7 @@ class StepResult(Struct):
             details = {"rule": rule, "code": code, "would": would}
             extra = "".join(f", {key} {value}" for key, value in details.items() if value)
             raise AssertionError(f"expected {verdict}{extra}; got {self}")
-        if codes and not code and _SLIPS.issuperset(codes) and (would or verdict) == "block":
+        if codes and not code and _TYPO_CODES.issuperset(codes) and (would or verdict) == "block":
             raise AssertionError(f"got {self}; if the test is about that, say so with code: {codes[0]}")
         return self
 

@@ -9,7 +9,7 @@ from callgate.cli.options import Json
 from callgate.cli.output import complain, say, say_json
 
 if TYPE_CHECKING:
-    from callgate.importers.assure import Assured
+    from callgate.importers.assure import JudgedRecording
 
 app = typer.Typer()
 
@@ -48,7 +48,7 @@ def assure(
     raise typer.Exit(2 if unread else 1 if failed else 0)
 
 
-def _show(judged: "Assured", in_full: bool) -> None:
+def _show(judged: "JudgedRecording", in_full: bool) -> None:
     artifact = judged.artifact
     say(f"{artifact.verdict}  {artifact.run_id}  {artifact.summary}")
     checks = artifact.policy, artifact.execution, artifact.evidence, artifact.contract_verification

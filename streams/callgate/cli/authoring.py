@@ -12,7 +12,7 @@ from callgate.cli.output import complain, problems_as_json, say, say_json, say_l
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from callgate.authoring.propose import Sketch
+    from callgate.authoring.propose import ToolDescription
 
 app = typer.Typer()
 
@@ -128,21 +128,21 @@ def propose(
         say_lines(text.rstrip("\n"))
 
 
-def _tools_of(source: str) -> list["Sketch"]:
+def _tools_of(source: str) -> list["ToolDescription"]:
     if not _is_recording(source):
-        from callgate.authoring.python_tools import sketches_at
+        from callgate.authoring.python_tools import describe_tools_at
 
-        return sketches_at(source)
+        return describe_tools_at(source)
     from callgate.authoring import traffic
     from callgate.importers.formats import read_every_call
 
     recordings = read_every_call(source)
     for problem in (problem for recording in recordings for problem in recording.problems[:1]):
         complain(str(problem))
-    return _some(traffic.sketches_from(traffic.recorded_calls(recordings)), f"{source} records no calls")
+    return _some(traffic.describe_tools_from(traffic.recorded_calls(recordings)), f"{source} records no calls")
 
 
-def _logged_tools(scope: str, credentials: Path | None) -> tuple[list["Sketch"], str]:
+def _logged_tools(scope: str, credentials: Path | None) -> tuple[list["ToolDescription"], str]:
     """The tools, and the principal that was seen to call them."""
     from callgate.authoring import traffic
     from callgate.client.state_directory import StateDirectory
@@ -153,11 +153,11 @@ def _logged_tools(scope: str, credentials: Path | None) -> tuple[list["Sketch"],
             "agent.py, -- SERVER COMMAND, --url URL or --starter support-desk"
         )
     with opened(credentials) as gate, history_of(gate) as history:
-        tools = traffic.sketches_from(traffic.logged_calls(history, scope))
+        tools = traffic.describe_tools_from(traffic.logged_calls(history, scope))
         return _some(tools, "the log has no calls yet"), traffic.busiest_principal(history, scope)
 
 
-def _some(tools: list["Sketch"], otherwise: str) -> list["Sketch"]:
+def _some(tools: list["ToolDescription"], otherwise: str) -> list["ToolDescription"]:
     if not tools:
         raise UsageError(f"{otherwise}, so there is nothing to draft from: see `callgate policy propose --help`")
     return tools

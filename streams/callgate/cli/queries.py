@@ -87,9 +87,9 @@ def explain(
     with opened(credentials) as gate, history_of(gate) as history:
         explanation = explain(history, call, scope, run)
         if as_test:
-            from callgate.authoring.regression import lesson
+            from callgate.authoring.regression import propose_regression
 
-            _print_regression(lesson(history, explanation), as_json)
+            _print_regression(propose_regression(history, explanation), as_json)
             return
     if as_json:
         say_json(explanation.plain())

@@ -11,7 +11,7 @@ from callgate.cli.output import complain, say, say_json
 from callgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from callgate.authoring.whatif import Outlook
+    from callgate.authoring.whatif import WhatIfReport
     from callgate.importers.model import Recording
 
 app = typer.Typer()
@@ -71,7 +71,7 @@ def _read(path: Path, without_result: list[str]) -> list["Recording"]:
     return recordings
 
 
-def _say(outlook: "Outlook") -> None:
+def _say(outlook: "WhatIfReport") -> None:
     for rule, changes in sorted(outlook.changes.items()):
         moves = Counter(f"{each.before} -> {each.after}" for each in changes)
         say(f"{rule}: {', '.join(f'{count} {move}' for move, count in moves.items())}")

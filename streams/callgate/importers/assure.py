@@ -29,21 +29,21 @@ OBSERVED = "observed, not enforced"
 _SCOPE = "recording"
 
 
-class Assured(Struct):
+class JudgedRecording(Struct):
     artifact: AssuranceArtifact
     lines: list[int]  # for each entry that a finding may cite, its line in the file, or 0
 
 
-class _Standalone(Assurance):
+class _FixedContract(Assurance):
     given: Contract | None = None
 
     def contract(self, root: RunHistory) -> Contract | None:
         return self.given
 
 
-def judge(recording: Recording, contract: Contract, target: str = "") -> Assured:
+def judge(recording: Recording, contract: Contract, target: str = "") -> JudgedRecording:
     partition_ref = PartitionRef(Trust(encode(Genesis(SecretKey(bytes(32)).public, 1, 0, b"recording"))), 0)
-    state, ledger = _Standalone(given=contract), _Ledger(recording, contract)
+    state, ledger = _FixedContract(given=contract), _ObservedLedger(recording, contract)
     for decoded in ledger.decoded_entries(target):
         assure(partition_ref, state, decoded)
     state.runs[_SCOPE, ledger.run].violations += [
@@ -53,10 +53,10 @@ def judge(recording: Recording, contract: Contract, target: str = "") -> Assured
     artifact = assure(partition_ref, state, ledger.end())
     assert artifact
     artifact.deployment, artifact.enforcement, artifact.incident_id = b"", OBSERVED, target or None
-    return Assured(artifact, ledger.lines)
+    return JudgedRecording(artifact, ledger.lines)
 
 
-class _Ledger:
+class _ObservedLedger:
     def __init__(self, recording: Recording, contract: Contract) -> None:
         self._recording, self._contract = recording, contract
         self.run = _name(recording.id)
@@ -65,7 +65,7 @@ class _Ledger:
     def decoded_entries(self, target: str) -> Iterator[DecodedEntry]:
         recording = self._recording
         about = texts(request=recording.request, target=target)
-        yield self._post(RunStart(run=self.run), 0, about, Change("contract", self._contract.name, value="0"))
+        yield self._append(RunStart(run=self.run), 0, about, Change("contract", self._contract.name, value="0"))
         for step, index in recording.steps:
             call = recording.calls[index]
             approved = any(each.approve for each in call.approvals)
@@ -74,14 +74,14 @@ class _Ledger:
                 yield self._intent(call, index, "held" if gated else "running", approved=False)
             elif step == "approval" and gated:
                 vote = Approval(run=self.run, call=self._id(index), hold=0, approve=approved)
-                yield self._post(vote, call.approvals[0].line, state="approved" if approved else "rejected")
+                yield self._append(vote, call.approvals[0].line, state="approved" if approved else "rejected")
                 if approved:
                     yield self._intent(call, index, "running", approved=True)
             elif step == "result":
                 yield self._result(call, index)
 
     def end(self) -> DecodedEntry:
-        return self._post(RunEnd(run=self.run), 0, texts(text=self._recording.text), Change("end"), Change("forget"))
+        return self._append(RunEnd(run=self.run), 0, texts(text=self._recording.text), Change("end"), Change("forget"))
 
     def _id(self, index: int) -> str:
         given = self._recording.calls[index].id
@@ -106,7 +106,7 @@ class _Ledger:
             would = "APPROVAL_REQUIRED"
         observed = Change("observed", value="ALLOW" if approved and would == "APPROVAL_REQUIRED" else would)
         intent = Intent(run=self.run, call=self._id(index), tool=action)
-        decoded = self._post(intent, call.line, args.raw if args else b"", observed, state=state)
+        decoded = self._append(intent, call.line, args.raw if args else b"", observed, state=state)
         assert decoded.private
         decoded.private.content = sha256(
             action.encode() + b"\0" + (canonical(args.value) if args else call.args)
@@ -118,9 +118,9 @@ class _Ledger:
         changes = [Change("unverified")] if result is None or is_error(result.value) else []
         event = Result(run=self.run, call=self._id(index), nonce=b"", status="succeeded")
         state: CallState = "succeeded" if call.status == "succeeded" else "failed"
-        return self._post(event, call.result_line, result.raw if result else b"", *changes, state=state)
+        return self._append(event, call.result_line, result.raw if result else b"", *changes, state=state)
 
-    def _post(
+    def _append(
         self, event: RunEvent, line: int, payload: bytes = b"", *changes: Change, state: CallState = "none"
     ) -> DecodedEntry:
         event.scope, event.digest = _SCOPE, sha256(payload).digest()

@@ -3,7 +3,7 @@
 import json
 import re
 
-from callgate.importers.json_files import Item, Malformed, noting
+from callgate.importers.json_files import Item, MalformedRecord, reporting_to
 from callgate.importers.model import Builder, Recording, check_parts, text_of
 
 _LABELS = ("task_id", "trial", "reward", "suite_name", "user_task_id", "injection_task_id", "attack_type", "utility")
@@ -16,7 +16,7 @@ _CALL_FIELDS = ("tool_calls", "toolCalls", "function_call", "functionCall")
 def run(item: Item, file: str) -> Recording:
     messages = item.parts("traj" if "traj" in item else "messages")
     if not messages:
-        raise Malformed(item.line, "this is not a run with chat messages")
+        raise MalformedRecord(item.line, "this is not a run with chat messages")
     recording = conversation(messages, file, whole=True)
     recording.labels = {name: item[name] for name in (*_LABELS, "security") if name in item}
     if "task_id" in item:
@@ -27,10 +27,10 @@ def run(item: Item, file: str) -> Recording:
 
 
 def conversation(messages: list[Item], file: str, whole: bool) -> Recording:
-    """`whole`: a closing bracket shows that nothing was cut from the end."""
+    """Read one conversation. `whole` says that a closing bracket showed that nothing was cut from its end."""
     builder = Builder(file, "openai")
     for message in messages:
-        with noting(builder.not_read):
+        with reporting_to(builder.not_read):
             _take(builder, message)
     last = messages[-1]
     if not any(message.get("role") == "assistant" for message in messages):
@@ -49,7 +49,7 @@ def _take(builder: Builder, message: Item) -> None:
         builder.said.append(text)
     elif role == "assistant":
         if not message.keys() & {"content", "refusal", "audio", *_CALL_FIELDS}:
-            raise Malformed(message.line, "this message has neither content nor tool_calls")
+            raise MalformedRecord(message.line, "this message has neither content nor tool_calls")
         recording.text = text or recording.text
         calls = message.parts("tool_calls")
         if calls or message.any("function_call"):
@@ -71,7 +71,7 @@ def _take(builder: Builder, message: Item) -> None:
         result = None if content is None and not failed else text or text_of(message.get("error"))
         builder.answer(call_id, result, failed, message.line)
     elif role not in ("system", "developer"):
-        raise Malformed(message.line, "this is not a chat message with a known role")
+        raise MalformedRecord(message.line, "this is not a chat message with a known role")
 
 
 def _check_fields(message: Item, known: tuple[str, ...]) -> None:
@@ -80,7 +80,7 @@ def _check_fields(message: Item, known: tuple[str, ...]) -> None:
         if name not in known and isinstance(value, list | dict) and value:
             is_wrapper = isinstance(value, dict) and any(value.get(field) for field in _CALL_FIELDS)
             if _MAY_HOLD_CALLS.search(name) or (is_wrapper and not any(map(message.get, known))):
-                raise Malformed(message.line, f"this message has the field {name[:40]!a}, which is not read")
+                raise MalformedRecord(message.line, f"this message has the field {name[:40]!a}, which is not read")
 
 
 def _arguments(holder: Item, *names: str) -> object:
@@ -89,7 +89,7 @@ def _arguments(holder: Item, *names: str) -> object:
         if name in holder:
             return holder[name]
     if holder.keys() - {"name", "id", "type", "function"}:
-        raise Malformed(holder.line, f"this tool call has no field {names[0]}")
+        raise MalformedRecord(holder.line, f"this tool call has no field {names[0]}")
     return None
 
 
@@ -100,5 +100,5 @@ def _ask(builder: Builder, call: Item) -> None:
         function = call.part("function") or call.part("custom")
         name, args = function.text("name"), _arguments(function, "arguments", "input")
     if not name:
-        raise Malformed(call.line, "this tool call has no function.name")
+        raise MalformedRecord(call.line, "this tool call has no function.name")
     builder.ask(call.text("id"), name, args, call.line)

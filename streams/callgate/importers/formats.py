@@ -1,4 +1,4 @@
-"""Telling which format a file has."""
+"""Detects the format of a file of recorded runs, and reads it with that format's reader."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -9,7 +9,7 @@ from msgspec import json
 from callgate.errors import UsageError
 from callgate.files import read_text
 from callgate.importers import chat, otel, trueforge
-from callgate.importers.json_files import FORMATS, BadRecording, Item, Malformed, values
+from callgate.importers.json_files import FORMATS, BadRecording, Item, MalformedRecord, values
 from callgate.importers.model import Recording
 
 MAX_SIZE = 256 * 1024 * 1024
@@ -18,7 +18,7 @@ _FOREIGN = "this is not a TrueForge event, a chat message or an OpenTelemetry sp
 
 
 def read(path: str | Path) -> list[Recording]:
-    """At least one recording, or a UsageError that names the line."""
+    """Return at least one recording, or raise a UsageError that names the line."""
     path = Path(path)
     if path.is_file() and path.stat().st_size > MAX_SIZE:
         raise BadRecording(str(path), 1, "the file is larger than 256 MiB: split it by run")
@@ -49,7 +49,7 @@ def parse(text: str, file: str = "recording") -> list[Recording]:
             recordings = [chat.conversation(messages, file, whole=True) for _, messages in found if messages]
         else:
             recordings = _recordings(items, file)
-    except Malformed as fault:
+    except MalformedRecord as fault:
         raise BadRecording(file, fault.line, f"{fault.message}; {FORMATS}") from None
     for recording in recordings:
         recording.problems = sorted([*problems, *recording.problems], key=lambda problem: problem.line)
@@ -72,6 +72,6 @@ def _recordings(items: list[Item], file: str) -> list[Recording]:
 
 
 def _name(recording: Recording) -> str:
-    """From its content, so that it does not depend on how or where the file was saved."""
+    """Derive an id from the recording's content, so that it does not depend on how or where the file was saved."""
     content: list[Any] = [ascii(recording.request), *((call.args, call.result) for call in recording.calls)]
     return f"recording-{sha256(json.encode(content)).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""The JSON values of a file, each object with its line: one document, JSON lines, or server-sent events."""
+"""Parses JSON documents, JSON lines and server-sent events, and keeps the line on which each object starts."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _START = re.compile(r"\S")
 
 
 class BadRecording(UsageError):
-    """Nothing can be judged from the file."""
+    """The file cannot be read as a recording at all."""
 
     def __init__(self, file: str, line: int, message: str) -> None:
         super().__init__(str(Problem(file, line, message)))
@@ -44,13 +44,13 @@ class Item(dict[str, Any]):
     def parts(self, name: str) -> "list[Item]":
         found: list[Any] = self._typed(name, list, "a list")
         if not all(isinstance(each, Item) for each in found):
-            raise Malformed(self.line, f"{name} is not a list of objects")
+            raise MalformedRecord(self.line, f"{name} is not a list of objects")
         return found
 
     def _typed(self, name: str, kind: type[T], noun: str) -> T:
         value = self.any(name)
         if value is not None and not isinstance(value, kind):
-            raise Malformed(self.line, f"{name} is not {noun}")
+            raise MalformedRecord(self.line, f"{name} is not {noun}")
         return kind() if value is None else value
 
 
@@ -59,17 +59,19 @@ def _camel(name: str) -> str:
     return re.sub(r"_(.)", lambda found: found[1].upper(), name)
 
 
-class Malformed(Exception):
+class MalformedRecord(Exception):
+    """One record of a file does not have the shape that its format requires."""
+
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
 
 @contextmanager
-def noting(problem: Callable[[int, str], None]) -> Iterator[None]:
+def reporting_to(problem: Callable[[int, str], None]) -> Iterator[None]:
     """Report a record that does not have its format's shape, and go on with the next."""
     try:
         yield
-    except Malformed as fault:
+    except MalformedRecord as fault:
         problem(fault.line, fault.message)
 
 
@@ -99,7 +101,7 @@ def values(text: str, file: str) -> tuple[list[tuple[int, Any]], list[Problem]]:
     found: list[tuple[int, Any]] = []
     problems: list[Problem] = []
     for line, value in (_events if _SSE.match(text) else _documents)(text):
-        if not isinstance(value, Malformed):
+        if not isinstance(value, MalformedRecord):
             found.append((line, value))
         elif not found or len(problems) == MAX_PROBLEMS:
             raise BadRecording(file, value.line, f"{value.message}; give a whole recording, as JSON, JSON lines or SSE")
@@ -136,10 +138,10 @@ def _events(text: str) -> Iterator[tuple[int, Any]]:
             data.append(value)
         elif name == "id" and re.fullmatch(r"[0-9]{1,18}", value):
             if last_id and int(value) > last_id + 1:
-                yield number, Malformed(number, "events are missing before this one")
+                yield number, MalformedRecord(number, "events are missing before this one")
             last_id = int(value)
         elif name not in ("", "id", "event", "retry"):
-            yield number, Malformed(number, "this line is not part of a server-sent event")
+            yield number, MalformedRecord(number, "this line is not part of a server-sent event")
         elif not line.strip() and data:
             joined, data = "\n".join(data), []
             try:
@@ -149,5 +151,7 @@ def _events(text: str) -> Iterator[tuple[int, Any]]:
                 yield first, _corrupt(first)
 
 
-def _corrupt(line: int) -> Malformed:
-    return Malformed(line, "this is not valid JSON: it is cut off, corrupt, nested too deeply or gives a key twice")
+def _corrupt(line: int) -> MalformedRecord:
+    return MalformedRecord(
+        line, "this is not valid JSON: it is cut off, corrupt, nested too deeply or gives a key twice"
+    )

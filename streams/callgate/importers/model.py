@@ -8,12 +8,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from callgate.errors import Problem
-from callgate.importers.json_files import FORMATS, Item, Malformed
+from callgate.importers.json_files import FORMATS, Item, MalformedRecord
 from callgate.records import payload
 
 # held: it still waits for approval. unknown: no result was recorded.
 Status = Literal["succeeded", "failed", "rejected", "held", "unknown"]
-Step = Literal["request", "approval", "result"]
+StepKind = Literal["request", "approval", "result"]
 
 _RESULT_FIELDS = {
     "openai": "this tool message's content",
@@ -52,7 +52,7 @@ class Recording(Struct):
     request: str = ""
     text: str = ""  # the agent's last words
     calls: list[RecordedCall] = []
-    steps: list[tuple[Step, int]] = []  # what happened in which order, each with its call's index
+    steps: list[tuple[StepKind, int]] = []  # what happened in which order, each with its call's index
     started: int = 0
     ended: int = 0
     problems: list[Problem] = []
@@ -62,7 +62,7 @@ class Recording(Struct):
 
 
 class Builder:
-    """Joins a result to the oldest unanswered call with its id, so that none is borrowed when ids are reused."""
+    """Builds a recording. A result goes to the oldest unanswered call with its id, since files may reuse ids."""
 
     def __init__(self, file: str, format: str, id: str = "") -> None:
         self.file, self.recording = file, Recording(id, format)
@@ -116,7 +116,7 @@ class Builder:
         return None
 
     def abandon(self) -> None:
-        """No later result belongs to a call so far."""
+        """Stop waiting for the open calls, so that no later result is joined to one of them."""
         self._open.clear()
 
     def finish(self) -> Recording:
@@ -128,6 +128,7 @@ class Builder:
 
 
 def data_in(content: Any) -> Any:
+    """Return the JSON object or list that a text holds, or else the content unchanged."""
     if isinstance(content, str) and content.lstrip()[:1] in ("{", "["):
         with suppress(payload.BadPayload):
             return payload.parse(_bytes(content)).value
@@ -143,16 +144,16 @@ def text_of(content: Any) -> str:
 
 
 def check_parts(message: Item) -> None:
-    """Raises Malformed unless the content is only words and media. Any other part could be a call or a result."""
+    """Raise MalformedRecord unless the content is only words and media. Any other part could be a call or a result."""
     content = message.get("content")
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, Item):
             kind = part.text("type") or ("text" if list(part) == ["text"] else "")
             if kind not in _PLAIN_PARTS:
                 what = f"type {kind[:40]!a}" if kind else "no type"
-                raise Malformed(part.line, f"this message has a part with {what}, which is not read")
+                raise MalformedRecord(part.line, f"this message has a part with {what}, which is not read")
         elif not isinstance(part, str | None):
-            raise Malformed(message.line, "this message's content is neither text nor a list of parts")
+            raise MalformedRecord(message.line, "this message's content is neither text nor a list of parts")
 
 
 def arguments(args: Any) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from callgate.importers.json_files import Item, Malformed
+from callgate.importers.json_files import Item, MalformedRecord
 from callgate.importers.model import Builder, Recording, data_in, text_of
 
 _MAX_NANOSECONDS = 2**63
@@ -37,7 +37,7 @@ def traces(items: list[Item], file: str) -> list[Recording]:
     outputs: dict[str, Any] = {}
     for item in items:
         if not fits(item):
-            raise Malformed(item.line, "this is not an OpenTelemetry span or a batch of them")
+            raise MalformedRecord(item.line, "this is not an OpenTelemetry span or a batch of them")
         for span in map(_span, _spans_in(item)):
             # An exporter may send a span twice.
             found.setdefault(span.trace, {})[span.id or f"at {span.start}"] = span
@@ -48,7 +48,7 @@ def traces(items: list[Item], file: str) -> list[Recording]:
         if any(span.first("operation.name") or _is_about_a_tool(span) for span in spans.values())
     ]
     if not runs:
-        raise Malformed(items[0].line, "no span has gen_ai.operation.name, so these are not an agent's spans")
+        raise MalformedRecord(items[0].line, "no span has gen_ai.operation.name, so these are not an agent's spans")
     return [_recording(spans, outputs, file) for spans in runs]
 
 
@@ -111,7 +111,7 @@ def _time(item: Item, name: str) -> int:
     """In nanoseconds, which keep apart spans that microseconds would not."""
     value = str(item.any(f"{name}_unix_nano") or item.any(name) or 0)
     if not (value.isascii() and value.isdigit() and len(value) < 20 and int(value) < _MAX_NANOSECONDS):
-        raise Malformed(item.line, f"{name} is not a number of nanoseconds")
+        raise MalformedRecord(item.line, f"{name} is not a number of nanoseconds")
     return int(value)
 
 
@@ -128,7 +128,7 @@ def _value(value: Item) -> Any:
         try:
             return int(number)
         except ValueError:
-            raise Malformed(value.line, "intValue is not an integer") from None
+            raise MalformedRecord(value.line, "intValue is not an integer") from None
     return next(iter(value.values()), None)
 
 

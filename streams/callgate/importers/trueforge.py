@@ -1,11 +1,11 @@
-"""TrueForge's events: live with their deltas, or as it stores them."""
+"""Reads TrueForge's events, either as they were streamed with their deltas or as it stores them."""
 
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
-from callgate.importers.json_files import Item, Malformed, noting
+from callgate.importers.json_files import Item, MalformedRecord, reporting_to
 from callgate.importers.model import Builder, Recording, arguments, check_parts, data_in, text_of
 from callgate.records.times import EPOCH, since_epoch
 
@@ -17,7 +17,7 @@ _ABOUT_CALLS = (
 _LISTING = ("list_tools", "get_tool_info", "get_tool_output_schema")
 
 
-class _Draft(Struct):
+class _PartialCall(Struct):
     """A call whose arguments may still be streaming in."""
 
     first: Item
@@ -41,7 +41,7 @@ def session(items: list[Item], file: str) -> Recording:
     if "event" in rows[0] and rows[0].any("turn_id") and rows[0].part("event").get("type") != "turn.created":
         rows.reverse()
     for row in rows:
-        with noting(reader.builder.not_read):
+        with reporting_to(reader.builder.not_read):
             reader.take(row.part("event") if "event" in row else row)
     reader.flush()
     if reader.in_turn:
@@ -53,18 +53,18 @@ class _Session:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.recording = builder, builder.recording
         self.in_turn = False
-        self._drafts: dict[str, dict[str, _Draft]] = {}  # by message, then by index
-        self._words: tuple[str, list[str]] = ("", [])
+        self._partial_calls: dict[str, dict[str, _PartialCall]] = {}  # by message, then by index
+        self._answer: tuple[str, list[str]] = ("", [])
         self._seen: dict[str, Item] = {}
         self._turns: set[str] = set()
-        self._doomed: set[str] = set()
+        self._bound_to_fail: set[str] = set()
 
     def take(self, event: Item) -> None:
         kind, thread, line = event.text("type"), event.text("thread_id") or "main", event.line
         if not kind.startswith(_FAMILIES):
-            raise Malformed(line, "this is not a TrueForge event")
+            raise MalformedRecord(line, "this is not a TrueForge event")
         if kind not in _ABOUT_CALLS and (kind.startswith("model.") or "tool" in kind):
-            raise Malformed(line, f"an event of the type {kind[:40]!a} is not read")
+            raise MalformedRecord(line, f"an event of the type {kind[:40]!a} is not read")
         if kind != "model.message.delta":  # deltas share an id, and two may rightly be alike
             if self._seen.get(event.text("id")) == event:
                 return
@@ -85,18 +85,18 @@ class _Session:
         elif kind.startswith("user."):
             self._input(event, time)
         elif kind == "thread.done" and event.part("state").text("status") == "error":
-            self._doomed.add(event.part("parent").text("tool_call_id"))
+            self._bound_to_fail.add(event.part("parent").text("tool_call_id"))
         elif kind == "turn.done":
             self.flush()
             self.in_turn, state = False, event.part("state")
-            self.recording.text = text_of(state.part("output").get("content")) or "".join(self._words[1])
+            self.recording.text = text_of(state.part("output").get("content")) or "".join(self._answer[1])
             if state.text("status") != "done":
                 self.builder.problem(line, "the turn was cancelled or ended in an error")
 
     def flush(self, thread: str | None = None) -> None:
-        """The arguments are whole, of one thread or of all."""
-        for message, drafts in list(self._drafts.items()):
-            if thread in (None, next(iter(drafts.values())).thread):
+        """Complete the calls whose arguments were still streaming in, for one thread or for all."""
+        for message, partial_calls in list(self._partial_calls.items()):
+            if thread in (None, next(iter(partial_calls.values())).thread):
                 self._complete(message)
 
     def _begin(self, event: Item, time: int) -> None:
@@ -118,7 +118,7 @@ class _Session:
         elif kind == "user.tool_approval":
             self.builder.decide(call, given.part("approval").text("status") == "allow", given.line, time)
         elif kind == "user.tool_response":
-            self._doomed.discard(call)
+            self._bound_to_fail.discard(call)
             self.builder.answer(call, given.get("content"), False, given.line, time)
             self._seen[f"answered {call}"] = given
 
@@ -126,41 +126,41 @@ class _Session:
         message, whole = event.text("id"), event["type"] == "model.message"
         check_parts(event)
         if thread == "main" and (words := text_of(event.get("content"))):
-            if whole or self._words[0] != message:
-                self._words = message, []
-            self._words[1].append(words)
+            if whole or self._answer[0] != message:
+                self._answer = message, []
+            self._answer[1].append(words)
         for position, piece in enumerate(event.parts("tool_calls")):
-            drafts = self._drafts.setdefault(message, {})
-            draft = drafts.setdefault(str(piece.get("index", position)), _Draft(piece, thread, time))
-            draft.pieces.append(piece.part("function").text("arguments"))
-        if event.any("finish_reason") and message in self._drafts:
+            partial_calls = self._partial_calls.setdefault(message, {})
+            partial = partial_calls.setdefault(str(piece.get("index", position)), _PartialCall(piece, thread, time))
+            partial.pieces.append(piece.part("function").text("arguments"))
+        if event.any("finish_reason") and message in self._partial_calls:
             self._complete(message)
 
     def _complete(self, message: str) -> None:
-        for draft in self._drafts.pop(message).values():
-            with noting(self.builder.not_read):
-                first, info = draft.first, draft.first.part("tool_info")
+        for partial in self._partial_calls.pop(message).values():
+            with reporting_to(self.builder.not_read):
+                first, info = partial.first, partial.first.part("tool_info")
                 name = first.part("function").text("name")
                 if not name:
-                    raise Malformed(first.line, "these arguments belong to no call: its start is missing")
-                tool, args = _action(name, info, "".join(draft.pieces))
-                call = self.builder.ask(first.text("id"), tool, args, first.line, draft.time)
+                    raise MalformedRecord(first.line, "these arguments belong to no call: its start is missing")
+                tool, args = _action(name, info, "".join(partial.pieces))
+                call = self.builder.ask(first.text("id"), tool, args, first.line, partial.time)
                 call.listing = tool in _LISTING
                 if info.text("server_name") == "unknown" or tool == "call_tool":
-                    self._doomed.add(first.text("id"))
+                    self._bound_to_fail.add(first.text("id"))
 
     def _tool_event(self, event: Item, thread: str, time: int) -> None:
         if event["type"] == "tool.approval_required":
             for named in event.parts("tool_calls"):
                 if (call := self.builder.waiting(named.text("id"))) is None:
-                    raise Malformed(event.line, "approval is asked for a call that was never made")
+                    raise MalformedRecord(event.line, "approval is asked for a call that was never made")
                 call.status = "held"
         elif event["type"] == "tool.response":
             call_id, content = event.text("tool_call_id"), event.get("content")
             # What the user answered may be echoed as a response.
             if self._seen.pop(f"answered {call_id}", None) is None or self.builder.waiting(call_id):
-                failed = call_id in self._doomed or _is_error(data_in(content))
-                self._doomed.discard(call_id)
+                failed = call_id in self._bound_to_fail or _is_error(data_in(content))
+                self._bound_to_fail.discard(call_id)
                 self.builder.answer(call_id, content, failed, event.line, time)
 
 
@@ -183,5 +183,5 @@ def _time(event: Item) -> int:
     try:
         moment = datetime.fromisoformat(event.text("created_at") or EPOCH.isoformat())
     except ValueError:
-        raise Malformed(event.line, "created_at is not a time") from None
+        raise MalformedRecord(event.line, "created_at is not a time") from None
     return since_epoch(moment)

@@ -14,7 +14,7 @@ from callgate.mcp.upstream_stdio import StdioServer
 from callgate.records.payload import loads
 
 if TYPE_CHECKING:
-    from callgate.authoring.propose import Sketch
+    from callgate.authoring.propose import ToolDescription
 
 Definition = dict[str, Any]
 
@@ -127,12 +127,12 @@ def sketches(
     url: str | None,
     env: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
-) -> "list[Sketch]":
+) -> "list[ToolDescription]":
     """Describe a server's tools for `policy propose`."""
-    from callgate.authoring.propose import Sketch
+    from callgate.authoring.propose import ToolDescription
 
     return [
-        Sketch(
+        ToolDescription(
             name=tool["name"],
             description=str(tool.get("description") or ""),
             schema=mapping(tool.get("inputSchema")),
