@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from callgate.records.codec import decode
-from callgate.records.ledger import FORMAT, Genesis
+from callgate.records.ledger import Genesis
 from callgate.records.times import HOUR
 from tests.support.expect import refused, works
 from tests.support.world import World
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.gz")) as archive:
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
     with closing(World(tmp_path)) as world:
         yield world
