@@ -16,6 +16,7 @@ from callgate.clock import wall_clock
 from callgate.ledger.writer import GateWriter
 from callgate.log.protocol import Ack, Record, run_now
 from callgate.policy.rulings import PolicySource
+from callgate.policy.screening import screen_arguments
 from callgate.processors.gate.admission import open_records
 from callgate.processors.gate.decide import decide
 from callgate.processors.gate.meter import Meter
@@ -61,10 +62,15 @@ class Bench:
         policy = self.gate.policy
         view = run_view_of(self.gate.state, self.scope, [self.scope.runs["r"]], self.gate.now, policy)
         payloads = [json.dumps(args).encode() for args in calls(count, seed=seed)]
-        assert not policy.judge("pay", parse(payloads[0]), view).refusals
+
+        def judge(payload):
+            args = parse(payload)
+            return policy.judge("pay", args, screen_arguments(policy, "pay", args).findings, view)
+
+        assert not judge(payloads[0]).refusals
         for change in ({"amount": 201}, {"url": "http://127.0.0.1/admin"}):
-            assert policy.judge("pay", parse(json.dumps(json.loads(payloads[0]) | change).encode()), view).refusals
-        return timings(lambda payload: policy.judge("pay", parse(payload), view), payloads)
+            assert judge(json.dumps(json.loads(payloads[0]) | change).encode()).refusals
+        return timings(judge, payloads)
 
     def records(self, count, seed, batch):
         """Intents that claim, sealed `batch` at a time, whose signatures this process has not seen yet."""

@@ -16,7 +16,7 @@ from callgate.ledger.reader import LedgerReader
 from callgate.proof.chain import Head, propose
 from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode, encode
-from callgate.records.ledger import SEMANTICS, Block, BlockBody, Entry
+from callgate.records.ledger import BlockBody, Entry
 
 POLICY = """
 version: 1
@@ -114,7 +114,7 @@ def sql(world, statement, *values):
         return db.execute(statement, values).fetchall()
 
 
-def rewrite(world, edit, semantics=SEMANTICS):
+def rewrite(world, edit):
     """What whoever holds the gate's key can do to an embedded log: sign another history, of the entries edited."""
     credentials = read_credentials(world.home.gate)
     trust, signer = credentials.trust(), credentials.signer()
@@ -128,5 +128,4 @@ def rewrite(world, edit, semantics=SEMANTICS):
             sql(world, f"DELETE FROM {topic}")
         body = BlockBody(leaves, [private for _, private in edited], [])
         value, _ = propose(trust, Head(0), body, blocks[-1].block.next_offset)
-        value = encode(replace(decode(value, Block), semantics=semantics))
         log.run(log.append("ledger", 0, [(b"", value, signer.seal("block", [value])[0])]))

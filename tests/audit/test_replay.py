@@ -145,15 +145,6 @@ def test_a_dishonest_gate_is_found_in_the_log_and_in_an_export(embedded, edit, s
     assert statuses(verified(embedded, "all", status=1)) == aspects
 
 
-def test_other_semantics_are_not_tampering(embedded):
-    tell(embedded)
-    rewrite(embedded, lambda entry: replace(entry, rules=["of old"]), semantics=0)
-    report = replay(embedded.connect().connection)
-    assert (report.ok, report.decisions.skipped["other-semantics"].count) == (True, report.entries)
-    command(embedded, "export", "all", "--private")
-    assert statuses(verified(embedded, "all")) == ["ok", "ok", "partial"]
-
-
 def test_values_that_are_gone_without_an_erasure_are_a_finding(embedded):
     tell(embedded)
     sql(embedded, "DELETE FROM keys WHERE CAST(key AS TEXT) LIKE 'default/second/%'")

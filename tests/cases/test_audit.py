@@ -15,7 +15,7 @@ from callgate.proof.chain import propose
 from callgate.records.codec import decode, encode
 from callgate.records.exports import ExportEnd, ExportHead, Sealed
 from callgate.records.ledger import BlockBody, Entry
-from callgate.verify.export_file import MAGIC, FrameReader, FrameWriter
+from callgate.verify.export_file import FrameReader, FrameWriter
 from tests.audit.story import POLICY, PRIVATE, approved_refund, command, refund, sql, statuses, tell, verified
 
 
@@ -75,7 +75,6 @@ def test_an_export_that_ends_on_a_block_that_lost(world):
 
     # An admin can seal any file, and has the lost block's good seal. No checkpoint was ever signed over it.
     with (world.folder / "whole").open("rb") as file:
-        file.read(len(MAGIC))
         frames = FrameReader(file)
         start, entries, head = (frames.read() for _ in range(3))
     entries.entries[-1], entries.private[-1] = leaf, b""

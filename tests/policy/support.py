@@ -7,7 +7,8 @@ import pytest
 from callgate.errors import PolicyError
 from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
-from callgate.records.payload import parse
+from callgate.policy.screening import screen_arguments, screen_credentials
+from callgate.records.payload import mask, parse
 
 HEAD = "version: 1\nname: test\nprincipals: {bot: [agent], dana: [finance]}\n"
 AGENT = frozenset({"agent"})
@@ -26,6 +27,7 @@ class Run:
     roles: frozenset = AGENT
     all_roles: frozenset = AGENT
     labels: list = field(default_factory=list)
+    ruling: int = 2
     facts: dict = field(default_factory=dict)
 
     def fact(self, name, key):
@@ -61,13 +63,16 @@ def conditional(args, when, kind="allow"):
 
 
 def judge(loaded, args, tool="t", **run):
-    return loaded.judge(tool, document(args), Run(**run))
+    sent = document(args)
+    return loaded.judge(tool, sent, screen_arguments(loaded, tool, sent).findings, Run(**run))
 
 
 def codes(loaded, args, tool="t", **run):
     return [reason.code for reason in judge(loaded, args, tool, **run).refusals]
 
 
-def review(loaded, result, args=None, *, failed=False, elapsed=0, cost=None, **run):
+def review(loaded, result, args=None, *, elapsed=0, cost=None, **run):
     kept = judge(loaded, args or {}).kept
-    return loaded.review("t", document(result), kept, Run(**run), failed=failed, elapsed=elapsed, cost=cost)
+    sent = document(result)
+    masked = parse(mask(sent.raw, screen_credentials(sent, loaded, "t").masks))
+    return loaded.review("t", masked, kept, Run(**run), size=len(sent.raw), elapsed=elapsed, cost=cost)

@@ -12,7 +12,8 @@ from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.decide import MAX_ENTRY, size_of
 from callgate.records import events
 from callgate.records.codec import encode
-from callgate.records.ledger import Private, Reason
+from callgate.records.ledger import Private
+from callgate.records.reasons import Reason
 from callgate.records.times import SECOND
 
 POLICY = """

@@ -11,7 +11,6 @@ from callgate.errors import UsageError
 from callgate.records.calls import Call
 from callgate.records.entries import DecodedEntry
 from callgate.records.events import Approval, Resolution
-from callgate.records.reasons import reasons_of
 
 _MOST = 20
 _OTHERS = 5
@@ -34,7 +33,7 @@ class Explanation(Struct):
     def plain(self) -> dict[str, Any]:
         policy = self.policy and {"version": self.policy.version, "digest": self.policy.digest.hex()}
         entries = [
-            plain_entry(each) | {"reasons": plain(reasons_of(each)), "note": self.note(each)}
+            plain_entry(each) | {"reasons": plain(each.reasons), "note": self.note(each)}
             for each in self.decoded_entries
         ]
         return {"call": plain(self.call), "policy": policy, "entries": entries}

@@ -27,7 +27,7 @@ from callgate.records.entries import DecodedEntry, decode_entry
 from callgate.records.events import ClockStep, Opening, PolicyChange, RunStart
 from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart, Sealed, Selection
 from callgate.verify.decisions import Progress
-from callgate.verify.export_file import MAGIC, FrameWriter
+from callgate.verify.export_file import MAGIC, FrameWriter, format_of
 
 _FRAME_BYTES = 256 * 1024
 
@@ -82,7 +82,7 @@ def _need_vacant(path: Path) -> None:
         raise UsageError(f"cannot write {path}: name a file in a folder that exists")
     if path.exists():
         with path.open("rb") as file:
-            if file.read(len(MAGIC)) not in (b"", MAGIC):
+            if (start := file.read(len(MAGIC))) and not format_of(start):
                 raise UsageError(f"{path} exists and is not an earlier export: name another file")
 
 
@@ -100,10 +100,10 @@ class _PartitionExporter:
         self._log.run(self._keyring.honour_deletions())
         frame, weight = None, 0
         for counted in self._ledger.blocks():
-            if frame and (weight >= _FRAME_BYTES or frame.semantics != counted.block.semantics):
+            if frame and weight >= _FRAME_BYTES:
                 yield frame
                 frame, weight = None, 0
-            frame = frame or ExportEntries(counted.block.semantics, b"", [], [], [], b"")
+            frame = frame or ExportEntries(0, b"", [], [], [], b"")
             self._add(frame, counted)
             weight += len(counted.block.body)
         if frame:

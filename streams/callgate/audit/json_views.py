@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from callgate.records.entries import DecodedEntry
+from callgate.records.messages import in_words
 from callgate.records.payload import read
 
 _JSON_FIELDS = frozenset({"args", "result", "payload", "values"})
@@ -21,7 +22,8 @@ def plain_entry(decoded: DecodedEntry) -> dict[str, Any]:
     del entry["seal"]
     entry["event"] = {"kind": type(decoded.event).__name__, **plain(decoded.event)}
     if private := decoded.private:
-        entry |= plain({"payload": private.payload, "reasons": private.reasons})
+        entry |= plain({"payload": private.payload, "reasons": decoded.reasons})
+        entry["findings"] = [{**plain(each), "detail": in_words(each.detail)} for each in private.findings]
     return {**entry, "erased": decoded.erased}
 
 

@@ -14,8 +14,9 @@ from callgate.log.protocol import RETENTION_DAYS, Log, Record, scan
 from callgate.proof.outputs import Output, OutputTopic
 from callgate.proof.seals import BadSeal
 from callgate.proof.trust import PartitionRef
+from callgate.records.codec import encode
 from callgate.verify.decisions import Difference, Incomplete
-from callgate.verify.outputs import OutputCounts
+from callgate.verify.outputs import OutputCounts, without_words
 
 _DIGEST_SIZE = 8
 _ANY = bytes(_DIGEST_SIZE)  # stands for an output whose repeats may differ
@@ -25,6 +26,12 @@ def sealed_outputs(log: Log, partition_ref: PartitionRef, topic: OutputTopic) ->
     """Yield each record of the topic that a gate sealed, with its decoded output."""
     records = scan(log, topic.topic, partition_ref.partition)
     return ((output, record) for record in records if (output := unseal(partition_ref, topic, record)))
+
+
+def _digest(output: Output, value: bytes) -> bytes:
+    """Two versions may both have published an output, each in its own words."""
+    wordless = without_words(output)
+    return sha256(value if wordless is output else encode(wordless)).digest()[:_DIGEST_SIZE]
 
 
 class PublishedOutputs:
@@ -51,7 +58,7 @@ class PublishedOutputs:
         `value` is the rebuilt output's encoding, and `erased` says that an erasure may have deleted the record. A gap
         raises Incomplete, after which the caller may still go on to the next output.
         """
-        self._digests += sha256(value).digest()[:_DIGEST_SIZE]
+        self._digests += _digest(output, value)
         found = self._next
         if found and found[0].sequence == output.sequence:
             self._may_have_expired = False
@@ -74,7 +81,7 @@ class PublishedOutputs:
     def check_repeats(self) -> None:
         """Pass over repeats of earlier outputs, and raise Difference if one is not the same as the rebuilt output."""
         while (found := self._next) and (at := found[0].sequence * _DIGEST_SIZE) < len(self._digests):
-            if self._digests[at : at + _DIGEST_SIZE] not in (_ANY, sha256(found[1]).digest()[:_DIGEST_SIZE]):
+            if self._digests[at : at + _DIGEST_SIZE] not in (_ANY, _digest(*found)):
                 raise Difference(f"{self.name(found[0])} was published twice, and differently")
             self._next = self._read()
 

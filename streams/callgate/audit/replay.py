@@ -24,8 +24,7 @@ from callgate.proof.trust import PartitionRef
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.calls import Call
 from callgate.records.codec import encode
-from callgate.records.entries import DecodedEntry, decode_entry
-from callgate.records.ledger import SEMANTICS
+from callgate.records.entries import DecodedEntry, LaterVersion, decode_entry
 from callgate.verify.decisions import (
     DecisionChecker,
     DecisionCounts,
@@ -34,12 +33,15 @@ from callgate.verify.decisions import (
     Progress,
     describe_difference,
 )
-from callgate.verify.outputs import ArtifactChecker, OutputCounts
+from callgate.verify.outputs import ArtifactChecker, OutputCounts, without_words
+from callgate.verify.summary import Status, summarize
 
 
 class ReplayReport(Struct):
     """The result of a replay. The field names are the keys of `callgate replay --json`."""
 
+    status: Status = "failed"
+    summary: str = ""  # what was checked and what was not, or the difference
     difference: str = ""  # the first that was found, at which the replay and its counts stopped
     entries: int = 0
     blocks: int = 0
@@ -51,7 +53,8 @@ class ReplayReport(Struct):
 
     @property
     def ok(self) -> bool:
-        return not self.difference
+        """Whether the command exits with 0: nothing differs, and no drift would have stopped a call that ran."""
+        return not (self.difference or self.decisions.drift.would_stop)
 
 
 def replay(connection: Connection, progress: Progress = lambda _: None) -> ReplayReport:
@@ -61,7 +64,10 @@ def replay(connection: Connection, progress: Progress = lambda _: None) -> Repla
         for partition in connection.partitions(connection.credentials.scope):
             _PartitionReplay(connection.log, connection.partition_ref(partition), report).run(progress)
     except LedgerDamaged as fault:
-        report.difference = str(fault)
+        report.summary = report.difference = str(fault)
+    else:
+        outputs = {"verdicts": report.verdicts, "calls": report.calls, "artifacts": report.artifacts}
+        report.status, report.summary = summarize(report.decisions, outputs)
     return report
 
 
@@ -96,7 +102,7 @@ class _PartitionReplay:
             # 3. Each entry follows from its event, and what was published follows from the entry.
             decoded_entries = self._decode(counted)
             for decoded in decoded_entries:
-                decisions.check(decoded, counted.block.semantics)
+                decisions.check(decoded)
                 self._check_outputs(decoded)
                 self._report.entries += 1
             if counted.block.next_offset != decisions.next_offset:
@@ -136,12 +142,12 @@ class _PartitionReplay:
             self._report.checkpoints += 1
 
     def _decode(self, counted: CountedBlock) -> list[DecodedEntry]:
-        """An unreadable entry is damage if this version's rules wrote it. Otherwise the user is told to upgrade."""
+        """The block's format is one that this version reads, so an entry that it cannot read is damage."""
         try:
             return self._log.run(self._reader.decoded_entries(counted))
+        except LaterVersion:
+            raise
         except UsageError as error:
-            if counted.block.semantics != SEMANTICS:
-                raise
             raise LedgerDamaged(f"{self._name}, block {counted.block.index} has an unreadable entry") from error
 
     def _check_outputs(self, decoded: DecodedEntry) -> None:
@@ -168,9 +174,11 @@ class _PartitionReplay:
         if found:
             output, stored = found
             if isinstance(rebuilt, AssuranceArtifact):
-                self._artifact_checker.compare(stored, rebuilt, skip_reason, published.name(output))
+                self._artifact_checker.compare(stored, rebuilt, decoded, skip_reason, published.name(output))
             elif stored == value:
                 published.counts.same += 1
+            elif without_words(output) == without_words(rebuilt):
+                published.counts.reworded += 1
             else:
                 self._explain_difference(published.name(output), output, rebuilt, run)
                 published.counts.not_rebuilt += 1
@@ -179,9 +187,7 @@ class _PartitionReplay:
         published.check_repeats()
 
     def _explain_difference(self, name: str, found: Output, rebuilt: Output, run: RunKey) -> None:
-        """Raise Difference unless another version's rules or, for a call, its run's erasure could be the cause."""
-        if self._decisions.unverifiable == "other-semantics":
-            return
+        """Raise Difference unless the output is a call, and its run's erasure could be the cause."""
         difference = f"{name}: {describe_difference(found, rebuilt)}"
         if not (
             isinstance(found, Call) and isinstance(rebuilt, Call) and without_values(found) == without_values(rebuilt)

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from callgate.authoring.simulation import Simulation
 from callgate.policy.rulings import PolicySource, ValueErased
 from callgate.processors.correlator import RunKey
-from callgate.processors.gate.decide import decide_again
+from callgate.processors.gate.decide import Again
 from callgate.processors.gate.evolve import evolve
+from callgate.processors.gate.replay import decide_again, reopen
 from callgate.processors.gate.seen import event_id_hash
 from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun
 from callgate.proof.seals import key_of
@@ -103,7 +104,7 @@ class Shadow:
         if real and ours and isinstance(event, Approval):
             ours.hold = real.hold
         try:
-            return decide_again(self._partition_ref, self._state, before, event)
+            return decide_again(self._partition_ref, self._state, before, reopen(before, event), Again())
         except ValueErased:
             return None
         finally:

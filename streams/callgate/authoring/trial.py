@@ -17,8 +17,7 @@ from callgate.policy.messages import unknown
 from callgate.policy.rulings import PolicySource
 from callgate.records import events
 from callgate.records.entries import DecodedEntry
-from callgate.records.ledger import Reason
-from callgate.records.reasons import reasons_of
+from callgate.records.reasons import Reason
 
 Verdict = Literal["allow", "hold", "block", "withhold"]
 Names = Sequence[str] | None
@@ -108,7 +107,7 @@ class Trial:
 
     def outcome(self, decoded: DecodedEntry) -> StepResult:
         entry, observed = decoded.entry, decoded.entry.change("observed")
-        reasons = reasons_of(decoded)
+        reasons = decoded.reasons
         stopping = [reason.rule for reason in reasons if reason.rule]
         self.fired.update(entry.rules, (reason.rule for reason in reasons if reason.code == "limit-exceeded"))
         rules = entry.rules + stopping if entry.decision == "ALLOW" else stopping

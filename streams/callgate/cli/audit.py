@@ -137,7 +137,7 @@ def verify(
             result = verify(
                 source, root_key, heads, rederive=not integrity_only, call_reports=call_reports, progress=advance
             )
-    if call_reports and policy and result.ok:
+    if call_reports and policy and result.status != "failed":
         found = [text for digest, text in call_reports.sources.items() if digest.hex().startswith(policy.lower())]
         if len(found) != 1:
             raise UsageError(
@@ -147,7 +147,7 @@ def verify(
             )
         say_json({"text": found[0].text, "files": found[0].files}) if as_json else reports.say_policy(found[0])
         return
-    calls = list(call_reports.calls.values()) if call_reports and result.ok else None
+    calls = list(call_reports.calls.values()) if call_reports and result.status != "failed" else None
     reports.say_verification(result, calls, bool(show), as_json)
     if show and calls == []:
         raise UsageError(f"the export has no call, run or tool {show}: --list shows what it has")

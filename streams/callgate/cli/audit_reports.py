@@ -11,6 +11,7 @@ from callgate.policy.rulings import PolicySource
 from callgate.records.times import rfc3339
 from callgate.verify.call_reports import CallReport
 from callgate.verify.decisions import SKIP_REASONS, DecisionCounts, Progress
+from callgate.verify.drift import Drift
 from callgate.verify.receipts import BadReceipt, check
 from callgate.verify.report import Verification, requests
 from callgate.verify.saved_heads import SavedHeads
@@ -37,16 +38,18 @@ def progress(what: str, total: int | None = None) -> Iterator[Progress]:
 
 
 def say_replay(report: "ReplayReport") -> None:
-    if not report.ok:
-        say(f"FAILED: {report.difference}")
+    say(f"{report.status.upper()}: {report.summary}")
+    if report.difference:
         say(f"The {report.entries} entries that were read before that showed no other difference.")
         return
-    say(f"OK: {report.entries} entries in {report.blocks} blocks; checkpoints matched: {report.checkpoints}.")
+    say(f"  {report.entries} entries in {report.blocks} blocks; checkpoints matched: {report.checkpoints}")
     say(f"  {report.decisions.decided} decided again, with the same result")
     _say_skipped(report.decisions)
+    _say_drift(report.decisions.drift)
     for topic in ("verdicts", "calls", "artifacts"):
         counts = getattr(report, topic)
         rest = {"expired": counts.expired, "not published yet": counts.unpublished, "not rebuilt": counts.not_rebuilt}
+        rest["in other words"] = counts.reworded
         others = "".join(f", {count} {what}" for what, count in rest.items() if count)
         say(f"  {topic}: {counts.same} rebuilt byte for byte{others}")
 
@@ -56,10 +59,11 @@ def say_verification(result: Verification, calls: list[CallReport] | None, in_fu
         told = {} if calls is None else {"calls": plain(calls)}
         say_json({"ok": result.ok, **plain(result), "ask_for": list(requests(result)), **told})
         return
+    say(f"{result.status.upper()}: {result.summary}")
     aspects = {"Integrity": result.integrity, "Completeness": result.completeness, "Re-derivation": result.rederivation}
     for name, aspect in aspects.items():
         say(f"{name + ':':15}{aspect.status.upper()}{f' - {aspect.detail}' if aspect.detail else ''}")
-    if result.ok:
+    if result.status != "failed":
         _say_extent(result)
     for request in requests(result):
         say(f"Ask for {request}.")
@@ -84,6 +88,7 @@ def say_policy(source: PolicySource) -> None:
 
 def _say_extent(result: Verification) -> None:
     _say_skipped(result.decisions)
+    _say_drift(result.decisions.drift)
     if "partial" in (result.completeness.status, result.rederivation.status):
         say("PARTIAL is no finding: nothing was wrong in what could be checked, and the file cannot show the rest.")
     if result.artifacts.unpublished:
@@ -160,7 +165,17 @@ def _say_call(report: CallReport) -> None:
         )
 
 
+def _say_drift(drift: Drift) -> None:
+    for each in drift.entries:
+        what = " ".join(filter(None, [each.tool, each.call and f"call {each.call}", each.run and f"in run {each.run}"]))
+        stop = " WOULD HAVE BEEN STOPPED" if each.would_stop else ""
+        outcomes = f"{each.recorded} by {each.version}; today {each.today}"
+        say(f"  drift at {each.partition}:{each.entry} {what}: {outcomes}{stop}")
+    if drift.count > len(drift.entries):
+        say(f"  drift in {drift.count - len(drift.entries)} more entries")
+
+
 def _say_skipped(tally: DecisionCounts) -> None:
     for why, skipped in tally.skipped.items():
         named = " ".join(skipped.first[:_NAMED]) + (" ..." if skipped.count > _NAMED else "")
-        say(f"  {skipped.count} not decided again ({why}: {SKIP_REASONS[why]}), as partition:entry {named}")
+        say(f"  {skipped.count} not checked in full ({why}: {SKIP_REASONS[why]}), as partition:entry {named}")

@@ -178,7 +178,6 @@ def _print_regression(regression: "Regression", as_json: bool) -> None:
 
 def _print(explanation: "Explanation") -> None:
     from callgate.audit.json_views import plain
-    from callgate.records.reasons import reasons_of
     from callgate.records.times import rfc3339
 
     if call := explanation.call:
@@ -205,7 +204,7 @@ def _print(explanation: "Explanation") -> None:
             say(f"             call {row.id} of {row.tool}")
         if note := explanation.note(decoded):
             say("             note:", compact(note, 2000))
-        for reason in reasons_of(decoded):
+        for reason in decoded.reasons:
             say(f"             {reason.code}{f' ({reason.rule})' if reason.rule else ''}: {reason.message}")
             if reason.exception:
                 say("To allow this case, add to the policy:")

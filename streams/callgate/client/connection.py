@@ -26,8 +26,8 @@ from callgate.proof.trust import PartitionRef
 from callgate.records.codec import decode
 from callgate.records.entries import decode_entry
 from callgate.records.events import Control, Event, Result
-from callgate.records.ledger import Block, BlockBody, Entry, Reason
-from callgate.records.reasons import explain_code
+from callgate.records.ledger import Block, BlockBody, Entry
+from callgate.records.reasons import Reason, explain_code
 from callgate.records.routing import partition_of
 from callgate.records.verdicts import Answer
 
@@ -170,4 +170,4 @@ class Connection:
         decoded = decode_entry(
             leaf, self.log.run(Keyring(self.log, answer.partition).decrypt(stored)) if stored else None
         )
-        return decoded.private.reasons[0] if decoded.private else explain_code(decoded.entry.code)
+        return decoded.reasons[0] if decoded.private else explain_code(decoded.entry.code)

@@ -23,6 +23,7 @@ from callgate.records.events import Approval, Intent, Result, RunEnd, RunEvent, 
 from callgate.records.identifiers import is_name
 from callgate.records.ledger import CallState, Change, Decision, Entry, Genesis, Private
 from callgate.records.payload import BadPayload, Document, parse
+from callgate.records.versions import ASSURANCE, RULING
 
 OBSERVED = "observed, not enforced"
 
@@ -126,9 +127,9 @@ class _ObservedLedger:
         event.scope, event.digest = _SCOPE, sha256(payload).digest()
         signer, call = "user" if isinstance(event, Approval) else "agent", getattr(event, "call", "")
         head = (len(self.lines), self._recording.ended, -1, b"", b"", signer, b"")
-        entry = Entry(*head, "ALLOW", "", [], call, state, 0, list(changes), event.digest)
+        entry = Entry(*head, "ALLOW", "", [], call, state, 0, list(changes), RULING, "", ASSURANCE, event.digest)
         self.lines.append(line)
-        return decoded_entry(entry, event, Private(b"", payload, [], b"", "", []))
+        return decoded_entry(entry, event, Private(b"", payload, [], [], b"", "", []))
 
 
 def _read(raw: bytes) -> Document | None:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from callgate.inspection.credentials import in_text
+from callgate.inspection.credentials import in_text, returned_masks
 from callgate.inspection.credentials.in_payloads import find_in_arguments
-from callgate.inspection.hits import Check, Hit
+from callgate.inspection.hits import DefaultCheck, Hit
 from callgate.inspection.paths import own_files
 from callgate.inspection.text_search import SEPARATOR, searcher, strings
 from callgate.inspection.urls import private_urls
+from callgate.records.messages import Message, message
 from callgate.records.payload import Document
 
 _Search = Callable[[str], bool]
@@ -30,7 +31,7 @@ def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
 
 
 def is_clear(doc: Document, protect: tuple[str, ...]) -> bool:
-    """Whether a quick look shows that `screen` would find nothing. The document remembers if so."""
+    """Whether a quick look shows that `screen` and `find_masks` would find nothing. The document remembers if so."""
     if _prefilters(protect)[0](private_urls.set_aside(doc.texts)):
         return False
     doc.clear_of = protect
@@ -41,18 +42,22 @@ def is_clear(doc: Document, protect: tuple[str, ...]) -> bool:
 def _prefilters(protect: tuple[str, ...]) -> tuple[_Search, _Search, _Search]:
     own = own_files.suspect(protect)
     not_urls = f"{in_text.SUSPECT}|{own}"
-    return searcher(f"{not_urls}|{private_urls.SUSPECT_ASIDE}"), searcher(not_urls), searcher(own)
+    return (
+        searcher(f"{not_urls}|{private_urls.SUSPECT_ASIDE}|{returned_masks.SUSPECT}"),
+        searcher(not_urls),
+        searcher(own),
+    )
 
 
 def _located(doc: Document, urls: set[str], paths: set[str], protect: tuple[str, ...], secret: bool) -> list[Hit]:
-    hits: dict[tuple[Check, str, str], Hit] = {}
+    hits: dict[tuple[DefaultCheck, str, str], Hit] = {}
     labels: dict[str, str] = {}
     seen = set()
     for argument, name, text, _ in strings(doc.value):
         if (text not in urls and text not in paths) or (argument, name, text) in seen:
             continue
         seen.add((argument, name, text))
-        found: list[tuple[Check, str, str]] = []
+        found: list[tuple[DefaultCheck, str, str]] = []
         if text in urls:
             found += [("private-url", kind, host) for host, kind in private_urls.private_hosts(text, name).items()]
         if text in paths:
@@ -74,9 +79,9 @@ def _located(doc: Document, urls: set[str], paths: set[str], protect: tuple[str,
     return list(hits.values())
 
 
-def _message(check: Check, kind: str, subject: str) -> str:
+def _message(check: DefaultCheck, kind: str, subject: str) -> Message:
     if check == "own-files":
-        return f"names {subject!a}, which is in callgate's own keys and state"
+        return message("own-files/path", subject)
     if kind == "unreadable":
-        return "is a URL with too long a host, or too many hosts, to check"
-    return f"is a URL whose host {subject!a} is not public ({kind})"
+        return message("private-url/unreadable")
+    return message("private-url/host", subject, kind)

@@ -5,19 +5,20 @@ from typing import Literal
 
 from msgspec import Struct
 
+from callgate.records.messages import Message
 from callgate.records.payload import Span
 
-Check = Literal["credential", "private-url", "own-files"]
+DefaultCheck = Literal["credential", "private-url", "own-files"]
 
 
 class Hit(Struct):
     """No field holds a credential. `spans` are byte ranges of the payload, and only credentials have them."""
 
-    check: Check
+    check: DefaultCheck
     kind: str
     argument: str
     subject: str
-    message: str
+    message: Message
     spans: list[Span] = []
 
 

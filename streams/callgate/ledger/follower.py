@@ -16,7 +16,7 @@ import time
 from collections.abc import Coroutine, Sequence
 from typing import Any, Generic
 
-from callgate.errors import LedgerDamaged, UsageError
+from callgate.errors import LedgerDamaged
 from callgate.ledger.publisher import Publisher
 from callgate.ledger.reader import RESTORE, LedgerReader
 from callgate.ledger.snapshots import Capture, Snapshots
@@ -26,7 +26,6 @@ from callgate.proof.outputs import Output
 from callgate.proof.seals import Signer
 from callgate.proof.trust import PartitionRef
 from callgate.records.entries import DecodedEntry
-from callgate.records.ledger import SEMANTICS
 from callgate.records.routing import key_of_run
 from callgate.records.times import SECOND
 
@@ -101,8 +100,6 @@ class Follower(Generic[S]):
         decoded_entries: list[DecodedEntry] = []
         for record in records:
             if counted := self.reader.accept(record):
-                if counted.block.semantics > SEMANTICS:
-                    raise UsageError("the ledger was written under newer rules than this version's: upgrade callgate")
                 decoded_entries += await self.reader.decoded_entries(counted)
         if decoded_entries:
             self._note_span(decoded_entries[0].entry.time, decoded_entries[-1].entry.time)

@@ -21,7 +21,8 @@ from callgate.log.search import at, newest
 from callgate.processors.processor import Processor, S
 from callgate.proof.seals import BadSeal, Signer
 from callgate.records.codec import Unreadable, decode, encode
-from callgate.records.ledger import SEMANTICS, Snapshot
+from callgate.records.ledger import Snapshot
+from callgate.records.versions import ASSURANCE, RULING
 
 _PART = 1024 * 1024  # each is copied several times on its way to the log
 
@@ -123,4 +124,4 @@ class Snapshots(Generic[S]):
 @cache
 def _layout(state: type[Struct]) -> bytes:
     """A digest of the state's types and the ledger's rules. A snapshot is restored only under the same digest."""
-    return sha256(repr((SEMANTICS, sys.byteorder, type_info(state), type_info(Position))).encode()).digest()
+    return sha256(repr((RULING, ASSURANCE, sys.byteorder, type_info(state), type_info(Position))).encode()).digest()

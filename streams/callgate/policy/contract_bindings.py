@@ -14,10 +14,11 @@ from callgate.policy.contract_file import BindingSection
 from callgate.policy.contracts import Contract, ContractLoader, load_contract
 from callgate.policy.messages import quote, unknown
 from callgate.policy.policy_file import PolicyFile
-from callgate.policy.rulings import PolicySource, Reason, RequiredApproval, Ruling
+from callgate.policy.rulings import PolicySource, RequiredApproval, Ruling
 from callgate.policy.tools import ToolPolicy
 from callgate.policy.validation import FieldError, Problems
 from callgate.policy.yamlfile import YamlFile
+from callgate.records.reasons import reason
 from callgate.records.times import DAY
 
 
@@ -34,11 +35,11 @@ class Binding(Struct, frozen=True, eq=False):
         """Add the contract's decision to a ruling. A contract only ever narrows what the policy's rules allow."""
         rule, decision = f"contract {self.contract.name}", self.contract.decide(tool)
         if decision == "BLOCK":
-            ruling.refusals.append(Reason("contract-denied", rule, f"the run's contract does not allow {tool}"))
+            ruling.refusals.append(reason("contract-denied/tool", tool, rule=rule))
         elif decision == "APPROVAL_REQUIRED" and self.by:
             ruling.needs.append(RequiredApproval(rule, self.by, 1, DAY))
         elif decision == "APPROVAL_REQUIRED" and not ruling.needs:
-            ruling.refusals.append(Reason("contract-denied", rule, f"{tool} needs approval, and no rule says whose"))
+            ruling.refusals.append(reason("contract-denied/no-approver", tool, rule=rule))
         else:
             return
         ruling.rules.append(rule)
@@ -99,7 +100,7 @@ def _contract(
     if section.file not in source.files:
         raise FieldError(f"there is no file {quote(section.file)} beside the policy", "file")
     try:
-        return load_contract(source.files[section.file], section.file, tools, section.names)
+        return load_contract(source.files[section.file], section.file, tools, section.names, problems.accepted)
     except PolicyError as error:
         problems.include(error)
         raise FieldError(f"{section.file} does not load", "file") from None

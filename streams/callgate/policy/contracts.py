@@ -64,10 +64,14 @@ class Contract(Struct, kw_only=True, eq=False):
 
 
 def load_contract(
-    text: str, file: str, tools: Mapping[str, ToolPolicy] | None = None, names: Mapping[str, str] = {}
+    text: str,
+    file: str,
+    tools: Mapping[str, ToolPolicy] | None = None,
+    names: Mapping[str, str] = {},
+    accepted: bool = False,
 ) -> Contract:
     """Load a contract from its own file. Raises PolicyError."""
-    problems = Problems(YamlFile(text, file))
+    problems = Problems(YamlFile(text, file), accepted)
     contract = ContractLoader(problems.read(ContractFile), problems, (), tools, names).contract
     problems.raise_if_any()
     return contract

@@ -18,6 +18,8 @@ from callgate.inspection.urls.listed_hosts import check_url
 from callgate.policy.cel.shapes import Shape
 from callgate.policy.messages import quote, unknown
 from callgate.policy.validation import FieldError
+from callgate.records.ledger import Check
+from callgate.records.messages import Message
 
 KEYWORD = "x-callgate"
 SETTINGS = {
@@ -28,7 +30,7 @@ SETTINGS = {
     "decimal": (),
 }
 _PORT = re.compile(r"(?<!:):([0-9]+|\*)$")
-_CHECKS: dict[str, Callable[..., str | None]] = {
+_CHECKS: dict[str, Callable[..., Message | None]] = {
     "path": check_path,
     "url": check_url,
     "shell": check_shell,
@@ -66,8 +68,8 @@ def check_settings(declared: Any) -> None:
 class DeclaredTypes(Struct, frozen=True):
     """A tree of the declared types at and below one position in the arguments. Only its leaves have a check."""
 
-    check: Callable[[str], str | None] | None
-    kind: str
+    check: Callable[[str], Message | None] | None
+    kind: Check | None
     hosts: tuple[str, ...]  # those that are listed by name, not by a wildcard
     fields: "dict[str, DeclaredTypes | None]"
     item: "DeclaredTypes | None"
@@ -118,4 +120,4 @@ def declared_types_of(shape: Shape, *, reads: bool) -> DeclaredTypes | None:
         return DeclaredTypes(lambda value: check(value, *settings), kind, hosts, {}, None)
     fields = {name: declared_types_of(field, reads=reads) for name, field in shape.fields.items()}
     item = declared_types_of(shape.item, reads=reads) if shape.item else None
-    return DeclaredTypes(None, "", (), fields, item) if item or any(fields.values()) else None
+    return DeclaredTypes(None, None, (), fields, item) if item or any(fields.values()) else None

@@ -28,7 +28,7 @@ def keys_of(value: Any) -> list[str]:
     keys = []
     for key in value if type(value) is list else (value,):
         if type(key) is not int and (type(key) is not str or len(key) > MAX_KEY):
-            raise EvaluationError(f"{quote(key)} is not a key: an integer, or text of at most {MAX_KEY} characters")
+            raise EvaluationError("cel/not-a-key", quote(key), MAX_KEY)
         keys.append(str(key))
     return keys
 
@@ -55,7 +55,7 @@ def _read(text: str, language: str) -> Any:
         raw = msgspec.json.encode(YamlFile(text, "result", float).data) if language == "yaml" else text.encode()
         return parse(raw).value
     except (BadPayload, PolicyError):
-        raise EvaluationError(f"the result's text is not strict {language.upper()}") from None
+        raise EvaluationError("cel/not-strict", language.upper()) from None
 
 
 class FactRecorder(Struct, frozen=True):

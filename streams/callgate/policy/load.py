@@ -12,13 +12,13 @@ from callgate.policy import resources
 from callgate.policy.cel.syntax import Node, parse
 from callgate.policy.compiler import CONDITION, NUMBER, Compiler
 from callgate.policy.contract_bindings import load_bindings
+from callgate.policy.exceptions import check_exception
 from callgate.policy.limits import CompiledLimit, meter_of
 from callgate.policy.messages import quote, unknown
 from callgate.policy.policy import Policy
 from callgate.policy.policy_file import LimitSection, PolicyFile, RuleSection
 from callgate.policy.rules import Rule
 from callgate.policy.rulings import Limit, PolicySource, RequiredApproval
-from callgate.policy.screening import check_exception
 from callgate.policy.validation import FieldError, Problems
 from callgate.policy.yamlfile import YamlFile
 from callgate.records.times import DAY
@@ -27,9 +27,13 @@ MAX_WITHIN = 14 * DAY
 MAX_FILINGS = 200_000
 
 
-def load(source: PolicySource) -> Policy:
-    """Check and compile a policy. Raises PolicyError, and nothing else."""
-    problems = Problems(YamlFile(source.text, source.file))
+def load(source: PolicySource, *, accepted: bool = False) -> Policy:
+    """Check and compile a policy. Raises PolicyError, and nothing else.
+
+    A policy that a gate has `accepted` must keep its meaning when a later loader finds more to object to. So only what
+    cannot be compiled at all stops it. CONTRIBUTING.md says how to add a check.
+    """
+    problems = Problems(YamlFile(source.text, source.file), accepted)
     try:
         policy = _Loader(problems.read(PolicyFile), problems).policy(source)
     except RecursionError:
@@ -120,7 +124,7 @@ class _Loader:
     def _spend(self, filings: int) -> None:
         self._filings += filings
         if self._filings > MAX_FILINGS:
-            self.problems.add(("rules",), f"rules and limits name more than {MAX_FILINGS} tools and resources in all")
+            self.problems.fail(("rules",), f"rules and limits name more than {MAX_FILINGS} tools and resources in all")
             self.problems.raise_if_any()
 
     def _name(self, noun: str, index: int, written: str) -> str:

@@ -5,10 +5,10 @@ state: the gate applies the approvals, charges and facts that they name. Both de
 I/O and no clock, so a replay gets the same answers.
 
 A call needs an allow rule, any deny rule overrides that, and approve rules only add conditions. An expression that
-cannot be evaluated refuses the call. Credentials are looked for first, so that no reason can quote one.
+cannot be evaluated refuses the call. Any finding of inspection (`screening.py`) refuses it too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -17,23 +17,24 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from callgate.inspection.credentials.in_payloads import find_credentials
-from callgate.inspection.credentials.returned_masks import find_masks
-from callgate.inspection.default_checks import screen
-from callgate.inspection.hits import merge
-from callgate.policy import resources, screening
+from callgate.policy import resources
 from callgate.policy.cel.expression import Activation
 from callgate.policy.cel.shapes import EvaluationError
 from callgate.policy.contract_bindings import Binding
+from callgate.policy.exceptions import refusal_for
 from callgate.policy.facts import FactRecorder, keys_of, unwrap
 from callgate.policy.messages import quote
 from callgate.policy.policy_file import BoundsSection, ExceptionSection
 from callgate.policy.rules import Rule
-from callgate.policy.rulings import Charge, Limit, NewFact, Reason, Review, Ruling, RunContext, Undetermined
+from callgate.policy.rulings import Charge, Limit, NewFact, Review, Ruling, RunContext, Undetermined
 from callgate.policy.tools import ToolPolicy
-from callgate.records.payload import BadPayload, Document, mask, parse, read
+from callgate.records.ledger import PayloadFinding
+from callgate.records.messages import Message, message
+from callgate.records.payload import Document, read
+from callgate.records.reasons import CodedReason, reason
 
-_UNKNOWN_TOOL = Reason("unknown-tool", "", "the policy does not declare this tool")
+_UNKNOWN_TOOL = reason("unknown-tool")
+_DERIVED = message("cel/resource-or-cost")
 
 
 class Policy(Struct, kw_only=True, eq=False, dict=True):
@@ -88,34 +89,29 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         """A resource or pattern with its aliases resolved. If they never end it is empty, which nothing covers."""
         return resources.resolve(self.aliases, resource) or ""
 
-    def judge(self, tool: str, args: Document, run: RunContext) -> Ruling:
-        """Rule on one call. The call is blocked if the ruling holds any refusal."""
-        # 1. Credentials come first and end the matter, so that no later message can quote one.
+    def judge(self, tool: str, args: Document, findings: Sequence[PayloadFinding], run: RunContext) -> Ruling:
+        """Rule on one call, given what inspection found in it. The call is blocked if the ruling holds any refusal."""
+        # 1. Credentials come first and end the matter. The arguments are masked, so they are not what the tool gets.
         spec = self.tools.get(tool)
-        hits = screen(args, self.protect)
-        if hits:
-            hits = screening.unexcepted(hits, self.exceptions, tool, result=False)
-            if caught := [hit for hit in hits if hit.check == "credential"]:
-                refusals = screening.reasons(caught, tool, spec.arguments.shape.fields if spec else ())
-                return Ruling(refusals if spec else [_UNKNOWN_TOOL, *refusals], [], masks=merge(caught))
+        if findings and (caught := [each for each in findings if each.check == "credential"]):
+            refusals = [refusal_for(each, tool, spec.arguments.shape.fields if spec else ()) for each in caught]
+            return Ruling(refusals if spec else [_UNKNOWN_TOOL, *refusals], [])
         # 2. Nothing is evaluated on arguments that do not have their declared types.
         if spec is None:
             return Ruling([_UNKNOWN_TOOL], [])
         value = args.value
         if not spec.arguments.is_valid(value):
-            return Ruling([Reason("schema", "", spec.arguments.fault(value, "args"))], [])
+            return Ruling([CodedReason("schema", "", spec.arguments.fault(value, "args").encoded())], [])
         ruling = Ruling([], [])
-        if spec.declared_types:
-            hits = screening.check_declared(spec.declared_types, value, hits, ruling.refusals)
-        if hits:
-            ruling.refusals += screening.reasons(hits, tool, value)
+        if findings:  # whether a mask refuses the call depends on the run, so the gate rules on those
+            ruling.refusals += [refusal_for(each, tool, value) for each in findings if each.check != "masked-value"]
         if spec.kept is None:
             ruling.kept = args.raw
         elif spec.kept:
             ruling.kept = _only(spec.kept, value)
         # 3. The rules, then what the gate must apply to its state.
         activation = Activation(run, value, len(args.raw))
-        where = "resource or cost"
+        where = ""
         try:
             if spec.resource or spec.cost:
                 self._derive(spec, activation)
@@ -129,13 +125,8 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
                 where = f"spends {name}"
                 ruling.spends += _spends(name, keys_of(expression.value(activation)))
         except EvaluationError as error:
-            ruling.refusals.append(Reason("evaluation", where, f"{where} cannot be evaluated: {error}"))
+            ruling.refusals.append(reason("evaluation/expression", where or _DERIVED, error.message, rule=where))
         return ruling
-
-    def returned_masks(self, tool: str, args: Document, anywhere: bool) -> list[Reason]:
-        """Refuse arguments that hold a mask from an earlier result, which the tool would take for the real value."""
-        hits = screening.unexcepted(find_masks(args, anywhere), self.exceptions, tool, result=False)
-        return [screening.mask_reason(hit, tool) for hit in hits[: screening.MAX_REASONS]]
 
     def review(
         self,
@@ -144,34 +135,28 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
         kept: bytes,
         run: RunContext,
         *,
-        failed: bool,
+        size: int,
         elapsed: int,
         cost: Decimal | None,
     ) -> Review:
-        """Find the credentials to mask in a result, the reasons to withhold it and the facts that it gives.
+        """Find the reasons to withhold a successful call's result, and the facts that it gives.
 
-        `kept` is the ruling's copy of the arguments. The result of a failed call is only masked.
+        `result` has its credentials masked, so what is judged, quoted and remembered is what the model would see.
+        `size` is its length before that, and `kept` is the ruling's copy of the arguments.
         """
         review = Review([])
-        if hits := find_credentials(result):
-            review.masks = merge(screening.unexcepted(hits, self.exceptions, tool, result=True))
         spec = self.tools.get(tool)
-        if failed:
-            return review
         if spec is None:
             review.refusals.append(_UNKNOWN_TOOL)
             return review
         if spec.bounds:
-            review.refusals += _beyond(spec.bounds, len(result.raw), elapsed, cost)
+            review.refusals += _beyond(spec.bounds, size, elapsed, cost)
         if not review.refusals and (spec.returns or spec.target or spec.records):
             try:
-                # What is judged, quoted and remembered is what the model would see.
-                self._review_content(
-                    spec, parse(mask(result.raw, review.masks)) if review.masks else result, kept, run, review
-                )
-            except (EvaluationError, BadPayload) as error:
+                self._review_content(spec, result, kept, run, review)
+            except EvaluationError as error:
                 if spec.returns or spec.target:
-                    review.refusals.append(Reason("evaluation", "", f"the result cannot be checked: {error}"))
+                    review.refusals.append(reason("evaluation/result", error.message))
                 else:
                     review.facts = self.unread(tool, kept, run)
         return review
@@ -205,7 +190,7 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
             written = spec.resource.value(activation)
             name = self.canonical(written) if type(written) is str else ""
             if not resources.is_resource(name):
-                raise EvaluationError(f"{quote(written)} is not a resource, which has {resources.FORM}")
+                raise EvaluationError("cel/not-a-resource", quote(written), resources.MAX_LENGTH)
             activation.resource = name
         if spec.cost:
             activation.cost = spec.cost.amount(activation)
@@ -217,11 +202,12 @@ class Policy(Struct, kw_only=True, eq=False, dict=True):
             activation.size += len(msgspec.json.encode(activation.result))
         if spec.returns and not spec.returns.is_valid(activation.result):
             wrapped = type(result.value) is str or (type(result.value) is dict and "content" in result.value)
-            hint = "; for data inside text or an MCP result, give the tool `parse: json`" * (wrapped and not spec.parse)
-            review.refusals.append(Reason("result-schema", "", spec.returns.fault(activation.result, "result") + hint))
+            fault = spec.returns.fault(activation.result, "result")
+            if wrapped and not spec.parse:
+                fault = message("result-schema/wrapped", fault)
+            review.refusals.append(CodedReason("result-schema", "", fault.encoded()))
         elif spec.target and not spec.target.holds(activation):
-            message = f"the result is about something else: {spec.target.explain(activation)}"
-            review.refusals.append(Reason("target", "", message))
+            review.refusals.append(reason("target", spec.target.explain(activation)))
         else:
             review.facts = [fact for record in spec.records for fact in record.facts_from(activation)]
 
@@ -233,10 +219,10 @@ def _apply_rules(spec: ToolPolicy, activation: Activation, ruling: Ruling) -> No
         for rule in denies:
             if rule.when is None or rule.when.holds(activation):
                 ruling.rules.append(rule.name)
-                why = (
-                    f"denied when {rule.when.explain(activation)}" if rule.when else f"denied for {_caller(activation)}"
-                )
-                ruling.refusals.append(Reason("denied", rule.name, why))
+                if rule.when:
+                    ruling.refusals.append(reason("denied/condition", rule.when.explain(activation), rule=rule.name))
+                else:
+                    ruling.refusals.append(reason("denied/caller", _caller(activation), rule=rule.name))
                 return
         doubts = []
         for rule in allows:
@@ -245,7 +231,7 @@ def _apply_rules(spec: ToolPolicy, activation: Activation, ruling: Ruling) -> No
                     ruling.rules.append(rule.name)
                     break
             except Undetermined as doubt:
-                doubts.append(Reason("fact-unknown", rule.name, str(doubt)))
+                doubts.append(CodedReason("fact-unknown", rule.name, doubt.message.encoded()))
         else:
             ruling.refusals += _why_not_allowed(spec, allows, activation) + doubts[:1]
             return
@@ -256,14 +242,13 @@ def _apply_rules(spec: ToolPolicy, activation: Activation, ruling: Ruling) -> No
     except EvaluationError as error:
         text = rule.when.explain(activation) if rule.when else ""
         code = "fact-unknown" if isinstance(error, Undetermined) else "evaluation"
-        ruling.refusals.append(Reason(code, rule.name, f"{text} cannot be evaluated: {error}"))
+        detail = message("evaluation/expression", text, error.message)
+        ruling.refusals.append(CodedReason(code, rule.name, detail.encoded()))
 
 
-def _why_not_allowed(spec: ToolPolicy, allows: list[Rule], activation: Activation) -> list[Reason]:
-    tried = [
-        Reason("no-allow", r.name, f"allowed only when {r.when.explain(activation)}") for r in allows[:3] if r.when
-    ]
-    return tried or [Reason("no-allow", "", f"no rule allows {spec.name} for {_caller(activation)}")]
+def _why_not_allowed(spec: ToolPolicy, allows: list[Rule], activation: Activation) -> list[CodedReason]:
+    tried = [reason("no-allow/condition", r.when.explain(activation), rule=r.name) for r in allows[:3] if r.when]
+    return tried or [reason("no-allow/caller", spec.name, _caller(activation))]
 
 
 def _only(names: frozenset[str], args: dict[str, Any]) -> bytes:
@@ -272,24 +257,25 @@ def _only(names: frozenset[str], args: dict[str, Any]) -> bytes:
 
 def _spends(name: str, keys: list[str]) -> list[tuple[str, str]]:
     if len(set(keys)) < len(keys):
-        raise EvaluationError("one fact would be spent twice")
+        raise EvaluationError("cel/spent-twice")
     return [(name, key) for key in keys]
 
 
-def _caller(activation: Activation) -> str:
-    resource = f", resource {quote(activation.resource)}" if activation.resource else ""
-    purpose = ", with the run's purpose" if activation.run.purpose else ""
-    return f"roles {quote(sorted(activation.run.roles))}{resource}{purpose}"
+def _caller(activation: Activation) -> list[Message]:
+    parts = [message("caller/roles", quote(sorted(activation.run.roles)))]
+    if activation.resource:
+        parts.append(message("caller/resource", quote(activation.resource)))
+    return [*parts, message("caller/purpose")] if activation.run.purpose else parts
 
 
-def _beyond(bounds: BoundsSection, size: int, elapsed: int, cost: Decimal | None) -> list[Reason]:
-    measures = (
-        ("size", size, bounds.size, " bytes"),
-        ("time", elapsed, bounds.time, " µs"),
-        ("cost", cost, bounds.cost, ""),
-    )
+def _beyond(bounds: BoundsSection, size: int, elapsed: int, cost: Decimal | None) -> list[CodedReason]:
+    measures = {
+        "bounds/size": (size, bounds.size),
+        "bounds/time": (elapsed, bounds.time),
+        "bounds/cost": (cost, bounds.cost),
+    }
     return [
-        Reason("bounds", name, f"the result's {name} is {value}{unit}, and the bound is {bound}{unit}")
-        for name, value, bound, unit in measures
+        reason(id, str(value), str(bound), rule=id.partition("/")[2])
+        for id, (value, bound) in measures.items()
         if value is not None and bound is not None and value > bound
     ]

@@ -10,8 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from callgate.policy.cel.shapes import EvaluationError
-from callgate.records.ledger import Reason as Reason
-from callgate.records.payload import Span
+from callgate.records.reasons import CodedReason
 
 # The value of a fact whose key is known, but not whether it holds.
 UNKNOWN = b""
@@ -52,6 +51,7 @@ class RunContext(Protocol):
     roles: frozenset[str]  # these match allow rules
     all_roles: frozenset[str]  # with those of delegates; these match deny and approve rules
     labels: list[str]  # sorted
+    ruling: int  # the version of the rules that apply
 
     def fact(self, name: str, key: str) -> bytes | None:
         """The JSON value of a fact that is neither expired nor spent. Raises Undetermined."""
@@ -92,14 +92,13 @@ class Charge(Struct, frozen=True):
 class Ruling(Struct, gc=False):
     """A policy's answer to one call. The gate itself applies approvals, limits and spending to its state."""
 
-    refusals: list[Reason]  # any one blocks
+    refusals: list[CodedReason]  # any one blocks
     rules: list[str]  # the names of the rules that fired
     needs: list[RequiredApproval] = []
     resource: str = ""  # canonical, with aliases resolved
     charges: list[Charge] = []
     spends: list[tuple[str, str]] = []  # fact set, key
     kept: bytes = b""  # JSON: the arguments that `review` will need
-    masks: list[Span] = []  # the credentials in the payload
 
 
 class NewFact(Struct, frozen=True):
@@ -115,6 +114,5 @@ class NewFact(Struct, frozen=True):
 class Review(Struct):
     """A policy's answer to one result."""
 
-    refusals: list[Reason]  # any one withholds it
+    refusals: list[CodedReason]  # any one withholds it
     facts: list[NewFact] = []
-    masks: list[Span] = []

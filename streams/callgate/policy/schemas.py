@@ -12,6 +12,7 @@ from callgate.policy.declared_types import KEYWORD, check_settings
 from callgate.policy.messages import clip, quote, unknown
 from callgate.policy.shorthand import within
 from callgate.policy.validation import FieldError
+from callgate.records.messages import Message, message
 
 MAX_PARTS = 20_000
 
@@ -73,7 +74,7 @@ class Schema:
                 f"{KEYWORD} counts only under properties, items, a $ref or a union with null; move it there"
             )
 
-    def fault(self, value: Any, root: str) -> str:
+    def fault(self, value: Any, root: str) -> Message:
         """Why a value is not valid, in our own words."""
         try:
             self._validator.validate(value)
@@ -82,14 +83,14 @@ class Schema:
                 root + "".join(f"[{step}]" if type(step) is int else f".{step}" for step in error.instance_path)
             )
             if missing := getattr(error.kind, "property", None):
-                return f"{where} lacks the field {quote(missing)}"
+                return message("schema/missing", where, quote(missing))
             if unexpected := getattr(error.kind, "unexpected", None):
-                return f"{where} has the undeclared field {quote(min(unexpected))}"
+                return message("schema/undeclared", where, quote(min(unexpected)))
             rule = quote("/".join(map(str, error.schema_path)))
-            return f"{where} is {quote(error.instance)}, which breaks the schema at {rule}"
+            return message("schema/broken", where, quote(error.instance), rule)
         except ValueError:
             pass
-        return f"{root} does not match the schema"
+        return message("schema/mismatch", root)
 
     def _compile(self) -> None:
         try:

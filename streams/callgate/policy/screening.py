@@ -1,84 +1,108 @@
-"""Turns what the built-in checks found into reasons to refuse a call.
+"""Inspection under a policy: what the checks find in a call's arguments or in a result, less the policy's exceptions.
 
-A hit is dropped if one of the policy's exceptions covers it, or if it is a private host that the argument's declared
-type lists by name. No exception may turn a whole check off.
+It needs nothing of the gate's state. A hit is dropped if an exception covers it, or if it is a private host that the
+argument's declared type lists by name. No exception may turn a whole check off. The hits that are left become findings,
+which the ledger records and the ruling reads.
 """
 
-import json
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
-from callgate.inspection.default_checks import screen
-from callgate.inspection.hits import Hit
+from callgate.inspection.credentials.in_payloads import find_credentials
+from callgate.inspection.credentials.returned_masks import find_masks
+from callgate.inspection.default_checks import is_clear, screen
+from callgate.inspection.hits import Hit, merge
+from callgate.inspection.version import PLAIN, version_of
 from callgate.policy.declared_types import DeclaredTypes
+from callgate.policy.exceptions import unexcepted
 from callgate.policy.messages import clip
-from callgate.policy.policy_file import ExceptionSection
-from callgate.policy.rulings import Reason
-from callgate.policy.validation import FieldError
-from callgate.records.payload import parse
+from callgate.policy.policy import Policy
+from callgate.records.ledger import PayloadFinding
+from callgate.records.messages import message
+from callgate.records.payload import Document, Span, parse
 
-MAX_REASONS = 10
-
-_SUBJECT = {"credential": "digest", "private-url": "host", "own-files": "path"}
-
-
-def check_exception(section: ExceptionSection) -> None:
-    """Raise FieldError if an exception has keys that do not fit its check, or would exempt everything."""
-    subject = _SUBJECT[section.check]
-    for key in _SUBJECT.values():
-        if key != subject and getattr(section, key):
-            raise FieldError(f"the {section.check} check has no {key}; it has {subject}", key)
-    if section.result and (section.check != "credential" or section.argument):
-        raise FieldError("`result: true` goes only with the credential check, and without an argument", "result")
-    if not (section.tool or section.kind or getattr(section, subject)):
-        raise FieldError(f"this would turn the check off; name a tool, a kind or a {subject}")
+# Of each sort. One is enough to refuse a call, and the rest only help whoever mends it.
+MAX_FINDINGS = 10
 
 
-def unexcepted(hits: list[Hit], exceptions: Sequence[ExceptionSection], tool: str, *, result: bool) -> list[Hit]:
-    """Return the hits that no exception for this tool's arguments, or for its result, covers."""
-    mine = [exception for exception in exceptions if exception.tool in ("", tool) and exception.result == result]
-    return [hit for hit in hits if not any(_matches(exception, hit) for exception in mine)] if mine else hits
+class Screening(Struct, frozen=True, gc=False):
+    """What was found in a payload, the byte ranges of its credentials, and the version that looked."""
+
+    findings: Sequence[PayloadFinding] = ()
+    masks: Sequence[Span] = ()
+    version: str = PLAIN
 
 
-def _matches(exception: ExceptionSection, hit: Hit) -> bool:
-    return (
-        exception.check == hit.check
-        and exception.argument in ("", hit.argument)
-        and exception.kind in ("", hit.kind)
-        and getattr(exception, _SUBJECT[hit.check]) in ("", hit.subject)
-    )
+NOTHING_FOUND = Screening()
 
 
-def reasons(hits: list[Hit], tool: str, declared: Container[str]) -> list[Reason]:
-    """Give a reason for each of the first hits, with the exception that would exempt it.
+def screen_arguments(policy: Policy | None, tool: str, args: Document) -> Screening:
+    """Run the default checks on a call's arguments, and parse those that have declared types."""
+    protect, exceptions = (policy.protect, policy.exceptions) if policy else ((), [])
+    spec = policy.tools.get(tool) if policy else None
+    declared_types = spec.declared_types if spec and type(args.value) is dict else None
+    is_plain = args.clear_of == protect or is_clear(args, protect)
+    if is_plain and not declared_types:
+        return NOTHING_FOUND
+    checks = set() if is_plain else {"private-url"}
 
-    An exception is offered only for a declared argument and a known subject, so that it is always narrow.
+    # 1. Credentials come first and end the matter, so that no other finding can quote one.
+    hits = [] if is_plain else unexcepted(screen(args, protect), exceptions, tool, result=False)
+    if caught := [hit for hit in hits if hit.check == "credential"]:
+        return Screening(_findings(caught), merge(caught))
+    # 2. The declared types, and the other default checks.
+    findings: list[PayloadFinding] = []
+    if declared_types:
+        hits = _check_declared(declared_types, args.value, hits, findings, checks)
+    findings += _findings(hits)
+    # 3. Masks that a model may have copied from a result. Which of them refuse the call depends on the run.
+    for kind in () if is_plain else ("anywhere", "as-credential"):
+        masks = unexcepted(find_masks(args, kind == "anywhere"), exceptions, tool, result=False)
+        findings += [
+            PayloadFinding("masked-value", kind, hit.argument, "", _detail(hit)) for hit in masks[:MAX_FINDINGS]
+        ]
+    return Screening(findings, (), version_of(frozenset(checks)))
+
+
+def screen_credentials(document: Document, policy: Policy | None = None, tool: str = "") -> Screening:
+    """Find the credentials to mask in any other payload. With a policy, the payload is a result of this tool.
+
+    The findings name only their kinds. A digest would let a reader confirm a guess at a password.
     """
-    found = []
-    for hit in hits[:MAX_REASONS]:
-        keys = {"tool": tool, "argument": hit.argument, _SUBJECT[hit.check]: hit.subject}
-        line = "".join(
-            f", {key}: {json.dumps(text, ensure_ascii=not text.isprintable())}" for key, text in keys.items()
-        )
-        paste = f"exceptions:\n  - {{check: {hit.check}{line}}}\n" if hit.subject and hit.argument in declared else ""
-        found.append(Reason(hit.check, "", f"{clip('args.' + hit.argument)} {clip(hit.message)}", paste))
-    return found
+    hits = find_credentials(document)
+    if hits and policy:
+        hits = unexcepted(hits, policy.exceptions, tool, result=True)
+    if not hits:
+        return NOTHING_FOUND
+    return Screening([PayloadFinding("credential", kind) for kind in sorted({hit.kind for hit in hits})], merge(hits))
 
 
-def mask_reason(hit: Hit, tool: str) -> Reason:
-    paste = f"exceptions:\n  - {{check: {hit.check}, kind: {hit.kind}, tool: {json.dumps(tool)}}}\n"
-    return Reason("masked-value", "", f"{clip('args.' + hit.argument)} {hit.message}", paste)
+def _findings(hits: list[Hit]) -> list[PayloadFinding]:
+    return [PayloadFinding(hit.check, hit.kind, hit.argument, hit.subject, _detail(hit)) for hit in hits[:MAX_FINDINGS]]
 
 
-def check_declared(declared_types: DeclaredTypes, args: Any, hits: list[Hit], refusals: list[Reason]) -> list[Hit]:
-    """Refuse the first string that breaks its declared type. Returns the hits that no listed host accounts for."""
+def _detail(hit: Hit) -> str:
+    return message("argument/hit", clip(f"args.{hit.argument}"), hit.message).encoded()
+
+
+def _check_declared(
+    declared_types: DeclaredTypes, args: Any, hits: list[Hit], findings: list[PayloadFinding], checks: set[str]
+) -> list[Hit]:
+    """Add a finding for the first string that breaks its declared type, and add the checks that ran to `checks`.
+
+    Returns the hits that no listed host accounts for.
+    """
     listed = set()
     for leaf, text, argument, place in declared_types.arguments(args):
-        if leaf.check and (message := leaf.check(text)):
-            refusals.append(Reason(leaf.kind, "", f"{clip(place)}: {message}"))
-            return hits
+        if leaf.check and leaf.kind:
+            checks.add(leaf.kind)
+            if fault := leaf.check(text):
+                detail = message("argument/declared", clip(place), fault).encoded()
+                findings.append(PayloadFinding(leaf.kind, "", clip(argument), "", detail))
+                return hits
         if hits:
             listed |= {("private-url", argument, host) for host in leaf.hosts}
     if any(_identity(hit) in listed for hit in hits):  # a plain string beside a URL does not share its exemption

@@ -162,11 +162,18 @@ def _describe(error: ErrorDetails) -> str:
 class Problems:
     """Collects the problems of one file, so that a person sees them all at once."""
 
-    def __init__(self, file: YamlFile) -> None:
+    def __init__(self, file: YamlFile, accepted: bool = False) -> None:
         self._file = file
+        self.accepted = accepted  # a gate has put this file in force before
         self._problems: dict[Problem, None] = {}
 
     def add(self, path: Path, message: str) -> None:
+        """Object to something that has a meaning, but is probably a mistake. That never stops an accepted file."""
+        if not self.accepted:
+            self.fail(path, message)
+
+    def fail(self, path: Path, message: str) -> None:
+        """Note something that cannot be compiled. Going on without it would change what the file means."""
         self._problems[self._file.problem(path, message)] = None
         if len(self._problems) >= MAX_PROBLEMS:
             self.raise_if_any()
@@ -187,14 +194,14 @@ class Problems:
         try:
             yield
         except FieldError as fault:
-            self.add((*path, *fault.path), str(fault))
+            self.fail((*path, *fault.path), str(fault))
 
     def read(self, model: type[S]) -> S:
         try:
             return model.model_validate(self._file.data)
         except ValidationError as failure:
             for error in failure.errors(include_url=False):
-                self.add(error["loc"], _describe(error))
+                self.fail(error["loc"], _describe(error))
         raise self._error()
 
     def raise_if_any(self) -> None:

@@ -102,7 +102,7 @@ def _join(call: Call, decoded: DecodedEntry) -> None:
     call.state, call.time, call.deadline = entry.state, entry.time, entry.deadline
     call.entries = [*call.entries, entry.sequence]
     if entry.code or isinstance(event, Intent | Execution):
-        call.code, call.reasons = entry.code, private.reasons if private else []
+        call.code, call.reasons = entry.code, decoded.reasons if private else []
     if observed := entry.change("observed"):
         call.observed = observed.value
     if isinstance(event, Intent | Execution):

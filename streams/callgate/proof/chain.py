@@ -7,7 +7,8 @@ from callgate.proof.merkle import EMPTY_ROOT, Frontier
 from callgate.proof.seals import BadSeal
 from callgate.proof.trust import Trust
 from callgate.records.codec import Unreadable, decode, encode
-from callgate.records.ledger import FORMAT, SEMANTICS, Block, BlockBody
+from callgate.records.ledger import Block, BlockBody
+from callgate.records.versions import FORMAT, RULING
 
 
 class Head(Struct, frozen=True):
@@ -44,7 +45,7 @@ def propose(trust: Trust, head: Head, body: BlockBody, next_offset: int) -> tupl
     block = Block(
         trust.deployment,
         FORMAT,
-        SEMANTICS,
+        RULING,
         head.partition,
         head.index,
         head.root,
@@ -74,7 +75,7 @@ def extend(trust: Trust, head: Head, value: bytes, seal: bytes) -> CountedBlock 
     if block.index > head.index or block.root_before != head.root:
         raise LedgerDamaged(f"{where} is missing or changed: block {block.index} does not follow what is there")
     # 4. Skipping a block that we cannot understand would fork the ledger.
-    if block.format != FORMAT:
+    if block.format > FORMAT:
         raise UsageError(f"{where} has format {block.format}, which this version cannot read: upgrade callgate")
     try:
         body = decode(block.body, BlockBody)

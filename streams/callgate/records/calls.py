@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from callgate.records.ledger import CallState, Decision, Entry, Reason
+from callgate.records.ledger import CallState, Decision, Entry
+from callgate.records.reasons import Reason
 
 
 class Requirement(Struct, frozen=True, gc=False):

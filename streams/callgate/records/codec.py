@@ -2,10 +2,11 @@
 
 Each record starts with the fingerprint of its schema under `schemas/`. Decoding accepts only the kinds that the caller
 expects, and only a whole record with nothing after it; anything else raises `Unreadable`. Use `decode` for one kind and
-a `Decoder` for several.
+a `Decoder` for several. Both also read a kind in the schemas that earlier releases gave it.
 """
 
 import json
+from collections.abc import Callable
 from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -18,6 +19,7 @@ from msgspec import Struct, convert
 from callgate.records import events
 from callgate.records.avro_reader import Reader, reader
 from callgate.records.avro_writer import Writer, snake_case, writer
+from callgate.records.earlier_formats import EARLIER, Fields
 from callgate.records.package_data import SCHEMAS
 
 R = TypeVar("R", bound=Struct)
@@ -38,7 +40,11 @@ def schema_path(kind: type[Struct]) -> Path:
 @cache
 def _schema(kind: type[Struct]) -> tuple[bytes, Any]:
     """Return the header that starts each record of this kind, and its schema."""
-    schema = json.loads(schema_path(kind).read_bytes())
+    return _schema_in(schema_path(kind))
+
+
+def _schema_in(file: Path) -> tuple[bytes, Any]:
+    schema = json.loads(file.read_bytes())
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")), schema
 
 
@@ -55,13 +61,16 @@ def _writer(kind: type[Struct]) -> Writer:
 @cache
 def _reader(kind: type[Struct]) -> Reader:
     schema = _schema(kind)[1]
-    return reader(schema, kind, _HEADER) or partial(_read_nested, parse_schema(schema), kind)
+    return reader(schema, kind, _HEADER) or partial(_read_nested, parse_schema(schema), kind, None)
 
 
-def _read_nested(schema: Any, kind: type[Struct], raw: bytes) -> tuple[Struct, int]:
+def _read_nested(
+    schema: Any, kind: type[Struct], upgrade: Callable[[Fields], Fields] | None, raw: bytes
+) -> tuple[Struct, int]:
     source = BytesIO(raw)
     source.seek(_HEADER)
-    return convert(schemaless_reader(source, schema, None), kind), source.tell()
+    fields: Any = schemaless_reader(source, schema, None)
+    return convert(upgrade(fields) if upgrade else fields, kind), source.tell()
 
 
 class Decoder(Generic[R_co]):
@@ -88,6 +97,12 @@ class Decoder(Generic[R_co]):
             if _schema(kind)[0] == wanted:
                 self._known[wanted] = kind.__name__, _reader(kind)
                 return self._known[wanted]
+        for kind in self._kinds:
+            for file, upgrade in EARLIER.get(kind, {}).items():
+                header, schema = _schema_in(SCHEMAS / file)
+                if header == wanted:
+                    self._known[wanted] = kind.__name__, partial(_read_nested, parse_schema(schema), kind, upgrade)
+                    return self._known[wanted]
         raise Unreadable("not a known kind of record")
 
 

@@ -8,6 +8,12 @@ from callgate.errors import LedgerDamaged, UsageError
 from callgate.records.codec import Decoder, Unreadable
 from callgate.records.events import OWN, SIGNED, Cause, Erasure, KeyChange
 from callgate.records.ledger import Entry, Private
+from callgate.records.reasons import Reason, explain_code
+from callgate.records.versions import ASSURANCE, RULING
+
+
+class LaterVersion(UsageError):
+    """A record says that a later version of callgate wrote it. That is no sign of damage."""
 
 
 class DecodedEntry(Struct, gc=False):
@@ -24,6 +30,13 @@ class DecodedEntry(Struct, gc=False):
     @property
     def erased(self) -> bool:
         return self.private is None and bool(self.entry.private)
+
+    @property
+    def reasons(self) -> list[Reason]:
+        """The reasons in words. Where the entry has no values to hold them, its public code is explained."""
+        if self.private:
+            return [each.worded() for each in self.private.reasons]
+        return [explain_code(self.entry.code)] if self.entry.code else []
 
     @property
     def is_erasure(self) -> bool:
@@ -53,6 +66,8 @@ def decode_entry(leaf: bytes, private: bytes | None) -> DecodedEntry:
     """Decode an entry's stored bytes and its decrypted values, and check that the entry names those values."""
     try:
         entry = _read_entry(leaf)
+        if entry.ruling > RULING or entry.assurance > ASSURANCE:
+            raise LaterVersion(f"entry {entry.sequence} was decided by a later version than this one: upgrade callgate")
         if private is not None and sha256(private).digest() != entry.private:
             raise LedgerDamaged(f"the values beside entry {entry.sequence} are not the ones that it names")
         return decoded_entry(entry, read_cause(entry.event), None if private is None else _read_private(private))

@@ -38,7 +38,7 @@ class ExportStart(Struct):
 class ExportEntries(Struct):
     """The next entries of a partition."""
 
-    semantics: Annotated[int, "That of their blocks."]
+    semantics: Annotated[int, "Ignored, since an exporter could choose it. Each entry names its own versions."]
     forms: Annotated[bytes, "For each entry: 0 whole, 1 values withheld, 2 erased, 3 only its hash; +4 if ahead."]
     entries: Annotated[list[bytes], "Each leaf or, in form 3, its leaf hash."]
     private: Annotated[list[bytes], "For each entry: its Private record in the clear, or empty."]

@@ -4,9 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-# The shape of a block's body, and the rules by which its entries were decided.
-FORMAT = 1
-SEMANTICS = 1
+from callgate.records.reasons import CodedReason
 
 Decision = Literal["ALLOW", "APPROVAL_REQUIRED", "BLOCK"]
 CallState = Literal[
@@ -18,6 +16,14 @@ Operation = Literal[
     "reconcile", "meter", "ending", "end", "forget", "contract", "attempt", "unverified", "overdue",
 ]  # fmt: skip
 Role = Literal["gate", "admin"]
+Check = Literal[
+    "unreadable", "fault", "credential", "masked-value", "private-url", "own-files", "path", "url", "shell", "sql",
+    "error-result", "bad-policy",
+]  # fmt: skip
+
+# Marks a vocabulary that later versions may add to. It is stored as a string, since each new symbol of an Avro enum
+# would change the fingerprint of every record that holds one.
+OPEN = "open"
 
 
 class Genesis(Struct):
@@ -42,7 +48,7 @@ class Certificate(Struct, frozen=True):
 class Change(Struct, frozen=True, gc=False):
     """One change of state beyond what the event itself says. docs/protocol.md gives each operation's fields."""
 
-    op: Operation
+    op: Annotated[Operation, OPEN]
     name: str = ""
     key: str = ""
     value: str = ""
@@ -63,9 +69,12 @@ class Entry(Struct, gc=False):
     code: Annotated[str, "The first reason, as a code."]
     rules: Annotated[list[str], "The rules that fired."]
     call: Annotated[str, "The call that it concerns. An intent that repeats a held call concerns that call."]
-    state: Annotated[CallState, "That call's state afterwards."]
+    state: Annotated[CallState, OPEN, "That call's state afterwards."]
     deadline: Annotated[int, "When that state ends by itself, or the run if there is no call. 0: never."]
     changes: list[Change]
+    ruling: Annotated[int, "The version of the rules that decided it."]
+    inspection: Annotated[str, "The version that inspected its event, then its parsers as name/version. Empty: none."]
+    assurance: Annotated[int, "The version of the rules by which assurance judges it."]
     private: Annotated[bytes, "SHA-256 of the encoded Private record, or empty where there is none."]
 
     def change(self, op: Operation) -> Change | None:
@@ -75,13 +84,14 @@ class Entry(Struct, gc=False):
         return None
 
 
-class Reason(Struct, frozen=True, gc=False):
-    """Why, for an operator. It is hashed, so it is the same in every process and holds no library's error text."""
+class PayloadFinding(Struct, frozen=True, gc=False):
+    """One thing that inspection found in a payload, and that no exception of the policy covers."""
 
-    code: str
-    rule: str = ""
-    message: str = ""
-    exception: Annotated[str, "For a built-in check: the policy text that would exempt this case."] = ""
+    check: Annotated[Check, OPEN]
+    kind: Annotated[str, "What sort of thing it is, where the check tells several apart."] = ""
+    argument: Annotated[str, "The top-level argument that holds it."] = ""
+    subject: Annotated[str, "The host, the path, or a short digest of the credential."] = ""
+    detail: Annotated[str, "JSON: a message, as in a reason."] = ""
 
 
 class Private(Struct, gc=False):
@@ -89,7 +99,8 @@ class Private(Struct, gc=False):
 
     salt: Annotated[bytes, "The payload's salt or, where the payload is masked, the SHA-256 of that salt."]
     payload: bytes
-    reasons: list[Reason]
+    findings: list[PayloadFinding]
+    reasons: list[CodedReason]
     content: Annotated[bytes, "Of an intent: the digest of tool and arguments by which a repeat is known."]
     resource: str
     values: Annotated[list[bytes], "JSON: of a claim, the arguments that its result needs; else each new fact."]
@@ -100,13 +111,13 @@ class Block(Struct, gc=False):
 
     deployment: bytes
     format: int
-    semantics: int
+    semantics: Annotated[int, "The version of the ruling. From format 2 on, each entry's own is what counts."]
     partition: int
     index: int
     root_before: bytes
     root_after: bytes
     next_offset: Annotated[int, "The first offset of `events` that is not yet accounted for."]
-    body: Annotated[bytes, "In format 1, a BlockBody in single-object encoding."]
+    body: Annotated[bytes, "In formats 1 and 2, a BlockBody in single-object encoding."]
 
 
 class BlockBody(Struct, gc=False):

@@ -6,7 +6,7 @@ is judged as U+FFFD (`parse`, `read`), and reaches the tool or the model as it w
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import isinf
 from typing import Any
@@ -15,6 +15,7 @@ import jiter
 from msgspec import Struct
 
 from callgate.records.broken_json import is_too_deep
+from callgate.records.messages import MessageError
 
 MAX_PAYLOAD = 8 * 1024 * 1024
 MAX_DEPTH = 64
@@ -23,7 +24,6 @@ MASK = b"[masked]"
 Span = tuple[int, int]
 
 _from_json = partial(jiter.from_json, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
-_TOO_DEEP = f"the payload is nested deeper than {MAX_DEPTH} levels"
 # Escaped backslashes and whole pairs are matched too, so that the search passes over them.
 _ESCAPES = re.compile(
     rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -31,8 +31,8 @@ _ESCAPES = re.compile(
 )
 
 
-class BadPayload(ValueError):
-    """A payload is too large, too deep or not strict JSON. The message is hashed, so it is never a library's."""
+class BadPayload(MessageError, ValueError):
+    """A payload is too large, too deep or not strict JSON."""
 
 
 class Document(Struct, gc=False):
@@ -48,13 +48,13 @@ class Document(Struct, gc=False):
 def parse(raw: bytes) -> Document:
     """Parse a payload within the limits on size and depth, and collect its strings. Raises BadPayload."""
     if len(raw) > MAX_PAYLOAD:
-        raise BadPayload(f"the payload has {len(raw)} bytes, and the limit is 8 MiB")
+        raise BadPayload("payload/too-large", len(raw))
     try:
         value = read(raw)
     except ValueError:
         if is_too_deep(well_formed(raw), _from_json):
-            raise BadPayload(_TOO_DEEP) from None
-        raise BadPayload("the payload is not strict JSON (UTF-8, unique keys, finite numbers)") from None
+            raise BadPayload("payload/too-deep", MAX_DEPTH) from None
+        raise BadPayload("payload/not-strict") from None
     texts: list[str] = []
     level, depth = [value], 0
     while level:
@@ -65,13 +65,13 @@ def parse(raw: bytes) -> Document:
                 texts.append(item)
             elif kind is dict or kind is list:
                 if depth == MAX_DEPTH:
-                    raise BadPayload(_TOO_DEEP)
+                    raise BadPayload("payload/too-deep", MAX_DEPTH)
                 if kind is dict:
                     texts += item
                     item = item.values()
                 below += item
             elif kind is float and isinf(item):  # jiter reads 1e999 as infinity
-                raise BadPayload("the payload holds a number that is out of range")
+                raise BadPayload("payload/number")
         level, depth = below, depth + 1
     return Document(raw, value, texts)
 
@@ -112,7 +112,7 @@ def dumps(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
     )
 
 
-def mask(raw: bytes, spans: list[Span]) -> bytes:
+def mask(raw: bytes, spans: Sequence[Span]) -> bytes:
     """Replace byte ranges, which are sorted, disjoint and inside JSON strings, so that the JSON stays valid."""
     kept, position = [], 0
     for start, end in spans:

@@ -56,8 +56,11 @@ def _avro(hint: Any, defined: set[str]) -> Any:
 def _field(name: str, hint: Any, defined: set[str]) -> dict[str, Any]:
     if get_origin(hint) is not Annotated:
         return {"name": name, "type": _avro(hint, defined)}
-    inner, doc = get_args(hint)
-    return {"name": name, "type": _avro(inner, defined), "doc": doc}
+    inner, *notes = get_args(hint)
+    if ledger.OPEN not in notes:
+        return {"name": name, "type": _avro(inner, defined), "doc": " ".join(notes)}
+    notes = [*(note for note in notes if note != ledger.OPEN), f"Today one of: {', '.join(get_args(inner))}."]
+    return {"name": name, "type": "string", "doc": " ".join(notes)}
 
 
 if __name__ == "__main__":

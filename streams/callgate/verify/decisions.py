@@ -2,24 +2,27 @@
 log.
 
 Signatures and hashes show only that a gate wrote an entry. This module shows that the entry is the one that an honest
-gate would have written. It keeps three rules:
+gate would have written. It keeps four rules:
 
 - Every offset of `events` and every due deadline has its entry, so a gate cannot pass over a revocation or an expiry.
 - An entry is either decided again with the same result, or counted under one of `SKIP_REASONS`.
+- Each entry is decided under the versions that it names, and the version of the rules never goes down.
 - Values may be gone only from a run whose erasure is on record.
 """
 
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from callgate.errors import LedgerDamaged
+from callgate.inspection.version import is_this_version
 from callgate.policy.rulings import ValueErased
 from callgate.processors.correlator import RunKey
 from callgate.processors.gate import admission, clock
 from callgate.processors.gate.context import Refusal
-from callgate.processors.gate.decide import decide_again, decide_own
+from callgate.processors.gate.decide import Again, decide_own
 from callgate.processors.gate.evolve import evolve
+from callgate.processors.gate.replay import comparable, effect_of, inspect_again, is_same_ruling, reopen, rule_again
 from callgate.processors.gate.state import GateState
 from callgate.processors.processor import Processor, S
 from callgate.proof import seals
@@ -35,17 +38,19 @@ from callgate.records.events import (
     PolicyChange,
     Unusable,
 )
-from callgate.records.ledger import SEMANTICS, Entry
+from callgate.records.ledger import Entry
+from callgate.records.versions import RULING
+from callgate.verify.drift import Drift
 
 # The reasons for which an entry may be left without being decided again. docs/audit.md lists them for auditors.
 SKIP_REASONS = {
-    "masked": "only a masked copy of the payload was kept",
+    "masked": "they were ruled on again, but only a masked copy of the payload was kept, so it was not inspected again",
     "erased": "they need values that were erased",
     "withheld": "they need values or entries that the export leaves out",
     "unusable": "the record was unsigned, forged, unreadable, not whole or named with a credential, and was not kept",
     "opening-balance": "a new limit's history is worked out apart from the gate's rules",
     "clock-step": "the gate's clock was set back, or forward again, which only the gate can vouch for",
-    "other-semantics": "another version's rules decided them",
+    "unloadable-policy": "their policy does not load in this version",
     "gate-fault": "the gate refused them because of a fault of its own",
 }
 _LISTED = 100
@@ -72,8 +77,15 @@ class SkippedEntries(Struct):
 class DecisionCounts(Struct):
     """How many entries were decided again with the same result, and which were skipped, by reason."""
 
+    signatures: int = 0
     decided: int = 0
+    under_earlier_rules: int = 0  # how many of those that were decided again
     skipped: dict[str, SkippedEntries] = {}
+    drift: Drift = field(default_factory=Drift)
+
+    @property
+    def not_decided(self) -> int:
+        return sum(each.count for each in self.skipped.values())
 
     def skip(self, why: str, partition: int, sequence: int) -> None:
         skipped = self.skipped.get(why) or self.skipped.setdefault(why, SkippedEntries())
@@ -112,7 +124,7 @@ class DecisionChecker:
         self._why_absent = ""  # "erased" or "withheld", for the last entry that came without its values
         self._may_skip_offsets = False  # a hidden entry may have accounted for the offsets before the next one
         self._may_lack_balances = False  # a hidden entry may have been the opening balance of a new limit
-        self._saw_other_semantics = False  # so the state may hold what this version's rules cannot produce
+        self._versions = 1, 1  # of the last entry's ruling and assurance
 
     def skip_hidden(self) -> None:
         """Pass over an entry that an export gives only by its hash."""
@@ -121,12 +133,11 @@ class DecisionChecker:
         self._may_skip_offsets = True
         self._may_lack_balances |= not all(self.state.scopes[""].limits.values())
 
-    def check(self, decoded: DecodedEntry, semantics: int, absent: str = "erased") -> str:
+    def check(self, decoded: DecodedEntry, absent: str = "erased") -> str:
         """Check the next entry, and return its skip reason, or "" if it was decided again. Raise Difference or
         Incomplete.
 
-        `semantics` is the version of the rules that decided it. `absent` is "erased" or "withheld", and says why its
-        values are missing if they are.
+        `absent` is "erased" or "withheld", and says why its values are missing if they are.
         """
         entry, state = decoded.entry, self.state
         root = self._root_run(decoded) if self._unverifiable_runs or decoded.erased else None
@@ -135,18 +146,18 @@ class DecisionChecker:
             self.unverifiable = self._why_absent = absent
             if absent == "erased":
                 self.require_erasure((decoded.scope, decoded.run), f"the values of entry {entry.sequence} are gone")
-        if semantics != SEMANTICS:
-            self.unverifiable, self._saw_other_semantics = "other-semantics", True
+        # Otherwise a gate could pick, call by call, the version whose rules suit it.
+        if entry.ruling < self._versions[0] or entry.assurance < self._versions[1]:
+            raise Difference(f"{self._name(decoded)} names an earlier version than the entry before it")
+        self._versions = entry.ruling, entry.assurance
         try:
             self._check_offset(decoded)
-            why = "other-semantics" if semantics != SEMANTICS else self._check_decision(decoded)
+            why = self._check_decision(decoded)
             evolve(state, decoded)
         except (Difference, Incomplete):
             raise
         except Exception as fault:  # a gate's key can seal any entry, however senseless
-            if not self._saw_other_semantics:
-                raise Difference(f"{self._name(decoded)} cannot follow the entries before it") from fault
-            why, state.size = "other-semantics", entry.sequence + 1
+            raise Difference(f"{self._name(decoded)} cannot follow the entries before it") from fault
         if root and entry.change("forget") and root[1] == decoded.run:
             self._unverifiable_runs.pop(root, None)
         elif self.unverifiable and (root := root or self._root_run(decoded)):
@@ -157,6 +168,7 @@ class DecisionChecker:
             self.counts.skip(why, self.partition_ref.partition, entry.sequence)
         else:
             self.counts.decided += 1
+            self.counts.under_earlier_rules += entry.ruling < RULING
         return why
 
     def run_processor(self, processor: Processor[S], state: S, decoded: DecodedEntry) -> Output | None:
@@ -166,8 +178,6 @@ class DecisionChecker:
         try:
             return processor.step(self.partition_ref, state, decoded)
         except Exception as fault:
-            if self._saw_other_semantics:
-                return None
             raise Difference(f"{self._name(decoded)} is one that the {processor.name} cannot follow") from fault
 
     def require_erasure(self, run: RunKey, what: str) -> None:
@@ -193,12 +203,16 @@ class DecisionChecker:
         governing = state.governing_of(decoded.scope)
         if self.unverifiable or (governing.policies and not governing.policy):
             return self.unverifiable or self._why_absent
-        if entry.code == "internal-error":
+        if governing.policy and governing.loaded is None:
+            return "unloadable-policy"
+        # A code excuses only a refusal, or a gate could allow anything by giving it that code.
+        code = entry.code if entry.decision == "BLOCK" else ""
+        if code == "internal-error" and entry.state == "none":
             return "gate-fault"
-        if self._why_absent and entry.code in ("over-budget", "values-lost"):
+        if self._why_absent and code in ("over-budget", "values-lost"):
             return self._why_absent
         # These are all the ways in which one scope's entries bear on another's.
-        shared = isinstance(decoded.event, PolicyChange) or entry.code in ("over-budget", "repeat")
+        shared = isinstance(decoded.event, PolicyChange) or code in ("over-budget", "repeat")
         limited = self._may_lack_balances and (entry.code.startswith("limit-") or not all(governing.limits.values()))
         return "withheld" if self.hidden and (shared or limited) else ""
 
@@ -221,12 +235,12 @@ class DecisionChecker:
         entry, event, state = decoded.entry, decoded.event, self.state
         # 1. An opening balance or a clock step is the gate's word, so only the entry that follows from it is checked.
         if isinstance(event, Opening):
-            self._compare(decoded, decide_own(state, event, entry.time).entry)
+            self._check_own(decoded, event)
             return "opening-balance"
         if isinstance(event, ClockStep):
             if event != clock.follow(state, entry.time)[1]:
                 raise Difference(f"{self._name(decoded)} is for a step of the clock that was not one")
-            self._compare(decoded, decide_own(state, event, entry.time).entry)
+            self._check_own(decoded, event)
             return "clock-step"
         # 2. A deadline that is due comes first. Otherwise a gate could let an expired hold or grant be used.
         due = state.timers.next_due(entry.time)
@@ -244,43 +258,60 @@ class DecisionChecker:
         # 5. What remains is a deadline or a gap. A deadline must not end a call or a run early.
         if isinstance(event, Deadline) and not due:
             raise Difference(f"{self._name(decoded)} is for a deadline that was not due")
-        self._compare(decoded, decide_own(state, event, entry.time, -1 if due else entry.offset).entry)
+        self._check_own(decoded, event, -1 if due else entry.offset)
         return ""
 
     def _check_event(self, decoded: DecodedEntry, event: Event) -> str:
         entry = decoded.entry
+        # 1. The signature and the signer need no values, so they are checked whatever else cannot be. A gate cannot
+        #    forge an event and hide that behind an entry which is not decided again.
         try:
-            if decoded.erased:
-                why = self.unverifiable
-            elif entry.changes and entry.change("masked"):
-                why = "masked"
-            elif entry.code == "wrong-payload" and (entry.decision, entry.state) == ("BLOCK", "none"):
-                why = "unusable"
-            else:
-                try:
-                    again = decide_again(self.partition_ref, self.state, decoded, event)
-                except ValueErased:
-                    why = self.unverifiable or self._why_absent
-                else:
-                    why = "" if again.entry == entry else self.why_may_differ(decoded)
-                    if not why:
-                        self._compare(decoded, again.entry)
-                        return ""
-            # The signature and the signer can be checked without values. So a gate cannot forge an event and hide that
-            # behind an entry which is not decided again.
-            seals.verify("event", entry.event, entry.seal)
-            signer = admission.identify(self.partition_ref, self.state, event, entry.seal).principal
+            signed = reopen(decoded, event)
+            signed.signer = admission.identify(self.partition_ref, self.state, event, entry.seal)
         except seals.BadSeal:
             raise Difference(f"{self._name(decoded)} holds an event whose signature is wrong") from None
         except Refusal:
-            signer = ""
+            pass
+        signer = signed.signer.principal if signed.signer else ""
         if signer != entry.principal or (not signer and entry.decision != "BLOCK"):
             raise Difference(f"{self._name(decoded)} was not signed by {entry.principal or 'a known key'}")
-        return why
+        self.counts.signatures += 1
+        if decoded.erased:
+            return self.unverifiable
+        if entry.code == "wrong-payload" and (entry.decision, entry.state) == ("BLOCK", "none"):
+            return "unusable"
+        try:
+            # 2. The ruling follows from the recorded findings, under the rules of the entry's own version.
+            again = rule_again(self.partition_ref, self.state, decoded, signed)
+            if not is_same_ruling(decoded, again):
+                if again.entry.code == "unloadable-policy":
+                    self._note_drift(decoded, again.entry, "is under a policy that does not load")
+                if why := self.why_may_differ(decoded) or (
+                    again.entry.code == "unloadable-policy" and again.entry.code
+                ):
+                    return why
+                raise Difference(f"{self._name(decoded)}: {describe_difference(*comparable(decoded, again))}")
+            if entry.changes and entry.change("masked"):
+                return "gate-fault" if entry.code == "internal-error" else "masked"
+            # 3. The findings follow from the payload. Only another version of inspection excuses a difference.
+            today = inspect_again(self.partition_ref, self.state, decoded, signed)
+            if today and (is_this_version(entry.inspection) or effect_of(today.entry) != effect_of(entry)):
+                self._note_drift(decoded, today.entry, "does not record what inspection finds in it")
+        except ValueErased:
+            return self.unverifiable or self._why_absent
+        return ""
 
-    def _compare(self, decoded: DecodedEntry, again: Entry) -> None:
-        if again != decoded.entry:
-            raise Difference(f"{self._name(decoded)}: {describe_difference(decoded.entry, again)}")
+    def _note_drift(self, decoded: DecodedEntry, today: Entry, otherwise: str) -> None:
+        """Note that this version would decide differently, or raise Difference if it is the version that decided."""
+        if is_this_version(decoded.entry.inspection):
+            raise Difference(f"{self._name(decoded)} {otherwise}")
+        self.counts.drift.add_decision(self.partition_ref.partition, decoded, today)
+
+    def _check_own(self, decoded: DecodedEntry, cause: Deadline | Gap | Opening | ClockStep, offset: int = -1) -> None:
+        entry = decoded.entry
+        again = decide_own(self.state, cause, entry.time, offset, Again(entry.ruling, entry.assurance))
+        if not is_same_ruling(decoded, again):
+            raise Difference(f"{self._name(decoded)}: {describe_difference(*comparable(decoded, again))}")
 
     def _root_run(self, decoded: DecodedEntry) -> RunKey | None:
         scope = self.state.scopes.get(decoded.scope)

@@ -4,21 +4,32 @@ Both sides keep a running digest of the bytes before the last record, which is w
 docs/audit.md specifies the format.
 """
 
+import re
 from hashlib import sha256
 from typing import BinaryIO
 
 from msgspec import Struct
 
-from callgate.errors import LedgerDamaged
+from callgate.errors import LedgerDamaged, UsageError
 from callgate.records.codec import Decoder, Unreadable, encode
 from callgate.records.exports import ExportEnd, ExportEntries, ExportHead, ExportStart
 from callgate.records.ledger import MAX_RECORD
+from callgate.records.versions import FORMAT
 
-MAGIC = b"callgate-export/1\n"
+# An exporter names its own format, since it has read every entry that the file holds.
+MAGIC = b"callgate-export/%d\n" % FORMAT
+_ANY_MAGIC = re.compile(rb"callgate-export/([1-9][0-9]*)\n")
+_LONGEST_MAGIC = 32
 MAX_FRAME = 3 * MAX_RECORD
 
 Frame = ExportStart | ExportEntries | ExportHead | ExportEnd
 _read_frame = Decoder[Frame](ExportStart, ExportEntries, ExportHead, ExportEnd).read
+
+
+def format_of(start: bytes) -> int:
+    """Give the format of the export that starts with these bytes, or 0 if they are not the start of one."""
+    found = _ANY_MAGIC.match(start)
+    return int(found[1]) if found else 0
 
 
 class FrameWriter:
@@ -34,10 +45,18 @@ class FrameWriter:
 
 
 class FrameReader:
-    """Reads the records of a file whose first line the caller has already read and checked."""
+    """Reads the records of an export of this format or an earlier one. Any other file raises UsageError."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self.digest, self.position = file, sha256(MAGIC), len(MAGIC)
+        magic = file.readline(_LONGEST_MAGIC)
+        if not (written := format_of(magic)):
+            raise UsageError(
+                "this file does not start as an export or a receipt does: "
+                "it is another kind of file, or was changed. Ask for a new one from `callgate export`"
+            )
+        if written > FORMAT:
+            raise UsageError(f"this export has format {written}, which this version cannot read: upgrade callgate")
+        self._file, self.digest, self.position = file, sha256(magic), len(magic)
 
     def read(self) -> Frame:
         """Return the next record, or raise LedgerDamaged. A hostile length cannot make it read more than

@@ -11,9 +11,8 @@ from callgate.errors import UsageError
 from callgate.proof.trust import PartitionRef
 from callgate.records.artifacts import AssuranceArtifact
 from callgate.records.codec import decode
-from callgate.records.entries import DecodedEntry, decode_entry
+from callgate.records.entries import DecodedEntry, LaterVersion, decode_entry
 from callgate.records.exports import AHEAD, ERASED, HASHED, ExportEntries
-from callgate.records.ledger import SEMANTICS
 from callgate.verify.call_reports import CallReports
 from callgate.verify.decisions import DecisionChecker, Difference, Incomplete
 from callgate.verify.outputs import ArtifactChecker
@@ -33,7 +32,7 @@ class PartitionVerifier:
 
     def check(self, frame: ExportEntries) -> None:
         """Raise Difference or Incomplete unless the frame's entries and artifacts follow from those before them."""
-        decisions, is_this_version = self.decisions, frame.semantics == SEMANTICS
+        decisions = self.decisions
         decisions.state.secret = decisions.state.secret or frame.secret
         # 1. Artifacts are not in the Merkle tree, so each needs a gate's seal. Otherwise the exporter could write them.
         for sealed in frame.artifacts:
@@ -47,26 +46,22 @@ class PartitionVerifier:
                 continue
             try:
                 decoded = decode_entry(leaf, private or None)
+            except LaterVersion:
+                raise
             except UsageError:
-                if is_this_version:
-                    raise Difference(f"{self._name(decisions.state.size)} cannot be read") from None
-                decisions.counts.skip("other-semantics", self._partition_ref.partition, decisions.state.size)
-                decisions.skip_hidden()
-                continue
+                raise Difference(f"{self._name(decisions.state.size)} cannot be read") from None
             if self._is_past_period:  # a later erasure still explains values that are gone from the period
                 decisions.note_erasure(decoded)
             else:
-                self._check_entry(decoded, form, frame.semantics)
+                self._check_entry(decoded, form)
         # 3. An artifact that is left over vouches for a run that the entries do not show.
-        if self._published and is_this_version:
-            raise Difference(f"an artifact before {self._name(decisions.state.size)} does not follow from the entries")
         if self._published:
-            self._artifacts.skip(list(self._published))
+            raise Difference(f"an artifact before {self._name(decisions.state.size)} does not follow from the entries")
 
-    def _check_entry(self, decoded: DecodedEntry, form: int, semantics: int) -> None:
-        skip_reason = self.decisions.check(decoded, semantics, "erased" if form & ~AHEAD == ERASED else "withheld")
+    def _check_entry(self, decoded: DecodedEntry, form: int) -> None:
+        skip_reason = self.decisions.check(decoded, "erased" if form & ~AHEAD == ERASED else "withheld")
         rebuilt = self._artifacts.rebuild(decoded)
-        published = self._check_artifact(decoded, rebuilt) if rebuilt and semantics == SEMANTICS else None
+        published = self._check_artifact(decoded, rebuilt) if rebuilt else None
         self._is_past_period = 0 < self._until < decoded.entry.time and not form & AHEAD
         if self._call_reports:
             self._call_reports.add(self._partition_ref.partition, decoded, skip_reason, published, published is rebuilt)
@@ -88,7 +83,7 @@ class PartitionVerifier:
         published, name = self._published.popleft(), f"the artifact of {self._name(sequence)}"
         if not self._artifacts.is_identical(published) and decode(published, AssuranceArtifact).entry > sequence:
             raise Incomplete(f"{name} is missing")
-        return self._artifacts.compare(published, rebuilt, self.decisions.why_may_differ(decoded), name)
+        return self._artifacts.compare(published, rebuilt, decoded, self.decisions.why_may_differ(decoded), name)
 
     def _name(self, sequence: int) -> str:
         return f"partition {self._partition_ref.partition}, entry {sequence}"

@@ -4,15 +4,13 @@ The field names are the keys of `callgate verify --json`. docs/audit.md says wha
 """
 
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct, field
 
 from callgate.records.exports import Selection
 from callgate.verify.decisions import DecisionCounts
 from callgate.verify.outputs import OutputCounts
-
-Status = Literal["ok", "partial", "failed", "not checked"]
+from callgate.verify.summary import Status
 
 
 class AspectResult(Struct):
@@ -35,6 +33,8 @@ class VerifiedHead(Struct):
 class Verification(Struct):
     """Everything that `verify` found. If integrity failed, the other fields are left empty."""
 
+    status: Status = "failed"
+    summary: str = ""  # what was checked and what was not, or the first failure
     integrity: AspectResult = field(default_factory=AspectResult)
     completeness: AspectResult = field(default_factory=AspectResult)
     rederivation: AspectResult = field(default_factory=AspectResult)
@@ -47,13 +47,13 @@ class Verification(Struct):
 
     @property
     def ok(self) -> bool:
-        return all(aspect.status != "failed" for aspect in (self.integrity, self.completeness, self.rederivation))
+        """Whether the command exits with 0: nothing failed, and no drift would have stopped a call that ran."""
+        return self.status != "failed" and not self.decisions.drift.would_stop
 
 
 # What to ask for, by skip reason. `withheld` is handled below, and for the other reasons nobody has more to give.
 _ABOUT_SKIPPED = {
     "erased": "the grounds for each erasure: the values are gone for good, and the Erasure entries name who did it",
-    "other-semantics": "the version of callgate that decided the older entries, and verify with that too",
 }
 
 
@@ -62,9 +62,11 @@ def requests(result: Verification) -> Iterator[str]:
     if result.integrity.status == "failed":
         yield "a new export, and check root.pub with its source. Believe nothing in this file, and keep it as evidence"
         return
-    if not result.ok:
+    if result.status == "failed":
         yield "an explanation and the output of `callgate replay`. Keep this file: the gate signed what is in it"
         return
+    if result.decisions.drift.count:
+        yield "the versions of callgate and its parsers that the drifted entries name, and verify with those too"
     chosen, skipped = result.selection, result.decisions.skipped
     if result.completeness.status == "partial":
         yield (

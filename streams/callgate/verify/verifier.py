@@ -7,9 +7,9 @@ covers, in order, so no partition can be left out.
    every certificate below must come from that root and name that deployment.
 2. Each entry's values hash to the digest in the entry, and the entry is added to a Merkle tree. This stops changed
    arguments, results and policies.
-3. Each entry is decided again and each artifact is rebuilt, as `partition` describes. This stops a gate that forged or
-   passed over an event, decided against its policy or published a false artifact, and an exporter who passes values off
-   as erased.
+3. Each entry is decided again under the versions that it names, and each artifact is rebuilt, as `partition` describes.
+   This stops a gate that forged or passed over an event, decided against its policy or published a false artifact, and
+   an exporter who passes values off as erased.
 4. The tree has the size and root of a checkpoint that a certified gate sealed. This stops anyone without a gate's key
    from changing, adding, dropping or reordering entries.
 5. The tree extends the auditor's saved head, if one is given. This stops an operator who holds a gate's key from
@@ -40,17 +40,18 @@ from callgate.proof.checkpoints import read_checkpoint
 from callgate.proof.merkle import EMPTY_ROOT, Frontier, leaf_hash
 from callgate.proof.trust import PartitionRef, Trust
 from callgate.records.codec import Unreadable, encode
-from callgate.records.entries import decode_entry
+from callgate.records.entries import LaterVersion, decode_entry
 from callgate.records.events import KeyChange
 from callgate.records.exports import HASHED, ExportEnd, ExportEntries, ExportHead, ExportStart
 from callgate.records.ledger import Checkpoint
 from callgate.records.routing import partition_of
 from callgate.verify.call_reports import CallReports
 from callgate.verify.decisions import Incomplete, Progress
-from callgate.verify.export_file import MAGIC, Frame, FrameReader
+from callgate.verify.export_file import Frame, FrameReader
 from callgate.verify.partition import PartitionVerifier
 from callgate.verify.report import AspectResult, Verification, VerifiedHead
 from callgate.verify.saved_heads import SavedHeads, check_extends
+from callgate.verify.summary import Status, summarize
 
 _LONGEST_KEY_FILE = 256
 # An entry holds its event's bytes, so one that lacks this Avro header revokes no key and need not be decoded.
@@ -74,22 +75,18 @@ def verify(
     call_reports: CallReports | None = None,
     progress: Progress = lambda _: None,
 ) -> Verification:
-    """Verify the export in `file`, and return the findings. Raise UsageError if it is not an export at all.
+    """Verify the export in `file`, and return the findings. Raise UsageError if it is not an export that this
+    version can read.
 
     With `rederive` false, step 3 is left out. `call_reports` is filled in while the file is read, so it may be believed
     only if the result is ok.
     """
-    if file.read(len(MAGIC)) != MAGIC:
-        raise UsageError(
-            "this file does not start as an export or a receipt of this version of callgate does: "
-            "it is another kind of file, or was changed. Ask for a new one from `callgate export`"
-        )
     verifier = _Verifier(FrameReader(file), rederive, call_reports, progress)
     try:
         return verifier.run(root_key, heads)
     except (LedgerDamaged, seals.BadSeal, Unreadable) as fault:
         # The counts and findings so far came from a damaged file, so none of them is reported.
-        return Verification(integrity=AspectResult("failed", str(fault)))
+        return Verification(summary=str(fault), integrity=AspectResult("failed", str(fault)))
 
 
 class _Verifier:
@@ -104,6 +101,7 @@ class _Verifier:
         self._checkpoint_keys: set[bytes] = set()
         self._hidden = 0  # entries that were given only by their hashes
         self._reported_position = 0
+        self._later: LaterVersion | None = None
 
     def run(self, root_key: bytes, heads: SavedHeads | None) -> Verification:
         result = self._result
@@ -119,7 +117,11 @@ class _Verifier:
         for key in self._revoked & {exporter_key, *self._checkpoint_keys}:
             what = "the file" if key == exporter_key else "a checkpoint"
             raise LedgerDamaged(f"{what} is signed by the key {key.hex()}, which was revoked")
+        # Only now is it known that a gate named the later version, and not somebody who edited the file.
+        if self._later:
+            raise self._later
         self._conclude()
+        result.status, result.summary = self._summarize()
         return result
 
     def _check_partition(self, trust: Trust, partition: int, saved: Checkpoint | None) -> None:
@@ -181,6 +183,8 @@ class _Verifier:
             if _KEY_CHANGE_HEADER in leaf:
                 try:
                     self._revoked.add(decode_entry(leaf, None).revoked_key)
+                except LaterVersion as later:
+                    self._later = later
                 except UsageError:
                     raise LedgerDamaged(f"entry {first + len(hashes) - 1} cannot be read") from None
         return hashes
@@ -191,6 +195,8 @@ class _Verifier:
             return
         try:
             check()
+        except LaterVersion as later:
+            self._rederive, self._later = False, later
         except LedgerDamaged as fault:
             self._rederive = False
             self._fail(self._result.completeness if isinstance(fault, Incomplete) else self._result.rederivation, fault)
@@ -225,6 +231,15 @@ class _Verifier:
         if aspect.status != "failed":
             aspect.status, aspect.detail = "failed", str(fault)
 
+    def _summarize(self) -> tuple[Status, str]:
+        result = self._result
+        for aspect in (result.rederivation, result.completeness):
+            if aspect.status == "failed":
+                return "failed", aspect.detail
+        if not self._rederive:
+            return "partial", "checked that no byte has changed; not checked: any signed event, decision or artifact"
+        return summarize(result.decisions, {"artifacts": result.artifacts}, self._hidden)
+
     def _conclude(self) -> None:
         """Give a status to each aspect that was checked and did not fail."""
         result, artifacts = self._result, self._result.artifacts
@@ -232,12 +247,13 @@ class _Verifier:
         result.integrity = AspectResult("ok", f"{total} entries match what the gate signed, and no byte has changed")
         if not self._rederive:
             return
-        skipped = sum(each.count for each in result.decisions.skipped.values())
-        whole = not (skipped or artifacts.not_rebuilt)
+        skipped, drifted = result.decisions.not_decided, result.decisions.drift.count
+        whole, rebuilt = not (skipped or artifacts.not_rebuilt), artifacts.same + artifacts.reworded
         result.rederivation = AspectResult(
-            "ok" if whole else "partial",
-            f"{result.decisions.decided} entries decided again and {artifacts.same} artifacts rebuilt, all the same"
-            + ("" if whole else f"; {skipped} entries and {artifacts.not_rebuilt} artifacts could not be"),
+            "drift" if drifted else "ok" if whole else "partial",
+            f"{result.decisions.decided} entries decided again and {rebuilt} artifacts rebuilt, all the same"
+            + ("" if whole else f"; {skipped} entries and {artifacts.not_rebuilt} artifacts could not be")
+            + (f"; this version would treat {drifted} differently" if drifted else ""),
         )
         if result.completeness.status == "failed":
             return

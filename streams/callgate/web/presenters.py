@@ -12,7 +12,6 @@ from callgate.records.avro_writer import snake_case
 from callgate.records.calls import Call
 from callgate.records.entries import DecodedEntry, decoded_entry
 from callgate.records.ledger import CallState, Decision
-from callgate.records.reasons import reasons_of
 from callgate.records.times import rfc3339
 from callgate.web import models
 from callgate.web.access import ApiCaller
@@ -132,7 +131,7 @@ def evidence(history: History, run: RunRow, sequence: int) -> models.EntryDetail
     return models.EntryDetail(
         entry=plain_entry(decoded_entry(decoded.entry, decoded.event)) | {"erased": decoded.erased},
         payload=_text(decoded.private.payload) if decoded.private else None,
-        reasons=[models.ReasonView(**asdict(each)) for each in reasons_of(decoded)],
+        reasons=[models.ReasonView(**asdict(each)) for each in decoded.reasons],
         erased=decoded.erased,
     )
 

@@ -18,8 +18,8 @@ from callgate.proof.seals import key_of
 from callgate.records import events
 from callgate.records.codec import encode
 from callgate.records.events import MAX_EVENT
-from callgate.records.ledger import Reason
 from callgate.records.payload import MAX_PAYLOAD
+from callgate.records.reasons import Reason
 from callgate.records.verdicts import Answer
 from callgate.web.access import ApiCaller, signing_sender
 from callgate.web.http_errors import HttpError

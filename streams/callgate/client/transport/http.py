@@ -14,7 +14,7 @@ from callgate.ledger.publisher import unseal
 from callgate.log.protocol import Record
 from callgate.proof.outputs import VERDICTS
 from callgate.proof.trust import PartitionRef, Trust
-from callgate.records.ledger import Reason
+from callgate.records.reasons import Reason
 from callgate.records.verdicts import Answer, Grant, Verdict
 
 MAX_BATCH = 256

@@ -20,6 +20,7 @@ from callgate.inspection.credentials.in_text import (
 from callgate.inspection.credentials.passwords import SHORTEST_PASSWORD, is_chosen_password, is_ordinary, is_throwaway
 from callgate.inspection.hits import Hit
 from callgate.inspection.text_search import SEPARATOR, compiled, searcher, strings
+from callgate.records.messages import message
 from callgate.records.payload import Document, Span
 
 _JSON_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
@@ -92,8 +93,8 @@ def _find(doc: Document, arguments: bool) -> list[Hit]:
         for start, end, kind, value in secrets:
             digest = digests.get(value) or digests.setdefault(value, sha256(value.encode()).hexdigest()[:12])
             if not (hit := hits.get((argument, digest))):
-                message = f"holds a credential ({kind}); give it to the tool's own configuration instead"
-                hit = hits[argument, digest] = Hit("credential", kind, argument, digest, message)
+                said = message("credential/in-argument", kind)
+                hit = hits[argument, digest] = Hit("credential", kind, argument, digest, said)
             hit.spans.append((base + written[start], base + written[end]))
     return list(hits.values())
 

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from callgate.inspection.credentials.in_text import quoted
 from callgate.inspection.text_search import compiled
+from callgate.records.messages import Message, message
 
 LONGEST_PATH = 4096
 
@@ -14,25 +15,25 @@ _NOT_PLAIN = r"(?i)[a-z][a-z0-9+.-]+:[/\\]|file:|[a-z]:(?![/\\])|\$[a-z_]\w*(?:[
 _PARENT_OR_DEVICE = r"(?i)(?:^|/)(?:\.\.[. ]+|\.\.;[^/]*|con|prn|nul|com[1-9]|lpt[1-9])(?:/|$)"
 
 
-def check_path(value: object, roots: Sequence[str]) -> str | None:
+def check_path(value: object, roots: Sequence[str]) -> Message | None:
     """Why the path is refused, or None. It must stay inside however the tool or its platform reads it."""
     if not isinstance(value, str) or not value:
-        return "a path must be a string that is not empty"
+        return message("path/empty")
     if len(value) > LONGEST_PATH:
-        return f"the path is longer than {LONGEST_PATH} characters"
+        return message("path/too-long", LONGEST_PATH)
     bases = [components(_anchored(root.replace("\\", "/"))) for root in roots]
     decoded = unquote(unquote(value))
     for reading in dict.fromkeys([value, value.strip(), decoded, normalize("NFKC", decoded)]):
         if compiled(r"[\x00-\x1f]").search(reading):
-            return "the path holds a control character"
+            return message("path/control-character")
         if compiled(_NOT_PLAIN).match(reading):
-            return "the path starts with a scheme, a bare drive or a variable; write a plain path"
+            return message("path/not-plain")
         windows = reading.replace("\\", "/")
         if compiled(_PARENT_OR_DEVICE).search(windows):
-            return "the path has a part that some platforms read as a parent folder or a device"
+            return message("path/parent-or-device")
         for path in [windows] if roots and roots[0][1:2] == ":" else [windows, reading]:
             if not any(_is_under(_resolved(path, bases), base) for base in bases):
-                return f"the path {quoted(value, value)} is outside its roots; use one under {', '.join(roots)}"
+                return message("path/outside-roots", quoted(value, value), list(roots))
     return None
 
 

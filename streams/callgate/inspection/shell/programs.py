@@ -4,16 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from callgate.inspection.text_search import compiled
+from callgate.records.messages import MessageError
 
 Word = str | None  # None: known only when the command runs
 MOST_NESTING = 16
 
 
-class CommandRefused(Exception):
-    """Says why a command is refused. The message may have one `{}`, where `part` of the command is quoted."""
-
-    def __init__(self, message: str, part: str = "") -> None:
-        self.message, self.part = message, part
+class CommandRefused(MessageError):
+    """Says why a command is refused. Its text parameters are parts of the command, which may hold a credential."""
 
 
 class Wrapper(NamedTuple):
@@ -60,7 +58,7 @@ _STEERING = (
 
 def check_variable(name: Word) -> None:
     if name is None or not compiled(r"[A-Za-z_]\w*").fullmatch(name) or compiled(_STEERING).fullmatch(name):
-        raise CommandRefused("the command sets the variable {}, which can change what runs", name or "?")
+        raise CommandRefused("shell/sets-variable", name or "?")
 
 
 def is_special(name: str) -> bool:
@@ -76,26 +74,24 @@ class Programs:
 
     def check_write(self) -> None:
         if [">"] not in self._entries:
-            raise CommandRefused("the command writes a file; list `>` among the programs to allow that")
+            raise CommandRefused("shell/writes-file")
 
     def lists(self, words: Sequence[Word]) -> bool:
         return any(list(words[: len(entry)]) == entry for entry in self._entries)
 
     def check(self, words: Sequence[Word], depth: int) -> None:
         if depth > MOST_NESTING:
-            raise CommandRefused(f"the command nests programs more than {MOST_NESTING} deep")
+            raise CommandRefused("shell/nested-programs", MOST_NESTING)
         if (program := words[0]) is None:
-            raise CommandRefused("the command computes a program's name when it runs; write the name out")
+            raise CommandRefused("shell/computed-program")
         if not self.lists(words):
             partly = any(entry[0] == program for entry in self._entries)
             shown = " ".join(word or "?" for word in words[: 1 + partly])
-            raise CommandRefused(
-                "the program {} is not listed; add it to the argument's programs if it is wanted", shown
-            )
+            raise CommandRefused("shell/unlisted-program", shown)
         name, rest = program.rpartition("/")[2], words[1:]
         if compiled(f"{_OPAQUE}|{_RESERVED}").fullmatch(name):
             if list(words) not in self._entries or not rest:
-                raise CommandRefused("what {} would run cannot be checked; list the whole command instead", name)
+                raise CommandRefused("shell/opaque-program", name)
         elif name in _WRAPPERS:
             self._wrapped(name, rest, depth + 1)
         elif name in _SHELLS:
@@ -119,7 +115,7 @@ class Programs:
                 continue
             option, value = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:])
             if option not in wrapper.valued.split() or word.endswith("="):
-                raise CommandRefused("the option {} could hide what runs", f"{name} {word}")
+                raise CommandRefused("shell/hiding-option", f"{name} {word}")
             if not value:
                 value, at = "".join(_known(name, words[at : at + 1])), at + 1
             replaced = value if option == "-I" else replaced
@@ -134,7 +130,7 @@ class Programs:
         if inner:
             self.check(inner, depth)
         elif name in ("chroot", "unshare", "nsenter"):
-            raise CommandRefused("{} without a program starts a shell", name)
+            raise CommandRefused("shell/starts-shell", name)
 
     def _shell(self, words: Sequence[Word], depth: int) -> None:
         at, inline = 1, False
@@ -145,12 +141,10 @@ class Programs:
         script = words[at] if at < len(words) else None
         if inline and script is not None and not script.startswith(("-", "+")):
             if words[0] != "bash" and compiled(r"\$'|&>|\[\[|\(\(|\bfunction\b|\+=").search(script):
-                raise CommandRefused("the script uses syntax that {} may read differently from bash", words[0] or "")
+                raise CommandRefused("shell/other-shell", words[0] or "")
             self._check_script(script, depth)
         elif inline or at > 1 or not script or script.startswith("-") or [words[0], script] not in self._entries:
-            raise CommandRefused(
-                "what {} would run cannot be checked; use -c, or list it with its script", words[0] or ""
-            )
+            raise CommandRefused("shell/unread-script", words[0] or "")
 
     def _find(self, words: list[str], depth: int) -> None:
         start = None
@@ -164,15 +158,13 @@ class Programs:
                 self.check([None if "{}" in each else each for each in words[start:at]] or [None], depth)
                 start = None
             elif word in ("-exec", "-execdir", "-ok", "-okdir", "-delete") or word.startswith(("-fprint", "-fls")):
-                raise CommandRefused(
-                    "the actions of find could be read in two ways"
-                )  # the first may be a test's operand
+                raise CommandRefused("shell/find-actions")  # the first may be a test's operand
 
 
 def _known(name: str, words: Sequence[Word]) -> list[str]:
     known = [word for word in words if word is not None]
     if len(known) < len(words):
-        raise CommandRefused("{} can run programs, so its operands must be written out and its patterns quoted", name)
+        raise CommandRefused("shell/computed-operands", name)
     return known
 
 
@@ -183,20 +175,20 @@ def _check_operands(name: str, words: Sequence[Word]) -> None:
             if word != "-r":
                 check_variable(word.partition("=")[0])
                 if word.partition("=")[2].startswith("("):
-                    raise CommandRefused("the command assigns an array, which cannot be checked")
+                    raise CommandRefused("shell/array")
     elif name in ("test", "[", "wait", "printf"):
         if any(
             word.startswith(("-v", "-R", "-p", "-np", "-fp"))
             for word in _known(name, words[:1] if name == "printf" else words)
         ):
-            raise CommandRefused("{} would evaluate a variable's name, which can run programs", name)
+            raise CommandRefused("shell/evaluated-name", name)
     elif name == "set" and not compiled(r"(?:[-+][euxf]+ |[-+][euxf]*o (?:pipefail|errexit|nounset) )*").fullmatch(
         "".join(f"{word} " for word in _known(name, words))
     ):
-        raise CommandRefused("the command changes a shell option that affects how it is read")
+        raise CommandRefused("shell/changes-option")
     elif name == "git":
         at = 0
         while at < len(words) and (word := _known(name, words[at : at + 1])[0]).startswith("-"):
             if word.startswith(("-c", "--config-env", "--exec-path")):
-                raise CommandRefused("git's option {} can name a program to run; start with the subcommand", word)
+                raise CommandRefused("shell/git-option", word)
             at += 2 if word in ("-C", "--git-dir", "--work-tree", "--namespace") else 1

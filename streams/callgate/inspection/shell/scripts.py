@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from callgate.inspection.credentials.in_text import quoted
 from callgate.inspection.shell.programs import MOST_NESTING, CommandRefused, Programs, Word, check_variable, is_special
 from callgate.inspection.text_search import compiled, searcher
+from callgate.records.messages import Message, message
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -38,26 +39,26 @@ _HEREDOC = r"""(?s)<(?=<[-\s]*+('(?:\\.|[^'])*+|"(?:\\.|[^"])*+|(?:\\.|\S)*+))""
 # The grammar's scanner indexes a C table with each code point, and crashes on large ones. To bash, bytes past ASCII
 # are plain parts of a word, as % is, so the parser sees that in their place.
 _ONLY_ASCII = bytes(range(128)) + b"%" * 128
-_UNSURE = "bash could read the command differently near {}; write it more plainly"
 
 
-def check_shell(value: object, programs: Sequence[str]) -> str | None:
+def check_shell(value: object, programs: Sequence[str]) -> Message | None:
     """Why the command is refused, or None. A string is read as bash; a list is one program and its arguments."""
     words = [value] if isinstance(value, str) else value
     if not isinstance(words, list | tuple) or not words or not all(isinstance(word, str) for word in words):
-        return "a command must be a string or a list of strings"
+        return message("shell/not-text")
     if sum(map(len, words)) + len(words) - 1 > LONGEST_COMMAND:
-        return f"the command is longer than {LONGEST_COMMAND} characters; split it"
+        return message("shell/too-long", LONGEST_COMMAND)
     allowed: Programs = Programs(programs, lambda script, depth: _Script(script, allowed, depth).check())
     try:
         if compiled("[\0\ud800-\udfff]").search("".join(words)):
-            raise CommandRefused("the command holds a NUL or a broken character")
+            raise CommandRefused("shell/broken-character")
         if isinstance(value, str):
             _Script(value, allowed, 0).check()
         else:
             allowed.check(words, 0)
     except CommandRefused as refusal:
-        return refusal.message.replace("{}", quoted(refusal.part, " ".join(words)))
+        found, source = refusal.message, " ".join(words)
+        return message(found.id, *(quoted(part, source) if type(part) is str else part for part in found.parameters))
     return None
 
 
@@ -79,22 +80,20 @@ class _Script:
         from tree_sitter import Parser
 
         if self.depth > MOST_NESTING:
-            raise CommandRefused(f"the command nests programs more than {MOST_NESTING} deep")
+            raise CommandRefused("shell/nested-programs", MOST_NESTING)
         if compiled(r"[\x00-\x08\x0b-\x1f\x7f]").search(self.text):
-            raise CommandRefused("the command holds a control character, such as a carriage return; remove it")
+            raise CommandRefused("shell/control-character")
         # The grammar's scanner keeps open heredocs in a small fixed buffer.
         heredocs = [match[1] for match in islice(compiled(_HEREDOC).finditer(self.text), _MOST_HEREDOCS + 1)]
         if len(heredocs) > _MOST_HEREDOCS or sum(len(each.encode()) for each in heredocs) > 512:
-            raise CommandRefused(f"the command has more than {_MOST_HEREDOCS} `<<`, or too long a delimiter; split it")
+            raise CommandRefused("shell/many-heredocs", _MOST_HEREDOCS)
         if heredocs and max(map(len, self.text.split("\n"))) > _LONGEST_HEREDOC_LINE:  # it rereads the line at each $
-            raise CommandRefused(
-                f"the command has a heredoc and a line of more than {_LONGEST_HEREDOC_LINE} characters"
-            )
+            raise CommandRefused("shell/long-heredoc-line", _LONGEST_HEREDOC_LINE)
         if self.text.count("|") > _MOST_PIPES:  # recovery from an error is quadratic in a pipeline's length
-            raise CommandRefused(f"the command has more than {_MOST_PIPES} `|` characters; split it")
+            raise CommandRefused("shell/many-pipes", _MOST_PIPES)
         root = Parser(_bash()).parse(self.source.translate(_ONLY_ASCII)).root_node
         if root.has_error or not root.child_count:
-            raise CommandRefused("the command is empty or cannot be parsed as bash")
+            raise CommandRefused("shell/unparsed")
         self._gap(0, root.start_byte, lines=True)
         self._gap(root.end_byte, len(self.source), lines=True)
         self._statement(root)
@@ -107,7 +106,7 @@ class _Script:
 
     def _expect(self, pattern: str, text: str) -> None:
         if not compiled(pattern).fullmatch(text):
-            raise CommandRefused(_UNSURE, text)
+            raise CommandRefused("shell/unsure", text)
 
     def _gap(self, start: int, end: int, lines: bool) -> None:
         """A continued line joins words, so it separates nothing without a blank beside it."""
@@ -120,13 +119,13 @@ class _Script:
         for at, child in enumerate(children):
             self._gap(position, child.start_byte, lines and not child.type.endswith("_redirect"))
             if not child.is_named and self._of(child).lstrip(" \t\n") != child.type:  # it swallowed what came before
-                raise CommandRefused(_UNSURE, self._of(child))
+                raise CommandRefused("shell/unsure", self._of(child))
             if at and position == child.start_byte and child.is_named and children[at - 1].is_named:
                 # Just before a redirection, bash reads a number or {name} as the descriptor.
                 descriptor = compiled(r"(?:(?:^|\s)[0-9]+|\})$").search(self._of(children[at - 1])[-24:])
                 redirects = self.source[position] in b"<>" and not descriptor
                 if not redirects and node.type not in ("concatenation", "function_definition"):
-                    raise CommandRefused(_UNSURE, self._of(child))
+                    raise CommandRefused("shell/unsure", self._of(child))
             position = child.end_byte
         self._gap(position, node.end_byte, lines)
         return children
@@ -134,7 +133,7 @@ class _Script:
     def _enter(self) -> None:
         self.level += 1
         if self.level + self.depth * 20 > _DEEPEST_TREE:
-            raise CommandRefused("the command is nested or chained too deeply; split it")
+            raise CommandRefused("shell/too-deep")
 
     def _statement(self, node: Node) -> None:
         self._enter()
@@ -156,7 +155,7 @@ class _Script:
                 self._word(value)
         elif kind.endswith("_redirect"):
             if self._redirect(node):
-                raise CommandRefused("the command has arguments after a redirection; put the redirection last")
+                raise CommandRefused("shell/redirection-first")
         elif kind in ("for_statement", "case_statement", "case_item"):
             self._choice(node)
         elif kind == "function_definition":
@@ -166,7 +165,7 @@ class _Script:
             if not any(self.programs.lists([name]) for name in ("test", "[", "[[")):
                 self.programs.check(["test"], self.depth)
         else:
-            raise CommandRefused("the command uses shell syntax that cannot be checked, near {}", self._of(node))
+            raise CommandRefused("shell/unchecked-syntax", self._of(node))
         self.level -= 1
 
     def _token(self, node: Node) -> None:
@@ -207,7 +206,7 @@ class _Script:
                 self._statement(child)
         self._expect(r"[A-Za-z_]\w*", name)
         if is_special(name) or name in self.functions or self.programs.lists([name]):
-            raise CommandRefused("the command redefines {}", name)
+            raise CommandRefused("shell/redefinition", name)
         # Only a definition that is sure to have run can stand for the name; otherwise a program of that name would.
         if self.level == 2 and not (node.next_sibling and node.next_sibling.type == "&"):
             self.functions.add(name)
@@ -226,9 +225,7 @@ class _Script:
         if children[1:] and children[1].type == "process_substitution":
             return children[2:]
         if target is None or compiled(r"~[-+]|.*/dev/+(?:tcp|udp)/").match(target):
-            raise CommandRefused(
-                "the command redirects to a network address, or to a name that is computed when it runs"
-            )
+            raise CommandRefused("shell/computed-redirection")
         duplicates = operator in (">&", "<&") and compiled("[0-9]+-?|-").fullmatch(target)
         if operator != "<" and not duplicates and target not in ("/dev/null", "/dev/stdout", "/dev/stderr"):
             self.programs.check_write()
@@ -238,7 +235,7 @@ class _Script:
         children = node.children
         kinds = [child.type for child in children]
         if kinds[-2:] != ["heredoc_body", "heredoc_end"] or kinds[0] not in ("<<", "<<-"):
-            raise CommandRefused(_UNSURE, self._of(node))
+            raise CommandRefused("shell/unsure", self._of(node))
         self._expect("<<-?", self._between(node.start_byte, children[0].end_byte))
         opener, *rest, body, end = children[1:]
         self._expect(r"""\w+|'[\w -]+'|"[\w -]+"|\\\w+""", written := self._of(opener))
@@ -255,11 +252,11 @@ class _Script:
         delimiter = written.strip("'\"\\")
         ends = [at for at, line in enumerate(lines) if (line.lstrip("\t") if kinds[0] == "<<-" else line) == delimiter]
         if head.strip(" \t") or ends != [len(lines) - 1] or self.source[end.end_byte : end.end_byte + 1] not in b"\n":
-            raise CommandRefused(_UNSURE, written)
+            raise CommandRefused("shell/unsure", written)
         if written == delimiter:
             self._interpolated(position, end.start_byte, body.named_children)
         elif self.level > 6 and compiled(rf"(?m)^\t*{delimiter}.").search("\n".join(lines)):
-            raise CommandRefused(_UNSURE, written)  # inside a substitution, bash also ends the body at `EOF)`
+            raise CommandRefused("shell/unsure", written)  # inside a substitution, bash also ends the body at `EOF)`
 
     def _interpolated(self, start: int, end: int, children: list[Node]) -> str | None:
         """Text in which only `$` and backticks are special. Returns it if it has no expansion."""
@@ -308,11 +305,11 @@ class _Script:
             self._expect(_EXPANSION, text)
         elif kind == "arithmetic_expansion":  # a variable's value would be evaluated, and can hold a substitution
             if not compiled(r"\$\(\([0-9 +*/%()<>=!&|^~?:-]*\)\)").fullmatch(text):
-                raise CommandRefused("arithmetic on anything but numbers can run programs, near {}", text)
+                raise CommandRefused("shell/arithmetic", text)
         elif kind == "ansi_c_string":
             self._expect(r"\$'(?:[^'\\]|\\[^'c])*+'", text)
         elif kind == "brace_expression":
             self._expect(r"\{[0-9]{1,4}\.\.[0-9]{1,4}\}", text)
         else:
-            raise CommandRefused("the command uses shell syntax that cannot be checked, near {}", text)
+            raise CommandRefused("shell/unchecked-syntax", text)
         return None

@@ -15,6 +15,7 @@ from callgate.inspection.sql.functions import COMMON_DIALECTS, Functions, first_
 from callgate.inspection.sql.nesting import MAX_NESTING, is_too_deep
 from callgate.inspection.sql.respelling import respelled
 from callgate.inspection.text_search import compiled
+from callgate.records.messages import Message, MessageError, message
 
 if TYPE_CHECKING:
     from sqlglot.tokenizer_core import Token
@@ -43,36 +44,34 @@ _EXPLAIN = (
 )
 _SHOW_WORD = r"""(?s)(?!SELECT$)[\w.$]+|[`'"].*|[*,()@=<>-]|<>|[!<>]="""
 _PRAGMA = r"""PRAGMA (?:\w+ \. )?(\w+)( \( (?:\w+|'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*\]) \))?"""
-_UNPARSED = "the SQL cannot be parsed; check it, and the argument's dialect"
-_INTRICATE = "the SQL is too intricate to check; simplify it"
 
 # sqlglot logs statements that it does not understand, credentials and all. The application's own use of it still logs.
 _CHECKING = ContextVar("checking SQL", default=False)
 logging.getLogger("sqlglot").addFilter(lambda _: not _CHECKING.get())
 
 
-class _Refused(Exception):
+class _Refused(MessageError):
     pass
 
 
-def check_sql(value: object, dialect: str | None, read_only: bool) -> str | None:
+def check_sql(value: object, dialect: str | None, read_only: bool) -> Message | None:
     """Why the SQL is refused, or None."""
     if not isinstance(value, str):
-        return "SQL must be a string"
+        return message("sql/not-text")
     if len(value) > LONGEST_SQL:
-        return f"the SQL is longer than {LONGEST_SQL} characters"
+        return message("sql/too-long", LONGEST_SQL)
     with suppress(RecursionError):
         if _refusal(value, dialect, read_only) is None:
             return None
     # The parser may have failed only because the caller left it too little of Python's stack, and it does not always
     # say so. A new thread has the whole stack, so its answer is the same for every caller.
-    answer: Future[str | None] = Future()
+    answer: Future[Message | None] = Future()
 
     def check_again() -> None:
         try:
             answer.set_result(_refusal(value, dialect, read_only))
         except RecursionError:
-            answer.set_result(_INTRICATE)
+            answer.set_result(message("sql/intricate"))
         except BaseException as error:
             answer.set_exception(error)
 
@@ -80,21 +79,21 @@ def check_sql(value: object, dialect: str | None, read_only: bool) -> str | None
     return answer.result()
 
 
-def _refusal(sql: str, dialect: str | None, read_only: bool) -> str | None:
+def _refusal(sql: str, dialect: str | None, read_only: bool) -> Message | None:
     sql = sql.removeprefix("\ufeff")
     if compiled("[\0-\x08\x0e-\x1f\ud800-\udfff]").search(sql):
-        return "the SQL holds a control character"
+        return message("sql/control-character")
     if not dialect and not compiled(_PORTABLE).fullmatch(sql):
-        return "databases would read this SQL's quotes or comments differently; declare the argument's dialect"
+        return message("sql/needs-dialect")
     if dialect and not is_dialect(dialect):
-        return f"{dialect!a} is not a known SQL dialect; use one such as postgres, mysql, sqlite or tsql"
+        return message("sql/unknown-dialect", dialect)
     functions = functions_of(dialect)
     for name in [dialect] if dialect else COMMON_DIALECTS:
         checking = _CHECKING.set(True)
         try:
             _check(sql, name, functions, read_only, maybe_tsql=dialect in (None, "", "tsql", "fabric"))
         except _Refused as refusal:
-            return str(refusal)
+            return refusal.message
         except Exception as error:  # the parser raises more than its own errors on odd input
             if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
                 raise RecursionError from None
@@ -102,7 +101,7 @@ def _refusal(sql: str, dialect: str | None, read_only: bool) -> str | None:
         finally:
             _CHECKING.reset(checking)
         return None
-    return _UNPARSED
+    return message("sql/unparsed")
 
 
 def is_dialect(name: str) -> bool:
@@ -124,13 +123,13 @@ def _check(sql: str, name: str, functions: Functions, read_only: bool, maybe_tsq
         _check_words(words, maybe_tsql)
         if pragma := compiled(_PRAGMA).fullmatch(" ".join(words)):
             if not functions.is_pure(f"pragma_{pragma[1].lower()}", has_arguments=bool(pragma[2])):
-                raise _Refused("the SQL is not a read: this PRAGMA is not known to only read")
+                raise _Refused("sql/pragma")
             return
         if words[0] == "SHOW" and all(map(compiled(_SHOW_WORD).fullmatch, words)):
             _check_calls(sql, tokens, None, dialect, functions)
             return
     if is_too_deep(tokens, words, dialect.parser_class):
-        raise _Refused(f"the SQL is nested deeper than {MAX_NESTING} levels; simplify it")
+        raise _Refused("sql/too-deep", MAX_NESTING)
     if explain := compiled(_EXPLAIN).match(sql, tokens[0].start):
         tokens = [token for token in tokens if token.start >= explain.end()]
         words = words[len(words) - len(tokens) :]
@@ -144,7 +143,7 @@ def _check(sql: str, name: str, functions: Functions, read_only: bool, maybe_tsq
     if explain and isinstance(tree.unalias(), exp.Column) and "(" not in words:  # DESCRIBE a_table [a_column]
         return
     if isinstance(tree, exp.Command | exp.Condition | exp.Alias) and not isinstance(tree, exp.Query):
-        raise _Refused("the SQL is not a read" if read_only and isinstance(tree, exp.Command) else _UNPARSED)
+        raise _Refused("sql/not-a-read" if read_only and isinstance(tree, exp.Command) else "sql/unparsed")
     if read_only:
         _check_reads(tree, functions)
         _check_calls(sql, tokens, tree, dialect, functions)
@@ -154,7 +153,7 @@ def _only_statement(tokens: list[Token]) -> list[Token]:
     """Return the one statement's tokens. Semicolons around it are allowed, as in SQL Server's `;WITH`."""
     places = [index for index, token in enumerate(tokens) if token.token_type.name != "SEMICOLON"]
     if not places or places[-1] - places[0] >= len(places):
-        raise _Refused("the SQL must be exactly one statement")
+        raise _Refused("sql/several-statements")
     return tokens[places[0] : places[-1] + 1]
 
 
@@ -165,9 +164,9 @@ def _parse(sql: str, tokens: list[Token], dialect: Any) -> Any:
     parser = dialect.parser(max_nodes=_NODES_PER_TOKEN * len(tokens) + _SPARE_NODES)
     try:
         (tree,) = parser.parse(tokens, sql)
-    except ParseError as error:
-        if str(error).startswith("Maximum number of AST nodes"):
-            raise _Refused(_INTRICATE) from None
+    except ParseError:
+        if parser._node_count > parser.max_nodes:
+            raise _Refused("sql/intricate") from None
         raise
     return tree
 
@@ -181,7 +180,7 @@ def _check_comments(sql: str, tokens: list[Token], comments: list[Any], name: st
         (len(sql), 0),
     ]:
         if start > position and not skipped.fullmatch(sql, position, start):
-            raise _Refused("the SQL has a comment that a database could run or end elsewhere; remove it")
+            raise _Refused("sql/comment")
         position = max(position, end)
 
 
@@ -192,27 +191,27 @@ def _check_words(words: list[str], maybe_tsql: bool) -> None:
         harmless = is_name or (after == "(" and word in ("INSERT", "TRUNCATE"))
         assigns = word == ":=" and (before.startswith("@") or words[index - 2] not in ("(", ","))  # not f(name := 1)
         if (writes.fullmatch(word) and not harmless) or assigns:
-            raise _Refused(f"the SQL is not a read: it has {word}; quote that if it is a name")
+            raise _Refused("sql/writing-word", word)
         if maybe_tsql and compiled(r"(?:\$[0-9.]*|0X[0-9A-F]*)[G-Z]").match(word):  # a number, and then a keyword
-            raise _Refused(_UNPARSED)
+            raise _Refused("sql/unparsed")
         if word == "NEXTVAL":
-            raise _Refused("the SQL is not a read: it advances a sequence")
+            raise _Refused("sql/sequence")
 
 
 def _check_reads(tree: Any, functions: Functions) -> None:
     from sqlglot import exp
 
     if not isinstance(tree, exp.Query | exp.Values | exp.Pivot | exp.Summarize):
-        raise _Refused("the SQL is not a read; this tool takes only queries")
+        raise _Refused("sql/not-a-query")
     for node in tree.walk():
         if isinstance(node, exp.DML | exp.DDL | exp.Command | exp.Into | exp.Lock | exp.NextValueFor) or (
             isinstance(node, exp.CTE) and not isinstance(node.this, exp.Query | exp.Values)
         ):
-            raise _Refused("the SQL is not a read: part of it writes or takes locks")
+            raise _Refused("sql/writes-or-locks")
         if isinstance(node, exp.QueryTransform) or (isinstance(node, exp.DynamicIdentifier) and node.expressions):
-            raise _Refused("the SQL is not a read: it runs a script or a function that is named by a string")
+            raise _Refused("sql/named-by-string")
         if isinstance(node, exp.Table | exp.Summarize) and _is_file(node.name, functions):
-            raise _Refused("the SQL reads a file or a URL, and not a table")
+            raise _Refused("sql/reads-file")
 
 
 def _is_file(table: str, functions: Functions) -> bool:
@@ -224,7 +223,7 @@ def _is_file(table: str, functions: Functions) -> bool:
 
 def _check_calls(sql: str, tokens: list[Token], tree: Any, dialect: Any, functions: Functions) -> None:
     if (name := first_unknown_call(sql, tokens, tree, dialect.parser_class, functions)) is not None:
-        raise _Refused(f"the SQL calls {quoted(name, sql)}, which is not known to only read")
+        raise _Refused("sql/unknown-function", quoted(name, sql))
 
 
 @cache

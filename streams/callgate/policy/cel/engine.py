@@ -40,7 +40,7 @@ def _plain(value: Any) -> Any:
 
 def _finite(number: float) -> float:
     if not isfinite(number):
-        raise EvaluationError("a number is not finite")
+        raise EvaluationError("cel/not-finite")
     return number
 
 
@@ -48,13 +48,13 @@ def _mixed(operator: str, left: Any, right: Any) -> Any:
     """Arithmetic on values whose types are known only now. The engine's own refuses an int beside a double."""
     left, right = _plain(left), _plain(right)
     if (operator != "+" and type(left) in (str, list)) or (operator == "/" and not right):
-        raise EvaluationError("the operands are not numbers, or the divisor is zero")
+        raise EvaluationError("cel/bad-operands")
     if type(left) is int and type(right) is int and operator == "/":
         value = abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)  # CEL rounds towards zero
     else:
         value = _OPERATORS[operator](left, right)
     if type(value) is int and not -(2**63) <= value < 2**63:
-        raise EvaluationError("an integer is beyond 64 bits")
+        raise EvaluationError("cel/overflow")
     return _finite(value) if type(value) is float else value
 
 

@@ -18,16 +18,16 @@ from callgate.policy.cel.shapes import EvaluationError, Shape, reader
 from callgate.policy.messages import clip, quote
 from callgate.policy.rulings import RunContext, Undetermined
 from callgate.policy.validation import FieldError
+from callgate.records.messages import Message, message
 from callgate.records.times import EPOCH
 
 _ERROR = cel.Type.ERROR
 _MEASURED = ("args", "result", "row")  # `Activation.size` accounts for these
-_FAILED = "it uses an absent field, a missing fact or a value of the wrong type, or its arithmetic fails"
 
 
 class TooCostly(EvaluationError):
     def __init__(self) -> None:
-        super().__init__("it would take too long on inputs of this size")
+        super().__init__("cel/too-costly")
 
 
 class Activation(Struct, gc=False):
@@ -72,8 +72,13 @@ def _getter(source: Input, shape: Shape) -> Callable[[Activation], Any]:
 
         def has(activation: Activation) -> bool:
             # CEL tests only the last field. What comes before it is an ordinary selection, and must give a map.
-            if type(parent := find_parent(activation)) is not dict:
-                raise KeyError(name)
+            try:
+                if type(parent := find_parent(activation)) is not dict:
+                    raise KeyError(name)
+            except KeyError:
+                if activation.run.ruling == 1:  # it took a missing parent for a missing field
+                    return False
+                raise
             return name in parent
 
         return has
@@ -85,22 +90,22 @@ def _getter(source: Input, shape: Shape) -> Callable[[Activation], Any]:
     return lambda activation: read(find(activation))
 
 
-def _advice_on_has(path: tuple[str, ...], activation: Activation) -> str:
-    """How to guard `has` of this path so that it has an answer for these values, or "" if it has one already."""
+def _advice_on_has(path: tuple[str, ...], activation: Activation) -> Message | None:
+    """How to guard `has` of this path so that it has an answer for these values, or None if it has one already."""
     for length in range(1, len(path)):
         parent = ".".join(path[:length])
         try:
             value = _finder(path[:length])(activation)
         except KeyError:
-            state, guards = "absent", []
+            id, guards = "cel/has-absent", []
         else:
             if type(value) is dict:
                 continue
-            state = "null" if value is None else "not a map"
+            id = "cel/has-null" if value is None else "cel/has-not-a-map"
             guards = [f"{parent} != null" if value is None else f"type({parent}) == map"]
         guards += [f"has({'.'.join(path[:end])})" for end in range(length + len(guards), len(path) + 1)]
-        return f"has() tests only the last field, and {clip(parent)} is {state}; write {clip(' && '.join(guards))}"
-    return ""
+        return message(id, clip(parent), clip(" && ".join(guards)))
+    return None
 
 
 class Expression:
@@ -165,7 +170,7 @@ class Expression:
         try:
             value = self._find(activation)
         except KeyError:
-            raise EvaluationError(_FAILED) from None
+            raise EvaluationError("cel/failed") from None
         if activation.allowance is not None and self.paths[0][0] != "row":
             self._afford(activation, {"v0": cost.measure(value)})
         return value
@@ -179,26 +184,26 @@ class Expression:
         elif type(value) in (int, Decimal) or (type(value) is str and self.shape.decimal):
             amount = Decimal(value)
         else:
-            raise EvaluationError(f"{quote(value)} is not a number")
+            raise EvaluationError("cel/not-a-number", quote(value))
         if not amount.is_finite() or amount < 0:
-            raise EvaluationError(f"the amount {clip(str(amount))} is negative or not finite")
+            raise EvaluationError("cel/bad-amount", clip(str(amount)))
         return amount.copy_abs()
 
-    def explain(self, activation: Activation) -> str:
+    def explain(self, activation: Activation) -> Message | str:
         """The text with the values that it saw. The run's own texts were never screened, so they are left out."""
         shown = []
         for path in dict.fromkeys(self.paths):
             if path[0] in ("args", "result", "resource") or path == ("run", "labels"):
                 try:
-                    shown.append(f"{'.'.join(path)} = {quote(_finder(path)(activation))}")
+                    shown.append(message("cel/value", ".".join(path), quote(_finder(path)(activation))))
                 except KeyError:
-                    shown.append(f"{'.'.join(path)} is absent")
-        return clip(self.source) + (f" ({', '.join(shown[:8])})" if shown else "")
+                    shown.append(message("cel/absent", ".".join(path)))
+        return message("cel/noted", clip(self.source), shown[:8]) if shown else clip(self.source)
 
     def _failure(self, activation: Activation) -> EvaluationError:
         """The engine does not say which part failed, so a `has` without an answer is named as one possible cause."""
-        advice = next(filter(None, (_advice_on_has(path, activation) for path in self._tested)), "")
-        return EvaluationError(f"{_FAILED} ({advice})" if advice else _FAILED)
+        advice = next(filter(None, (_advice_on_has(path, activation) for path in self._tested)), None)
+        return EvaluationError("cel/noted", message("cel/failed"), advice) if advice else EvaluationError("cel/failed")
 
     def _find_free_size(self) -> int:
         """Inputs up to this length are within the budget whatever they hold, so they need no measuring."""
@@ -238,7 +243,7 @@ class Expression:
         try:
             outcome = self._eval(None, data)
         except (RuntimeError, ValueError):
-            raise EvaluationError("its loops reach 10,000 steps, or a value is not valid text") from None
+            raise EvaluationError("cel/loops-or-text") from None
         finally:
             if lookups and token:
                 FACTS.reset(token)
@@ -265,7 +270,7 @@ class _Lookups(Struct):
 
     def fact(self, name: str, key: str | int) -> Any:
         if (value := self._look_up(name, key, read=True)) is _MISSING:
-            raise EvaluationError(_FAILED)
+            raise EvaluationError("cel/failed")
         return value
 
     def _look_up(self, name: str, key: str | int, *, read: bool) -> Any:

@@ -41,7 +41,7 @@ def mentions(text: str, token: str) -> bool:
         if not _CAME_BEFORE.match(backwards, 1) and (not _GOES_ON.match(text, end) or _POSSESSIVE.match(text, end)):
             return True
         start = text.find(token, start + 1)
-    raise EvaluationError("the text holds the token too many times as a part of something else")
+    raise EvaluationError("cel/many-tokens")
 
 
 def urls(text: str) -> list[str]:
@@ -62,7 +62,7 @@ def host(url: str) -> str:
     try:
         name: str = URL(url if schemed else f"http://{url}").hostname
     except ValueError:
-        raise EvaluationError("a URL cannot be parsed") from None
+        raise EvaluationError("cel/bad-url") from None
     return name.lower().removesuffix(".")
 
 
@@ -95,7 +95,7 @@ def canonical(value: Any) -> bytes:
         plain = _whole_numbers(value)
         return json.dumps(plain, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError):
-        raise EvaluationError("a value cannot be written as JSON") from None
+        raise EvaluationError("cel/not-json") from None
 
 
 def digest(value: Any) -> str:

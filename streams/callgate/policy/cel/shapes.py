@@ -8,12 +8,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from callgate.records.messages import MessageError
+
 DECIMAL = r"^[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?$"
 _is_decimal = re.compile(DECIMAL).fullmatch
 
 
-class EvaluationError(Exception):
-    """An expression has no answer. The message is ours, never a library's: it goes into hashed records."""
+class EvaluationError(MessageError):
+    """An expression has no answer."""
 
 
 class Shape(Struct, frozen=True, eq=False):
@@ -60,7 +62,7 @@ def _string(value: Any) -> str:
     if type(value) is not str:
         raise _mistyped()
     if "\0" in value:  # the engine would cut the string there, and judge only its start
-        raise EvaluationError("a string holds the character U+0000")
+        raise EvaluationError("cel/nul")
     return value
 
 
@@ -70,7 +72,7 @@ def _int(value: Any) -> int:
             return int(value)
         raise _mistyped()
     if not -(2**63) <= value < 2**63:
-        raise EvaluationError("an integer does not fit in 64 bits")
+        raise EvaluationError("cel/large-integer")
     return value
 
 
@@ -102,7 +104,7 @@ def _any(value: Any) -> Any:
 
 
 def _mistyped() -> EvaluationError:
-    return EvaluationError("a value does not have its declared type")
+    return EvaluationError("cel/mistyped")
 
 
 Reader = Callable[[Any], Any]

@@ -36,6 +36,7 @@ class _Run(Struct, gc=False):
     purpose: str
     request: str
     target: str
+    ruling: int  # whose meaning of expressions applies
 
 
 class _Activation(Activation):
@@ -80,7 +81,7 @@ def record_entry(
             if decoded.erased:
                 call.fault = "erased"
             elif contract:
-                _examine_result(contract, root, call, latest)
+                _examine_result(contract, root, call, latest, entry.ruling)
     if latest.state not in UNSETTLED and (latest.state != "succeeded" or call.fault):
         call.digests = {}
 
@@ -95,7 +96,7 @@ def _argument_digests(args: bytes) -> dict[str, int]:
     return {name: digest_of(values[name]) for name in names if len(name) <= 256}
 
 
-def _examine_result(contract: Contract, root: RunHistory, call: CallHistory, latest: Call) -> None:
+def _examine_result(contract: Contract, root: RunHistory, call: CallHistory, latest: Call, ruling: int) -> None:
     """Note whether a call that succeeded was about the run's target, and which evidence it gives.
 
     A call that was settled without a result is evidence only of its arguments.
@@ -104,7 +105,7 @@ def _examine_result(contract: Contract, root: RunHistory, call: CallHistory, lat
     condition = contract.targets.get(latest.tool)
     if not (declared or condition or (root.target and not contract.targets)):
         return
-    run = cast(RunContext, _Run(root.run, root.principal, root.purpose, root.request, root.target))
+    run = cast(RunContext, _Run(root.run, root.principal, root.purpose, root.request, root.target, ruling))
     activation = _Activation(
         run, _json_or_none(latest.args), len(latest.args) + len(latest.result), result=_result(contract, latest)
     )

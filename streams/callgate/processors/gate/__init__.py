@@ -11,11 +11,12 @@ again, and compares. So three rules hold throughout this package:
 `pipeline.py` has the steps in order, and is what both the ledger's writer and the simulation run. From there:
 
 * `admission.py` checks who sent an event, and that it is fresh, new and whole.
-* `decide.py` hands an admitted event to its rules, and builds the entry. The rules are in `calls.py` (may this call
-  run), `approvals.py`, `results.py`, `runs.py` and `control.py` (policies, keys and freezes).
+* `inspection.py` turns an admitted event's payload into findings.
+* `decide.py` hands the event and its findings to the rules, and builds the entry. The rules are in `calls.py` (may
+  this call run), `approvals.py`, `results.py`, `runs.py` and `control.py` (policies, keys and freezes).
 * `rights.py` has delegations and freezes, `facts.py` and `meter.py` the facts and limits, and `contracts.py` the bound
   on retries. `run_view.py` is what a policy's conditions see.
 * `state.py` is what the gate remembers, and `evolve.py` changes it. `retention.py` keeps it bounded, `timers.py` orders
   its deadlines, and `clock.py` says what happens when the clock steps.
-* `verdicts.py` makes the answer that is published for an entry.
+* `verdicts.py` makes the answer that is published for an entry, and `replay.py` decides a recorded event again.
 """

@@ -40,8 +40,8 @@ from callgate.records.events import (
     payload_digest,
 )
 from callgate.records.identifiers import SCOPE_NAME
+from callgate.records.messages import Message
 from callgate.records.payload import BadPayload, Document, parse
-from callgate.records.reasons import explain_code
 from callgate.records.routing import partition_of
 from callgate.records.times import SECOND
 
@@ -60,7 +60,7 @@ class SignedEvent(Struct, gc=False):
     id_hash: int  # of the key and the event's id, by which a repeat is known
     is_whole: bool = False  # the payload is the one that was signed
     document: Document | None = None
-    payload_fault: str = ""  # why the payload cannot be read
+    payload_fault: Message | None = None  # why the payload cannot be read
     signer: KeyHolder | None = None  # set if `look_ahead` has identified it
     had_credential: bool = False  # a name held one, so `event` is a masked copy, which nobody has signed
     earlier_fault: str = ""  # the kind of exception that this event caused in the gate, when it was last tried
@@ -95,7 +95,7 @@ def open_recorded(submission: Submission, seal: bytes, event: Event) -> SignedEv
 def admit(partition_ref: PartitionRef, state: GateState, signed: SignedEvent) -> KeyHolder:
     """Give the holder of the key that signed the event, or raise Refusal."""
     if signed.had_credential:
-        raise _refusal("credential-in-name")
+        raise Refusal("credential-in-name")
     return signed.signer or identify(partition_ref, state, signed.event, signed.seal)
 
 
@@ -103,20 +103,20 @@ def identify(partition_ref: PartitionRef, state: GateState, event: Event, seal: 
     """Give the holder of a seal's key, or raise Refusal. The caller has verified the seal itself."""
     # 2. A signature for another deployment or partition must mean nothing here.
     if code := misaddressed(partition_ref, event):
-        raise _refusal(code)
+        raise Refusal(code)
 
     # 3. Kafka does not say who produced a record, so identity comes from the seal alone.
     key, scope, everywhere = seals.key_of(seal), state.scopes.get(event.scope), state.scopes[""]
     if key in everywhere.revoked:
-        raise _refusal("revoked-key")
+        raise Refusal("revoked-key")
     is_revoked_here = scope is not None and key in scope.revoked
     if seals.certificate_of(seal):
         return _admin(partition_ref.trust, event, seal, is_revoked_here)
     if is_revoked_here:
-        raise _refusal("revoked-key")
+        raise Refusal("revoked-key")
     holder = (scope.keys.get(key) if scope else None) or everywhere.keys.get(key)
     if holder is None:
-        raise _refusal("unknown-key")
+        raise Refusal("unknown-key")
     return holder
 
 
@@ -126,12 +126,12 @@ def check(state: GateState, signed: SignedEvent, now: int) -> None:
     # 4. A captured event must not count again later. A result is worth recording however late it comes, and it cannot
     # count twice, because its call moves on.
     if event.time > now + FRESHNESS or (event.time < now - FRESHNESS and not isinstance(event, Result)):
-        raise _refusal("stale")
+        raise Refusal("stale")
     if is_noted(state.seen, event.time // SECOND, signed.id_hash):
-        raise _refusal("repeat")
+        raise Refusal("repeat")
     # 5. The seal covers the payload only through its digest, so anybody could have put another beside the event.
     if not signed.is_whole:
-        raise _refusal("wrong-payload")
+        raise Refusal("wrong-payload")
 
 
 def misaddressed(partition_ref: PartitionRef, event: Event) -> str:
@@ -196,21 +196,17 @@ def _with_payload(event: Event, submission: Submission, seal: bytes) -> SignedEv
     try:
         return SignedEvent(event, submission, seal, id_hash, True, parse(payload) if payload else None)
     except BadPayload as fault:
-        return SignedEvent(event, submission, seal, id_hash, True, None, str(fault))
+        return SignedEvent(event, submission, seal, id_hash, True, None, fault.message)
 
 
 def _admin(trust: Trust, event: Event, seal: bytes, is_revoked_here: bool) -> KeyHolder:
     try:
         certificate = trust.certificate(seal)
     except seals.BadSeal:
-        raise _refusal("unknown-key") from None
+        raise Refusal("unknown-key") from None
     if certificate.role != "admin" or certificate.scope not in ("", event.scope):
-        raise _refusal("unknown-key")
+        raise Refusal("unknown-key")
     # A scope's admin cannot lock out an admin of the whole deployment.
     if is_revoked_here and certificate.scope:
-        raise _refusal("revoked-key")
+        raise Refusal("revoked-key")
     return KeyHolder(certificate.name, _ADMIN, certificate.name)
-
-
-def _refusal(code: str) -> Refusal:
-    return Refusal(code, explain_code(code).message)

@@ -9,8 +9,9 @@ from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, 
 from callgate.processors.gate.state import TrackedRun
 from callgate.records.calls import Requirement
 from callgate.records.events import Approval, Cancel
-from callgate.records.ledger import Change, Reason
+from callgate.records.ledger import Change
 from callgate.records.lifecycle import WAITING
+from callgate.records.reasons import reason
 
 N = TypeVar("N", RequiredApproval, Requirement)
 
@@ -36,13 +37,13 @@ def hold(
     """Make the draft a hold, unless the run's principal has too many of them."""
     principal, most = chain[-1].actor, context.policy().max_pending
     if context.scope.held.get(principal, 0) >= most:
-        raise Refusal("too-many-pending", f"{principal!r} already has {most} calls waiting for approval")
+        raise Refusal("too-many-pending", principal, most)
     draft.decision, draft.state = "APPROVAL_REQUIRED", "held"
     draft.deadline = context.now + min(need.within for need in waiting)
     draft.changes = [
         Change("need", need.role, need.rule, str(need.quorum), context.now + need.within) for need in needs
     ]
-    draft.reasons = [Reason("approval-required", need.rule, f"needs {need.quorum} of {need.role}") for need in waiting]
+    draft.reasons = [reason("approval-required", need.quorum, need.role, rule=need.rule) for need in waiting]
 
 
 def decide_approval(context: EventContext, event: Approval) -> DraftEntry:
@@ -53,16 +54,16 @@ def decide_approval(context: EventContext, event: Approval) -> DraftEntry:
     approver = context.signer.principal
     # Until the call is resumed, an approver may still change a yes to a no.
     if call.hold != event.hold or call.state not in (("held",) if event.approve else ("held", "approved")):
-        return refusal_with_state(call_id, call, "no-such-hold", f"the call is {call.state}, and not under this hold")
+        return refusal_with_state(call_id, call, "no-such-hold", call.state)
     if context.roles(approver).isdisjoint(need.role for need in call.needs):
-        raise Refusal("not-an-approver", f"this needs the role {' or '.join(need.role for need in call.needs)}")
+        raise Refusal("not-an-approver", [need.role for need in call.needs])
     if not _is_independent(context, chain, approver):
-        raise Refusal("self-approval", f"{approver!r} has a part in the run, so cannot answer for it")
+        raise Refusal("self-approval", approver)
     if not event.approve:
         return DraftEntry("ALLOW", call_id, "rejected")
     rights.require_unfrozen(context, chain, call.tool)
     if approver in call.approvers:
-        return refusal_with_state(call_id, call, "already-approved", f"{approver!r} has already approved this call")
+        return refusal_with_state(call_id, call, "already-approved", approver)
     if waiting := unmet(context, chain, (*call.approvers, approver), call.needs):
         return DraftEntry("ALLOW", call_id, "held", min(need.until for need in waiting))
     return DraftEntry("ALLOW", call_id, "approved", context.now + context.policy().resume_within)
@@ -74,7 +75,7 @@ def decide_cancel(context: EventContext, event: Cancel) -> DraftEntry:
         context.require_actor(context.scope.chain(run))
     call_id, call = context.call(run, event.call)
     if call.state not in WAITING:
-        return refusal_with_state(call_id, call, "already-answered", f"the call is already {call.state}")
+        return refusal_with_state(call_id, call, "already-answered", call.state)
     return DraftEntry("ALLOW", call_id, "cancelled")
 
 

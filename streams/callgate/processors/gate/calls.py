@@ -5,17 +5,24 @@ arguments. Whoever resumes or claims a call sends them again, the gate checks th
 is decided again under that moment's policy, freezes and revocations.
 """
 
-from hashlib import sha256
-
+from callgate.policy.exceptions import refusal_for
 from callgate.policy.rulings import Ruling
 from callgate.policy.tools import ToolPolicy
 from callgate.processors.gate import approvals, contracts, rights
-from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, refusal_with_state, require_name
+from callgate.processors.gate.context import (
+    DraftEntry,
+    EventContext,
+    Refusal,
+    content_of,
+    refusal_with_state,
+    require_name,
+)
 from callgate.processors.gate.meter import EXACT, ZERO
 from callgate.processors.gate.run_view import RunView, run_view
 from callgate.processors.gate.state import TrackedCall, TrackedRun
 from callgate.records.events import Execution, Intent
-from callgate.records.ledger import Change, Reason
+from callgate.records.ledger import Change
+from callgate.records.reasons import CodedReason, reason
 
 
 def decide_call(context: EventContext, event: Intent | Execution) -> DraftEntry:
@@ -28,33 +35,31 @@ def decide_call(context: EventContext, event: Intent | Execution) -> DraftEntry:
     claims = _is_claim(context, event, chain, tool)
 
     # 2. A call that the run already has gets its current answer, and never a second effect.
-    content = sha256(event.tool.encode() + b"\0" + (context.document.raw if context.document else b"")).digest()[:16]
+    content = context.inspection.content or content_of(event, context.inspection.document)
     call_id, call = _find_call(context, run, event, content, tool)
     if call is None:
         if type(event) is Execution:
-            raise Refusal("unknown-call", "the run has no such call")
-        require_name("a call id", call_id)
+            raise Refusal("unknown-call")
+        require_name(call_id, "bad-name/call")
         if tool is None:
-            require_name("a tool's name", event.tool)
+            require_name(event.tool, "bad-name/tool")
         if run.ended or run.ending or (run.parent and any(link.ending for link in chain)):
-            raise Refusal("run-ended", "the run has ended")
+            raise Refusal("run-ended")
         call = TrackedCall(event.tool, content)
     elif call.content != content:
-        raise Refusal("call-id-reused", "the run has a call with this id and another tool or other arguments")
+        raise Refusal("call-id-reused")
     elif call.state == "held" or (call.state == "granted" and not claims):
         return DraftEntry(
             "ALLOW" if call.state == "granted" else "APPROVAL_REQUIRED", call_id, call.state, call.deadline
         )
     elif call.state not in ("granted", "approved", "not_started"):
-        return refusal_with_state(call_id, call, "already-answered", f"the call is already {call.state}")
+        return refusal_with_state(call_id, call, "already-answered", call.state)
     elif call.state == "not_started" and 0 < call.approved_until <= context.now:
-        return refusal_with_state(
-            call_id, call, "approval-expired", "the call never started, and its approval is too old now"
-        )
+        return refusal_with_state(call_id, call, "approval-expired")
     if call.state == "none" or event.call != call_id:
         context.require_budget(run.account)
     if claims and event.nonce in run.withdrawn_nonces:
-        raise Refusal("claim-withdrawn", "the guard gave this claim up before it arrived")
+        raise Refusal("claim-withdrawn")
 
     # 3. Anything else is decided under today's policy and state, even if it was allowed or approved before.
     draft = DraftEntry("BLOCK", call_id, "blocked", content=content)
@@ -72,16 +77,16 @@ def _is_claim(
     if tool and tool.executor and type(event) is Execution:
         context.require_key("executor")
         if tool.executor not in context.roles(context.signer.principal):
-            raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}")
+            raise Refusal("not-executor", tool.name, tool.executor)
     else:
         context.require_actor(chain)
     if type(event) is Intent and not event.nonce:
         return False
     if type(event) is Intent and tool and tool.executor:
         # Granting it would have an executor run a call whose caller was told that it did not run.
-        raise Refusal("not-executor", f"{tool.name} is run by the role {tool.executor}: ask for it with run.submit")
+        raise Refusal("not-executor/submit", tool.name, tool.executor)
     if not 16 <= len(event.nonce) <= 32:
-        raise Refusal("bad-nonce", "a nonce has 16 to 32 bytes")
+        raise Refusal("bad-nonce")
     return True
 
 
@@ -93,15 +98,17 @@ def _find_call(
     if call_id in run.calls or type(event) is Execution or content not in run.joinable:
         return call_id, run.calls.get(call_id)
     earlier = run.calls[run.joinable[content]]
-    return (run.joinable[content], earlier) if _is_joined(earlier, tool, context.now) else (call_id, None)
+    return (run.joinable[content], earlier) if _is_joined(context, earlier, tool) else (call_id, None)
 
 
-def _is_joined(earlier: TrackedCall, tool: ToolPolicy | None, now: int) -> bool:
+def _is_joined(context: EventContext, earlier: TrackedCall, tool: ToolPolicy | None) -> bool:
     """Say whether an identical request is this earlier call, and not a new one."""
     if earlier.state == "rejected":  # a person who said no is not asked again while their hold would have lasted
-        return any(now < need.until for need in earlier.needs)
+        return any(context.now < need.until for need in earlier.needs)
+    if context.ruling == 1 and earlier.state in ("granted", "not_started"):  # it asked for a second approval
+        return False
     if earlier.state == "not_started":
-        return now < earlier.approved_until
+        return context.now < earlier.approved_until
     # A read whose outcome is unknown does no harm twice.
     return earlier.state != "unknown" or tool is None or tool.effect != "read"
 
@@ -117,29 +124,25 @@ def _rule_on(
 ) -> None:
     """Fill in the draft for a call. It stays a refusal unless every step passes."""
     if type(event) is Intent and event.oversize:
-        raise Refusal("bad-payload", f"the arguments have {event.oversize} bytes, and the limit is 8 MiB")
-    if context.document is None:
-        raise Refusal("bad-payload", context.payload_fault or "the call has no arguments; none at all is {}")
+        raise Refusal("bad-payload/large-arguments", event.oversize)
+    if (args := context.document()) is None:
+        raise Refusal("bad-payload/no-arguments")
     policy = context.current_policy()
     bounds = rights.bounds(context, chain)
     rights.require_unfrozen(context, chain, event.tool)
 
     view = run_view(context, chain, policy)
     root, view.spent_by_call = chain[-1], call.spent
-    if call.labelled:  # it gave its claim back, and must not be stopped by a label that only it has brought
+    # A call that gave its claim back must not be stopped by a label that only it has brought. Under ruling 1 it was.
+    if call.labelled and context.ruling > 1:
         view.labels = [label for label in view.labels if (label, root.labels[label]) not in call.labelled]
-    ruling = policy.judge(event.tool, context.document, view)
-    draft.masks, draft.rules, draft.resource, draft.reasons = (
-        ruling.masks,
-        ruling.rules,
-        ruling.resource,
-        ruling.refusals,
-    )
+    ruling = policy.judge(event.tool, args, context.inspection.findings, view)
+    draft.rules, draft.resource, draft.reasons = ruling.rules, ruling.resource, ruling.refusals
     observed = tool is not None and policy.observed(tool.name, context.now)
     attempt = None
     if tool and (binding := contracts.bound(context, chain[-1])) and (observed or not ruling.refusals):
         binding.apply(tool.name, ruling)
-        attempt = contracts.attempt(context, chain[-1], binding, tool.name, context.document.value, ruling.refusals)
+        attempt = contracts.attempt(context, chain[-1], binding, tool.name, args.value, ruling.refusals)
     if tool is None or (ruling.refusals and not observed):
         draft.changes = [attempt] if attempt else []
         return
@@ -155,10 +158,7 @@ def _rule_on(
     elif draft.reasons:
         return
     # This holds where the policy only observes too, because the mask that would be written is callgate's own doing.
-    # A model may remember an earlier run, so in any run a mask is refused where a credential would stand.
-    if context.scope.has_shown_mask and (
-        found := policy.returned_masks(tool.name, context.document, root.was_shown_mask)
-    ):
+    if context.inspection.findings and (found := _returned_masks(context, root, tool.name)):
         draft.reasons = found
         return
     if unmet and not observed:
@@ -173,12 +173,24 @@ def _rule_on(
             draft.changes.append(attempt)
     else:
         # An approval lasts as long after this notice as without it, in case whoever asked dies before claiming.
-        draft.state, draft.deadline = "granted", max(context.now + policy.grant_ttl, call.approved_until)
+        approved_until = call.approved_until if context.ruling > 1 else 0
+        draft.state, draft.deadline = "granted", max(context.now + policy.grant_ttl, approved_until)
+
+
+def _returned_masks(context: EventContext, root: TrackedRun, tool: str) -> list[CodedReason]:
+    """Refuse arguments that hold a mask from an earlier result, which the tool would take for the real value.
+
+    A model may remember an earlier run, so in any run a mask is refused where a credential would stand.
+    """
+    if not context.scope.has_shown_mask or context.ruling == 1:
+        return []
+    wanted = "masked-value", "anywhere" if root.was_shown_mask else "as-credential"
+    return [refusal_for(each, tool, ()) for each in context.inspection.findings if (each.check, each.kind) == wanted]
 
 
 def _reserve(
     context: EventContext, ruling: Ruling, call: TrackedCall, view: RunView, changes: list[Change]
-) -> list[Reason]:
+) -> list[CodedReason]:
     """Add the changes that take the call's share of limits and facts, and list the reasons why it cannot have it."""
     state, refusals = context.state, []
     ready = context.governing.limits
@@ -189,15 +201,15 @@ def _reserve(
             meter.slide(state.time, state.may_return)
             used = meter.used(key, context.now, without=call.reserved)
         if not ready.get(limit.meter):
-            refusals.append(Reason("limit-opening", limit.name, "the limit is new, and its history is being read"))
+            refusals.append(reason("limit-opening", rule=limit.name))
         elif EXACT.add(used, charge.amount) > limit.maximum:
-            message = f"{used.normalize(EXACT):f} of {limit.maximum:f} is used, and this call takes {charge.amount:f}"
-            refusals.append(Reason("limit-exceeded", limit.name, message))
+            amounts = f"{used.normalize(EXACT):f}", f"{limit.maximum:f}", f"{charge.amount:f}"
+            refusals.append(reason("limit-exceeded", *amounts, rule=limit.name))
         changes.append(Change("charge", limit.meter, key, str(charge.amount), context.now + limit.window))
     spending: set[tuple[str, str]] = set()
     for name, key in ruling.spends:
         if (name, key) in spending or not view.holds(name, key):
-            refusals.append(Reason("fact-missing", name, f"what the call spends is not in {name}, or is spent"))
+            refusals.append(reason("fact-missing", name, rule=name))
             break
         spending.add((name, key))
         changes.append(Change("spend", name, state.conceal(key)))

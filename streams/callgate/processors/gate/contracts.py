@@ -6,7 +6,8 @@ from callgate.processors.gate import retention
 from callgate.processors.gate.context import EventContext, Refusal
 from callgate.processors.gate.state import GateState, TrackedCall, TrackedRun
 from callgate.records.events import RunStart
-from callgate.records.ledger import Change, Entry, Reason
+from callgate.records.ledger import Change, Entry
+from callgate.records.reasons import CodedReason, reason
 
 _FAILURES = frozenset({"failed", "withheld", "unknown"})
 
@@ -20,7 +21,7 @@ def bind(context: EventContext, event: RunStart) -> list[Change]:
         return []
     if (binding := choose(bindings, event.purpose)) is None:
         purposes = sorted(purpose for each in bindings for purpose in each.purposes)
-        raise Refusal("no-contract", f"this principal's runs need a contract: start one for {' or '.join(purposes)}")
+        raise Refusal("no-contract", purposes)
     return [Change("contract", binding.contract.name, value=str(binding.index))]
 
 
@@ -29,12 +30,12 @@ def bound(context: EventContext, root: TrackedRun) -> Binding | None:
     if root.contract < 0:
         return None
     if (policy := context.state.editions[root.edition].loaded) is None:
-        raise Refusal("no-policy", "the policy that bound this run's contract no longer loads")
+        raise Refusal("unloadable-policy/contract")
     return policy.contracts[root.contract]
 
 
 def attempt(
-    context: EventContext, root: TrackedRun, binding: Binding, tool: str, args: object, refusals: list[Reason]
+    context: EventContext, root: TrackedRun, binding: Binding, tool: str, args: object, refusals: list[CodedReason]
 ) -> Change:
     """Give the change that says which try at a call this is, and add a refusal if it is one too many.
 
@@ -43,8 +44,7 @@ def attempt(
     key, most = context.state.conceal(f"{root.id}\0{tool}\0{canonical(args).decode()}"), binding.contract.max_retries
     retry = root.retries[key] + 1 if key in root.retries else 0
     if retry > most:
-        message = f"this call has failed, and the contract allows {most} retries"
-        refusals.append(Reason("retry-limit", f"contract {binding.contract.name}", message))
+        refusals.append(reason("retry-limit", most, rule=f"contract {binding.contract.name}"))
     return Change("attempt", key=key, value=str(retry))
 
 

@@ -4,16 +4,13 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from callgate.errors import PolicyError
-from callgate.inspection.credentials.in_payloads import find_credentials
-from callgate.policy.load import load
 from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, require_name, require_ttl
 from callgate.processors.gate.state import compiled
 from callgate.proof.keys import is_sound
 from callgate.records.events import Fact, Freeze, KeyChange, PolicyChange
 from callgate.records.ledger import Change
-from callgate.records.payload import well_formed
+from callgate.records.reasons import CodedReason
 
 
 class FactPayload(Struct, forbid_unknown_fields=True):
@@ -24,21 +21,20 @@ class FactPayload(Struct, forbid_unknown_fields=True):
 def decide_policy(context: EventContext, event: PolicyChange) -> DraftEntry:
     context.require_key("admin")
     _require_version(event.replaces, len(context.scope.policies), "policy")
-    source = context.payload(PolicySource)
-    if context.document and well_formed(context.document.raw) != context.document.raw:
-        raise Refusal("bad-policy", "the policy is not valid Unicode text")
-    try:
-        policy = (context.document and compiled(context.document.raw)) or load(source)
-    except PolicyError as error:
-        raise Refusal("bad-policy", f"the policy does not load, from line {error.problems[0].line} on") from None
+    context.payload(PolicySource)
+    document, refused = context.inspection.document, context.inspection.found("bad-policy")
+    # A policy that holds a credential is kept masked only where it is refused, so a masked one is never put in force.
+    if refused or context.inspection.findings or document is None:
+        raise Refusal(CodedReason("bad-policy", "", refused.detail if refused else ""))
+    if (policy := compiled(document.raw)) is None:
+        raise Refusal("unloadable-policy")
     # A limit that counts what an old one counted keeps its meter. Any other waits for the ledger's history.
     had, last_allowed = context.state.governing(context.scope).limits, context.state.last_allowed
     changes = []
     for meter, limit in sorted(policy.limits.items()):
         history = any(tool in last_allowed and last_allowed[tool] + limit.window > context.now for tool in limit.tools)
         changes.append(Change("meter", meter, value="opening" if history and not had.get(meter) else "ready"))
-    # A policy is replayed as it was written, so nothing in it is masked.
-    return DraftEntry(changes=changes, masks=[])
+    return DraftEntry(changes=changes)
 
 
 def decide_freeze(context: EventContext, event: Freeze) -> DraftEntry:
@@ -46,45 +42,43 @@ def decide_freeze(context: EventContext, event: Freeze) -> DraftEntry:
     if not event.frozen:  # stopping is always safe, and must not lose a race
         _require_version(event.replaces, context.scope.freezes, "freeze")
         if (event.principal, event.tool) not in context.scope.frozen:
-            raise Refusal("not-frozen", "there is no such freeze")
+            raise Refusal("not-frozen")
     return DraftEntry()
 
 
 def decide_key(context: EventContext, event: KeyChange) -> DraftEntry:
     context.require_key("admin")
     if not is_sound(event.key):
-        raise Refusal("bad-key", "this is not a sound Ed25519 public key")
+        raise Refusal("bad-key/unsound")
     if event.revoked:
         return DraftEntry()
-    require_name("a principal's name", event.principal)
+    require_name(event.principal, "bad-name/principal")
     if not event.kinds:
-        raise Refusal("bad-key", "a key needs at least one kind")
+        raise Refusal("bad-key/no-kind")
     if event.key in context.scope.revoked or event.key in context.state.scopes[""].revoked:
-        raise Refusal("revoked-key", "the key was revoked, and a revoked key never comes back")
+        raise Refusal("revoked-key/for-good")
     holder = context.scope.keys.get(event.key)
     if holder and (holder.principal, holder.kinds) != (event.principal, frozenset(event.kinds)):
-        raise Refusal("key-taken", f"the key is already {holder.principal!r}'s")
+        raise Refusal("key-taken", holder.principal)
     return DraftEntry()
 
 
 def decide_fact(context: EventContext, event: Fact) -> DraftEntry:
     context.require_key("source")
     if context.roles(context.signer.principal).isdisjoint(context.current_policy().fact_writers.get(event.name, ())):
-        raise Refusal(
-            "not-trusted", f"the policy does not let {context.signer.principal!r} give facts to {event.name!r}"
-        )
+        raise Refusal("not-trusted", context.signer.principal, event.name)
     if event.run and context.run(event.run).ended:
-        raise Refusal("run-ended", "the run has ended")
+        raise Refusal("run-ended")
     require_ttl(event.ttl)
     context.require_budget(context.signer.account)
     given = context.payload(FactPayload)
-    if context.document and find_credentials(context.document):
-        raise Refusal("credential", "a fact may not hold a credential")
+    if context.inspection.found("credential"):
+        raise Refusal("credential/in-fact")
     reach, until = "run" if event.run else "scope", context.now + event.ttl if event.ttl else 0
     change = Change("fact", event.name, context.state.conceal(given.key), reach, until)
-    return DraftEntry(changes=[change], values=[json.encode(given.value)], masks=[])
+    return DraftEntry(changes=[change], values=[json.encode(given.value)])
 
 
 def _require_version(named: int, current: int, what: str) -> None:
     if named != current:
-        raise Refusal("replaced", f"it replaces {what} version {named}, but the current one is {current}")
+        raise Refusal("replaced", what, named, current)

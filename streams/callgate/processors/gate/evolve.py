@@ -47,7 +47,7 @@ def evolve(state: GateState, decoded: DecodedEntry) -> None:
     if entry.sequence != state.size or entry.time < state.time:
         raise LedgerDamaged(f"entry {state.size} is out of order")
     if entry.time != state.time:
-        _pass_time(state, entry.time)
+        _pass_time(state, entry)
     state.size += 1
 
     if isinstance(event, events.Event):
@@ -62,9 +62,10 @@ def evolve(state: GateState, decoded: DecodedEntry) -> None:
         _evolve_other(state, state.scopes.get(name) or state.scopes.setdefault(name, ScopeState()), decoded)
 
 
-def _pass_time(state: GateState, now: int) -> None:
-    before = state.time
-    clock.pass_time(state, now)
+def _pass_time(state: GateState, entry: Entry) -> None:
+    before, now = state.time, entry.time
+    if entry.ruling > 1:  # ruling 1 kept nothing in case a step of the clock was taken back
+        clock.pass_time(state, now)
     state.time = now
     if now // SECOND != before // SECOND:
         retention.forget_stale_events(state)

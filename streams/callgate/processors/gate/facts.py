@@ -50,7 +50,7 @@ def erase_facts_of(state: GateState, scope: ScopeState, run_id: str) -> None:
 def record_unread(context: EventContext, run: TrackedRun, draft: DraftEntry) -> DraftEntry:
     """Record the facts of a tool that succeeded without a result that could be read, as unknown."""
     call, chain, policy = run.calls[draft.call], context.scope.chain(run), context.governing.loaded
-    if policy and call.tool in policy.tools:
+    if policy and call.tool in policy.tools and context.ruling > 1:
         view = run_view_of(context.state, context.scope, chain, context.now, policy)
         record_facts(context, chain[-1], call, policy.unread(call.tool, call.kept, view), draft)
     return draft

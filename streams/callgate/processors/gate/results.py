@@ -6,20 +6,19 @@ result withholds that result, and never makes the call look as if it had been re
 
 from decimal import Decimal
 
-from callgate.policy.error_results import is_error
-from callgate.policy.rulings import ABSENT
+from callgate.policy.rulings import ABSENT, UNKNOWN
 from callgate.policy.tools import ToolPolicy
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, refusal_with_state
 from callgate.processors.gate.facts import close_gaps, record_facts, record_unread
+from callgate.processors.gate.inspection import MAX_MASKS
 from callgate.processors.gate.run_view import run_view
 from callgate.processors.gate.state import TrackedCall, TrackedRun
 from callgate.records.events import COST, Effect, Resolution, Result
-from callgate.records.ledger import Change, Reason
+from callgate.records.ledger import Change
 from callgate.records.lifecycle import STARTED
+from callgate.records.reasons import reason
 
-MAX_MASKS = 10_000
-
-_RECONCILED = Reason("reconciled", "", "the target reported it")
+_RECONCILED = reason("reconciled")
 
 
 def decide_result(context: EventContext, event: Result) -> DraftEntry:
@@ -30,23 +29,21 @@ def decide_result(context: EventContext, event: Result) -> DraftEntry:
     call = run.calls.get(call_id)
     if call is None or not call.nonce or (call.nonce, call.executor) != (event.nonce, context.signer.principal):
         if event.status != "not_started" or len(event.nonce) > 32:
-            raise Refusal("no-execution", "the signer has no claim on this call with this nonce")
+            raise Refusal("no-execution")
         # The claim was refused, or has not arrived. In that case it must never be granted.
         if "executor" not in context.signer.kinds:
             context.require_actor(chain)
         context.require_budget(run.account)
         return DraftEntry()
     if call.state not in ("running", "unknown"):
-        return refusal_with_state(call_id, call, "already-answered", f"the call is already {call.state}")
+        return refusal_with_state(call_id, call, "already-answered", call.state)
     lost = event.status == "failed" and _is_lost_write(context, call)
     if call.effect_reported and (lost or event.status == "unknown"):
         return record_unread(context, run, DraftEntry("BLOCK", call_id, "succeeded", reasons=[_RECONCILED]))
     if call.effect_reported and event.status == "not_started":  # it keeps its charges, and is never granted again
         return DraftEntry("BLOCK", call_id, "failed", reasons=[_RECONCILED])
     if lost:
-        return DraftEntry(
-            "BLOCK", call_id, "unknown", reasons=[Reason("answer-lost", "", "it may have had its effect")]
-        )
+        return DraftEntry("BLOCK", call_id, "unknown", reasons=[reason("answer-lost")])
     if event.status in ("not_started", "unknown"):
         return DraftEntry("ALLOW", call_id, event.status)
 
@@ -63,7 +60,7 @@ def decide_result(context: EventContext, event: Result) -> DraftEntry:
 
 def _is_lost_write(context: EventContext, call: TrackedCall) -> bool:
     """An error with "lost": true is a time-out or a broken connection. Only for a read is that a plain failure."""
-    error = context.document.value if context.document else None
+    error = context.inspection.document.value if context.inspection.document else None
     if type(error) is not dict or error.get("lost") is not True:
         return False
     policy = context.state.policy(context.scope)
@@ -77,9 +74,9 @@ def _review(
     policy = context.policy()
     tool = policy.tools.get(call.tool)
     if tool is None:
-        raise Refusal("unknown-tool", f"the policy no longer has {call.tool}")
+        raise Refusal("unknown-tool/removed", call.tool)
     if event.cost and not COST.fullmatch(event.cost):
-        raise Refusal("bad-cost", "a cost is a plain decimal number that is not negative")
+        raise Refusal("bad-cost")
     if event.cost:
         meters = [limit.meter for limit in policy.limits.values() if limit.by_cost and tool.name in limit.tools]
         # With no such limit the cost is still recorded, for one that is added later.
@@ -88,22 +85,25 @@ def _review(
     draft.changes += [
         Change("label", label) for label in (*tool.labels, *context.scope.resource_labels.get(call.resource, ()))
     ]
-    if context.document is None:
-        raise Refusal("bad-payload", context.payload_fault or "the result has no payload; nothing at all is null")
+    if (result := context.document()) is None:
+        raise Refusal("bad-payload/no-result")
 
     failed = event.status == "failed"
-    verified = not failed and not is_error(context.document.value)
+    verified = not failed and not context.inspection.found("error-result")
     if event.oversize and not tool.large_results:
-        raise Refusal("result-too-large", f"the result has {event.oversize} bytes, and the limit is 8 MiB")
-    if not event.oversize:
+        raise Refusal("result-too-large", event.oversize)
+    if context.inspection.is_dropped:
+        raise Refusal("credential/too-many", MAX_MASKS)
+    if not event.oversize and not failed:
         view = run_view(context, chain, policy)
         cost = Decimal(event.cost) if event.cost else None
-        review = policy.review(
-            tool.name, context.document, call.kept, view, failed=failed, elapsed=event.elapsed, cost=cost
-        )
-        draft.masks, draft.reasons = review.masks, review.refusals
-        if len(review.masks) > MAX_MASKS:
-            raise Refusal("credential", f"the result holds more than {MAX_MASKS} credentials")
+        size = context.inspection.size
+        review = policy.review(tool.name, result, call.kept, view, size=size, elapsed=event.elapsed, cost=cost)
+        draft.reasons = review.refusals
+        if context.ruling == 1:  # it passed over the rows that it could not record
+            review.facts = [
+                fact for fact in review.facts if fact.key is not None and fact.value not in (UNKNOWN, ABSENT)
+            ]
         if review.refusals and not policy.observed(tool.name, context.now):
             return
         if review.refusals:
@@ -131,8 +131,8 @@ def decide_resolution(context: EventContext, event: Resolution) -> DraftEntry:
     run = context.run(event.run)
     call_id, call = context.call(run, event.call)
     if call.state != "unknown":
-        return refusal_with_state(call_id, call, "already-answered", f"the call is {call.state}, not unknown")
-    draft = DraftEntry("ALLOW", call_id, event.outcome, reasons=[Reason("resolved", "", "an operator settled it")])
+        return refusal_with_state(call_id, call, "already-answered/not-unknown", call.state)
+    draft = DraftEntry("ALLOW", call_id, event.outcome, reasons=[reason("resolved")])
     return record_unread(context, run, draft) if event.outcome == "succeeded" else draft
 
 
@@ -142,18 +142,16 @@ def decide_effect(context: EventContext, event: Effect) -> DraftEntry:
     # A tool that the policy does not have can have no grant, so any reporter may say that it ran.
     reporters = [tools[event.tool].reporter] if event.tool in tools else [tool.reporter for tool in tools.values()]
     if context.roles(context.signer.principal).isdisjoint(reporters):
-        raise Refusal(
-            "not-reporter", f"the policy does not give {context.signer.principal!r} the tool's `reporter:` role"
-        )
+        raise Refusal("not-reporter", context.signer.principal)
     run = context.scope.runs.get(event.run)
     if run and context.signer.principal in context.scope.chain(run)[-1].members:
-        raise Refusal("own-effect", "a run's own principals cannot vouch for its effects")
+        raise Refusal("own-effect")
     call_id = run.aliases.get(event.call, event.call) if run else ""
     call = run.calls.get(call_id) if run else None
     if call is None or call.tool != event.tool or call.state not in STARTED:
-        raise Refusal("effect-without-grant", "no call that the gate still knows was granted for this effect")
+        raise Refusal("effect-without-grant")
     if call.effect_reported:
-        return refusal_with_state(call_id, call, "effect-twice", "the call already has an effect on record")
+        return refusal_with_state(call_id, call, "effect-twice")
     if run and call.state == "unknown":
         return record_unread(context, run, DraftEntry("ALLOW", call_id, "succeeded", reasons=[_RECONCILED]))
     return DraftEntry("ALLOW", call_id, call.state, call.deadline)

@@ -13,17 +13,17 @@ def bounds(context: EventContext, chain: list[TrackedRun]) -> list[Bound]:
     found: list[Bound] = []
     for link in chain:
         if link.revoked:
-            raise Refusal("revoked", f"run {link.id} was revoked")
+            raise Refusal("revoked/run", link.id)
         if link.ended:
-            raise Refusal("run-ended", f"run {link.id} has ended")
+            raise Refusal("run-ended/link", link.id)
         if link.expires and context.now >= link.expires:
-            raise Refusal("delegation-expired", f"the rights of run {link.id} have expired")
+            raise Refusal("delegation-expired", link.id)
         context.roles(link.actor)
         # A delegate may never have had a key: then its parent's actor signs for it.
         if not context.state.has_key(context.scope, link.actor) and (
             not link.parent or context.state.had_key(context.scope, link.actor)
         ):
-            raise Refusal("revoked", f"every key of {link.actor!r} was revoked")
+            raise Refusal("revoked/keys", link.actor)
         found.append(link)
     root = chain[-1]
     if root.on_behalf_of:
@@ -34,7 +34,7 @@ def bounds(context: EventContext, chain: list[TrackedRun]) -> list[Bound]:
 def delegation(context: EventContext, user: str, delegate: str) -> UserDelegation:
     delegated = context.scope.delegations.get(user, {}).get(delegate)
     if delegated is None or context.now >= delegated.expires or not context.state.has_key(context.scope, user):
-        raise Refusal("not-delegated", f"{user!r} has no delegation to {delegate!r} in force")
+        raise Refusal("not-delegated/in-force", user, delegate)
     context.roles(user)
     return delegated
 
@@ -43,12 +43,12 @@ def require_within(context: EventContext, limits: list[Bound], tool: ToolPolicy,
     """Refuse a call whose tool or resource is outside any of the bounds."""
     for bound in limits:
         if isinstance(bound, TrackedRun) and bound.read_only and tool.effect != "read":
-            raise Refusal("read-only", f"the run is read-only, and {tool.name} is not a read")
+            raise Refusal("read-only", tool.name)
         if bound.tools and tool.name not in bound.tools:
-            raise Refusal("not-delegated", f"{tool.name} is not among the delegated tools")
+            raise Refusal("not-delegated/tool", tool.name)
         # A delegation of resources alone passes on no tool that names none.
         if bound.resources and (resource or not bound.tools) and not _covers_resource(context, bound, resource):
-            raise Refusal("not-delegated", "the call's resource is not among the delegated ones")
+            raise Refusal("not-delegated/resource")
 
 
 def require_narrower(
@@ -61,14 +61,14 @@ def require_narrower(
     policy = context.policy()
     for tool in tools:
         if not policy.could_allow(roles, tool) or any(bound.tools and tool not in bound.tools for bound in limits):
-            raise Refusal("wider-than-parent", f"the giver may not use {tool!r}")
+            raise Refusal("wider-than-parent/item", tool)
     own = policy.resources_for(roles, tools or list(policy.tools)) if resources else None
     for resource in map(policy.canonical, resources):
         beyond = any(bound.resources and not _covers_resource(context, bound, resource) for bound in limits)
         if beyond or (own is not None and not covers(own, resource)):
-            raise Refusal("wider-than-parent", f"the giver may not use {resource!r}")
+            raise Refusal("wider-than-parent/item", resource)
     if ttl and any(bound.expires and context.now + ttl > bound.expires for bound in limits):
-        raise Refusal("wider-than-parent", "it would outlast the giver's own rights")
+        raise Refusal("wider-than-parent/ttl")
 
 
 def require_unfrozen(context: EventContext, chain: list[TrackedRun], tool: str) -> None:
@@ -76,7 +76,7 @@ def require_unfrozen(context: EventContext, chain: list[TrackedRun], tool: str) 
         if frozen:
             for principal in ("", context.signer.principal, chain[-1].on_behalf_of, *(link.actor for link in chain)):
                 if (principal, "") in frozen or (principal, tool) in frozen:
-                    raise Refusal("frozen", "an operator has frozen this scope, principal or tool")
+                    raise Refusal("frozen")
 
 
 def _covers_resource(context: EventContext, bound: Bound, resource: str) -> bool:

@@ -7,6 +7,7 @@ from callgate.policy.policy import Policy
 from callgate.policy.rulings import UNKNOWN, Undetermined, ValueErased
 from callgate.processors.gate.context import EventContext
 from callgate.processors.gate.state import GateState, ScopeState, TrackedRun, find_fact
+from callgate.records.versions import RULING
 
 _NO_ROLES = frozenset[str]()
 
@@ -33,6 +34,7 @@ class RunView(Struct, gc=False):
     roles: frozenset[str]
     all_roles: frozenset[str]
     records: dict[str, list[FactRecorder]]  # by fact set
+    ruling: int
     spent_by_call: tuple[tuple[str, str], ...] = ()  # a call that is decided again has already spent these itself
 
     def fact(self, name: str, key: str) -> bytes | None:
@@ -46,7 +48,9 @@ class RunView(Struct, gc=False):
         if fact.value is None:
             raise ValueErased
         if fact.value == UNKNOWN:
-            raise Undetermined(f"its fact in {name} was erased, or came in a result that could not be recorded")
+            if self.ruling == 1:  # an erased fact read as absent
+                return None
+            raise Undetermined("cel/fact-lost", name)
         return fact.value
 
     def holds(self, name: str, key: str) -> bool:
@@ -62,14 +66,12 @@ class RunView(Struct, gc=False):
             for facts in (self.scope.facts, self.root.facts):
                 gaps = facts[record.gaps].values() if record.gaps in facts else ()
                 if gap := next((each for each in gaps if each.is_current(self.now)), None):
-                    raise Undetermined(
-                        f"{name} is incomplete: a result of {record.tool} in run {gap.run} was too large, was "
-                        "withheld, or had rows that cannot be evaluated. Repeat that call, or change the record's "
-                        "each, when or key"
-                    )
+                    raise Undetermined("cel/facts-incomplete", name, record.tool, gap.run)
 
 
-def run_view_of(state: GateState, scope: ScopeState, chain: list[TrackedRun], now: int, policy: Policy) -> RunView:
+def run_view_of(
+    state: GateState, scope: ScopeState, chain: list[TrackedRun], now: int, policy: Policy, ruling: int = RULING
+) -> RunView:
     root, held = chain[-1], policy.principals
     all_roles = roles = held.get(root.actor, _NO_ROLES)
     if root.on_behalf_of:
@@ -79,7 +81,7 @@ def run_view_of(state: GateState, scope: ScopeState, chain: list[TrackedRun], no
             all_roles |= held.get(link.actor, _NO_ROLES)
     return RunView(
         state, scope, root, root.id, root.actor, chain[0].actor, root.on_behalf_of, root.purpose, root.request,
-        root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles, policy.records,
+        root.target, now, sorted(root.labels) if root.labels else [], roles, all_roles, policy.records, ruling,
     )  # fmt: skip
 
 
@@ -87,4 +89,4 @@ def run_view(context: EventContext, chain: list[TrackedRun], policy: Policy) -> 
     """Give the view for an event, or raise ValueErased if the run's own values are gone."""
     if chain[0].values_lost or chain[-1].values_lost:
         raise ValueErased
-    return run_view_of(context.state, context.scope, chain, context.now, policy)
+    return run_view_of(context.state, context.scope, chain, context.now, policy, context.ruling)

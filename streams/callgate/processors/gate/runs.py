@@ -5,23 +5,19 @@ no more calls, and *forgotten* once no more evidence about it can come. What a r
 never opens another run.
 """
 
-from contextlib import suppress
+from msgspec import Struct, json
 
-from msgspec import DecodeError, Struct, json
-
-from callgate.inspection import hits
-from callgate.inspection.credentials.in_payloads import find_credentials
 from callgate.policy.rulings import ValueErased
 from callgate.processors.gate import contracts, rights
 from callgate.processors.gate.context import DraftEntry, EventContext, Refusal, require_name, require_ttl
-from callgate.processors.gate.results import MAX_MASKS
 from callgate.processors.gate.run_view import run_view
 from callgate.processors.gate.seen import is_noted, run_id_hash
 from callgate.processors.gate.state import LATE_EVIDENCE, ScopeState, TrackedCall, TrackedRun
 from callgate.records.events import FRESHNESS, Deadline, Delegation, Erasure, Revocation, RunEnd, RunStart
 from callgate.records.identifiers import date_of
-from callgate.records.ledger import Change, Reason
-from callgate.records.payload import Span, mask, well_formed
+from callgate.records.ledger import Change
+from callgate.records.payload import well_formed
+from callgate.records.reasons import reason
 from callgate.records.times import SECOND
 
 MAX_DEPTH = 16
@@ -34,12 +30,15 @@ class StartPayload(Struct, forbid_unknown_fields=True):
 
 def decide_start(context: EventContext, event: RunStart) -> DraftEntry:
     context.require_key("agent")
-    require_name("a run id", event.run)
-    policy, (start, masks) = context.current_policy(), _kept_start(context)
+    require_name(event.run, "bad-name/run")
+    policy, start = context.current_policy(), context.payload(StartPayload)
+    # A run that went on without its request would slip past every rule that looks there. Under ruling 1 it did go on.
+    if context.inspection.is_dropped and context.ruling > 1:
+        raise Refusal("credential/in-request")
     if run := context.scope.runs.get(event.run):
         return _rejoin(context, event, start, run)
     if _is_used_up(context, event.run):
-        raise Refusal("run-ended", "the run has ended, and a run never reopens")
+        raise Refusal("run-ended/for-good")
     context.require_budget(context.signer.account)
     require_ttl(event.ttl)
 
@@ -49,12 +48,12 @@ def decide_start(context: EventContext, event: RunStart) -> DraftEntry:
         context.require_actor(chain)
         context.roles(event.delegate)
         if event.purpose or event.on_behalf_of or start != StartPayload():
-            raise Refusal("wider-than-parent", "a child run has its parent's purpose, user, request and target")
+            raise Refusal("wider-than-parent/identity")
         if len(chain) >= MAX_DEPTH or any(link.ending for link in chain):
-            raise Refusal("cannot-delegate", f"the parent is ending, or is {MAX_DEPTH} delegations deep")
+            raise Refusal("cannot-delegate/parent", MAX_DEPTH)
         limits, roles = rights.bounds(context, chain), run_view(context, chain, policy).roles
     elif event.delegate:
-        raise Refusal("cannot-delegate", "only a child run has a delegate")
+        raise Refusal("cannot-delegate/root")
     else:
         roles = context.roles(context.signer.principal)
         if event.on_behalf_of:
@@ -62,24 +61,12 @@ def decide_start(context: EventContext, event: RunStart) -> DraftEntry:
             roles |= context.roles(event.on_behalf_of)
     rights.require_narrower(context, roles, limits, event.tools, event.resources, event.ttl)
     changes = [] if event.parent else contracts.bind(context, event)
-    return DraftEntry(deadline=context.now + policy.idle, changes=changes, masks=masks)
+    return DraftEntry(deadline=context.now + policy.idle, changes=changes)
 
 
 def read_start(payload: bytes) -> StartPayload:
     """Read a start's payload as the ledger keeps it, with its credentials masked."""
     return json.decode(well_formed(payload), type=StartPayload) if payload else StartPayload()
-
-
-def _kept_start(context: EventContext) -> tuple[StartPayload, list[Span]]:
-    """Give the request and target as the run will have them, and the masks that make them so."""
-    start = context.payload(StartPayload)
-    if not context.document or not (masks := hits.merge(find_credentials(context.document))):
-        return start, []
-    # A run that went on without its request would slip past every rule that looks there.
-    if len(masks) <= MAX_MASKS:
-        with suppress(DecodeError):
-            return read_start(mask(context.document.raw, masks)), masks
-    raise Refusal("credential", "the request cannot be kept with its credentials masked")
 
 
 def _is_used_up(context: EventContext, run_id: str) -> bool:
@@ -95,19 +82,19 @@ def _rejoin(context: EventContext, event: RunStart, start: StartPayload, run: Tr
     chain = context.scope.chain(run)
     context.require_actor(chain)
     if run.ended or run.ending:
-        raise Refusal("run-ended", "the run has ended, and a run never reopens")
+        raise Refusal("run-ended/for-good")
     root = chain[-1]
-    if start.target and root.values_lost:
+    target, ttl = (start.target, event.ttl) if context.ruling > 1 else ("", 0)  # ruling 1 ignored these two
+    if target and root.values_lost:
         raise ValueErased
-    asked = (start.target, event.purpose, event.on_behalf_of, event.read_only, event.parent, event.delegate)
+    asked = (target, event.purpose, event.on_behalf_of, event.read_only, event.parent, event.delegate)
     fixed = (root.target, root.purpose, root.on_behalf_of, run.read_only, run.parent, run.actor)
     pairs = zip((*asked, event.tools, event.resources), (*fixed, run.tools, run.resources), strict=True)
     if any(wanted and wanted != has for wanted, has in pairs):
-        what = "target" if start.target not in ("", root.target) else "purpose, user or set of rights"
-        raise Refusal("run-differs", f"the run is open with another {what}")
-    if event.ttl and not any(0 < link.expires <= context.now + event.ttl for link in chain):
-        raise Refusal("run-differs", "the run is open with rights that last longer than was asked for")
-    return DraftEntry(reasons=[Reason("rejoined")])
+        raise Refusal("run-differs/identity") if target in ("", root.target) else Refusal("run-differs/target")
+    if ttl and not any(0 < link.expires <= context.now + ttl for link in chain):
+        raise Refusal("run-differs/ttl")
+    return DraftEntry(reasons=[reason("rejoined")])
 
 
 def decide_end(context: EventContext, event: RunEnd) -> DraftEntry:
@@ -115,12 +102,11 @@ def decide_end(context: EventContext, event: RunEnd) -> DraftEntry:
     if "admin" not in context.signer.kinds:
         context.require_actor(context.scope.chain(run))
     if run.ended or run.ending:
-        raise Refusal("run-ended", "the run has already ended")
-    if context.payload_fault:
-        raise Refusal("bad-payload", context.payload_fault)
+        raise Refusal("run-ended/already")
+    context.document()
     calls = [each.calls[call_id] for each in context.scope.family(run) for call_id in each.unsettled]
     if any(_awaits_agent(context, call) for call in calls):
-        return DraftEntry("APPROVAL_REQUIRED", reasons=[Reason("calls-held", "", "it stays open for its held calls")])
+        return DraftEntry("APPROVAL_REQUIRED", reasons=[reason("calls-held")])
     if any(call.state == "granted" for call in calls) or executing(run, besides=context.signer.principal):
         return DraftEntry(changes=[Change("ending")])
     return _end_run(run, context.now)
@@ -128,7 +114,7 @@ def decide_end(context: EventContext, event: RunEnd) -> DraftEntry:
 
 def _awaits_agent(context: EventContext, call: TrackedCall) -> bool:
     """Whether the call is held, or has an approval that only the run's own agent can still spend."""
-    if call.state != "granted" or not call.approved_until:
+    if call.state != "granted" or not call.approved_until or context.ruling == 1:
         return call.state in ("held", "approved")
     policy = context.governing.loaded
     return not (policy and call.tool in policy.tools and policy.tools[call.tool].executor)
@@ -151,11 +137,11 @@ def decide_deadline(scope: ScopeState, event: Deadline, now: int) -> DraftEntry:
     if event.call:
         if run.calls[event.call].state == "running":
             if run.calls[event.call].effect_reported:
-                return DraftEntry("ALLOW", event.call, "succeeded", reasons=[Reason("reconciled")])
-            return DraftEntry("BLOCK", event.call, "unknown", reasons=[Reason("no-result")])
+                return DraftEntry("ALLOW", event.call, "succeeded", reasons=[reason("reconciled")])
+            return DraftEntry("BLOCK", event.call, "unknown", reasons=[reason("no-result")])
         if any(link.revoked for link in chain):
-            return DraftEntry("BLOCK", event.call, "revoked", reasons=[Reason("revoked")])
-        return DraftEntry("BLOCK", event.call, "expired", reasons=[Reason("expired")])
+            return DraftEntry("BLOCK", event.call, "revoked", reasons=[reason("revoked")])
+        return DraftEntry("BLOCK", event.call, "expired", reasons=[reason("expired")])
     if run.ended:
         if run.awaited and not run.overdue:
             return DraftEntry(deadline=now + LATE_EVIDENCE, changes=[Change("overdue")])
@@ -167,7 +153,7 @@ def decide_deadline(scope: ScopeState, event: Deadline, now: int) -> DraftEntry:
         if any(call.state != "unknown" for call in calls):
             return DraftEntry(deadline=now + run.idle)
     draft = _end_run(run, now)
-    draft.reasons = [Reason("ended" if run.ending else "closed")]
+    draft.reasons = [reason("ended" if run.ending else "closed")]
     return draft
 
 
@@ -201,14 +187,14 @@ def decide_revocation(context: EventContext, event: Revocation) -> DraftEntry:
         if context.signer.principal != event.user:
             context.require_key("admin")
         if event.delegate not in context.scope.delegations.get(event.user, {}):
-            raise Refusal("not-delegated", f"{event.user!r} has no delegation to {event.delegate!r}")
+            raise Refusal("not-delegated/never", event.user, event.delegate)
     return DraftEntry()
 
 
 def decide_erasure(context: EventContext, event: Erasure) -> DraftEntry:
     context.require_key("admin")
-    require_name("a run id", event.run)
+    require_name(event.run, "bad-name/run")
     run = context.scope.runs.get(event.run)
     if run and (not run.ended or run.children):
-        raise Refusal("run-open", "only a finished run can be erased, and its child runs first")
+        raise Refusal("run-open")
     return DraftEntry(changes=[Change("forget")] if run else [])

@@ -4,6 +4,7 @@ It grows with the open runs and the policy's windows, and not with history. Only
 state as it stands, so what can be worked out from it (the timers, a loaded policy) is cached outside its fields.
 """
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from hashlib import blake2b, sha256
@@ -20,6 +21,8 @@ from callgate.processors.gate.timers import Timers
 from callgate.records.calls import Requirement
 from callgate.records.ledger import CallState
 from callgate.records.times import DAY
+
+logger = logging.getLogger("callgate.gate")
 
 # How long an ended run waits for evidence about a call that is not settled.
 LATE_EVIDENCE = 30 * DAY
@@ -237,8 +240,9 @@ class GateState(Struct, dict=True):
 def compiled(payload: bytes) -> Policy | None:
     """Load a policy from its stored payload. One that is missing, or that does not load, allows nothing."""
     try:
-        return load(json.decode(payload, type=PolicySource)) if payload else None
-    except PolicyError:
+        return load(json.decode(payload, type=PolicySource), accepted=True) if payload else None
+    except PolicyError as error:
+        logger.error("a policy on record does not load in this version, so calls under it are refused: %s", error)
         return None
 
 
