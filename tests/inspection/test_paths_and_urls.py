@@ -62,9 +62,9 @@ def test_other_urls_are_refused():
 
 
 def test_a_refusal_names_the_host_but_no_credential():
-    assert "'evil.test'" in check_url("https://evil.test/a", HOSTS)
+    assert "'evil.test'" in str(check_url("https://evil.test/a", HOSTS))
     key = "AKIA" + "IOSFODNN7EXAMPLE"
-    assert "iosfodnn" not in (check_url(f"https://{key}.test", HOSTS) + check_path(f"/{key}", ["/a"])).lower()
+    assert "iosfodnn" not in repr([check_url(f"https://{key}.test", HOSTS), check_path(f"/{key}", ["/a"])]).lower()
 
 
 def made_of(pieces):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callgate.inspection.shell.scripts import check_shell
+from callgate.records.messages import Message
 
 PROGRAMS = [
     *"echo date ls cat grep wc cd env xargs sudo find sh bash eval timeout printf export read test true set".split(),
@@ -230,8 +231,8 @@ def test_odd_values_are_refused(value):
 
 def test_a_list_is_one_program_and_no_shell():
     assert check_shell(["echo", "$(rm x); rm y"], PROGRAMS) is None
-    assert "'rm'" in check_shell(["bash", "-c", "rm x"], PROGRAMS)
-    assert "'git push'" in check_shell(["git", "push"], PROGRAMS)
+    assert "'rm'" in str(check_shell(["bash", "-c", "rm x"], PROGRAMS))
+    assert "'git push'" in str(check_shell(["git", "push"], PROGRAMS))
 
 
 def test_writing_can_be_allowed_but_not_the_network():
@@ -243,7 +244,7 @@ def test_text_that_would_crash_the_grammar_never_reaches_it():
     for point in range(0x10000, 0x110000, 0x1000):
         assert check_shell(f"echo {{{chr(point)}}} '日本' \"$x→\" 😀", ["echo"]) is None
     for count in range(17, 170, 8):
-        assert "`<<`" in check_shell("cat " + "<<a" * count, ["cat"])
+        assert "`<<`" in str(check_shell("cat " + "<<a" * count, ["cat"]))
 
 
 def test_a_long_chain_passes():
@@ -252,7 +253,7 @@ def test_a_long_chain_passes():
 
 def test_a_refusal_holds_no_credential():
     token = "ghp" + "_" + "a1B2c3" * 6
-    assert "a1B2c3" not in check_shell(token, ["ls"]) + check_shell(f"echo ${{x@{token}}}", ["echo"])
+    assert "a1B2c3" not in repr([check_shell(token, ["ls"]), check_shell(f"echo ${{x@{token}}}", ["echo"])])
 
 
 PIECES = (
@@ -263,5 +264,5 @@ PIECES = (
 @settings(derandomize=True, max_examples=600, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*PIECES, " ", "\n"]) | st.text(max_size=1), max_size=10).map("".join))
 def test_nothing_raises_and_no_prefix_hides_a_later_program(text):
-    assert isinstance(check_shell(text, PROGRAMS), str | None)
+    assert isinstance(check_shell(text, PROGRAMS), Message | None)
     assert check_shell(f"echo {text}\n\nrm x", PROGRAMS)

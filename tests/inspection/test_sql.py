@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from callgate.inspection.sql.functions import COMMON_DIALECTS, functions_of
 from callgate.inspection.sql.nesting import MAX_NESTING
 from callgate.inspection.sql.statements import check_sql
+from callgate.records.messages import Message
 from tests.support.programs import installed
 
 READS = r"""
@@ -103,7 +104,7 @@ def test_anything_else_is_refused_to_a_read_tool(sql, caplog):
 )
 def test_text_that_dialects_cut_differently_needs_a_dialect(dialect, sql):
     assert check_sql(sql, dialect, True) is None
-    assert "dialect" in check_sql(sql, None, True)
+    assert "dialect" in str(check_sql(sql, None, True))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_sql_server_needs_no_semicolon_between_statements():
 
 
 def test_an_unknown_dialect_is_named():
-    assert "'postgresql'" in check_sql("SELECT 1", "postgresql", True)
+    assert "'postgresql'" in str(check_sql("SELECT 1", "postgresql", True))
 
 
 def test_a_write_tool_takes_one_statement():
@@ -161,7 +162,7 @@ PIECES = r"""SELECT 1 a FROM ( ) , ' " ` -- /* */ # $$ \ [ ] WITH AS EXPLAIN SHO
 @settings(derandomize=True, max_examples=400, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8).map(" ".join), st.sampled_from(DIALECTS))
 def test_nothing_raises_and_no_prefix_hides_a_second_statement(text, dialect):
-    assert isinstance(check_sql(text, dialect, True), str | None)
+    assert isinstance(check_sql(text, dialect, True), Message | None)
     assert check_sql(f"SELECT {text}\n; DROP TABLE t", dialect, True)
 
 
@@ -240,7 +241,7 @@ COMPILED = """
 import json, sys, sqlglot.parser
 from callgate.inspection.sql.statements import check_sql
 assert not sqlglot.parser.__file__.endswith(".py")
-print(json.dumps([check_sql(sql, dialect, True) for sql, dialect in json.load(sys.stdin)]))
+print(json.dumps([str(check_sql(sql, dialect, True)) for sql, dialect in json.load(sys.stdin)]))
 """
 
 
@@ -254,4 +255,4 @@ def test_the_compiled_parser_gives_the_same_answers():
         [sys.executable, "-c", COMPILED], input=json.dumps(cases), env=environment, capture_output=True, text=True
     )
     assert child.stderr == ""
-    assert json.loads(child.stdout) == [check_sql(sql, dialect, True) for sql, dialect in cases]
+    assert json.loads(child.stdout) == [str(check_sql(sql, dialect, True)) for sql, dialect in cases]

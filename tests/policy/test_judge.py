@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from callgate.policy.resources import covers
 from callgate.policy.rulings import RequiredApproval
+from callgate.policy.screening import screen_arguments
 from callgate.records.payload import mask
 from tests.policy.support import AGENT, Run, codes, document, judge, policy
 
@@ -182,9 +183,10 @@ def test_declared_types_hold_at_any_depth(declared, good, bad):
     ],
 )
 def test_a_credential_is_masked_and_never_quoted(tool, args):
-    ruling = judge(allowing("args: {a: string}"), args, tool)
+    loaded = allowing("args: {a: string}")
+    ruling, found = judge(loaded, args, tool), screen_arguments(loaded, tool, document(args))
     assert "credential" in [reason.code for reason in ruling.refusals]
-    assert TOKEN not in repr(ruling) and TOKEN.encode() not in mask(document(args).raw, ruling.masks)
+    assert TOKEN not in repr([ruling, found]) and TOKEN.encode() not in mask(document(args).raw, found.masks)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from decimal import Decimal
 import pytest
 
 from callgate.policy.rulings import NewFact
-from tests.policy.support import judge, review
+from callgate.policy.screening import screen_arguments, screen_credentials
+from tests.policy.support import document, judge, review
 from tests.policy.test_judge import TOKEN, allowing
 
 
@@ -27,8 +28,6 @@ def test_a_result_must_fit_its_type_and_target():
     assert (good.refusals, good.facts) == ([], [NewFact("a", "7", b'{"extra":1,"id":"7"}', True, 1_000_000)])
     for result, code in (({"id": 7}, "result-schema"), ({"id": "8"}, "target"), ({"id": "7\0"}, "evaluation")):
         assert (codes(review(loaded, result, args)), review(loaded, result, args).facts) == ([code], [])
-    failure = review(loaded, f"denied for {TOKEN}", args, failed=True)
-    assert (failure.refusals, failure.facts, len(failure.masks)) == ([], [], 1)
 
 
 def test_bounds():
@@ -44,7 +43,8 @@ def test_a_credential_reaches_neither_a_fact_nor_a_reason():
     assert json.loads(outcome.facts[0].value) == {"id": 1, "note": "[masked]"}
     assert TOKEN not in repr(review(loaded, {"id": TOKEN}))
     excepted = allowing("", "exceptions: [{check: credential, tool: t, result: true}]")
-    assert review(excepted, TOKEN).masks == [] and judge(excepted, {"a": TOKEN}).masks
+    assert not screen_credentials(document(TOKEN), excepted, "t").masks
+    assert screen_arguments(excepted, "t", document({"a": TOKEN})).masks
 
 
 ROWS = [{"id": "a", "ok": True}, {"id": "b", "ok": False}, {"ok": True}, {"id": ["c", 4], "ok": True}]

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 from hashlib import sha256
+from pathlib import Path
 
 import avro.io
 import avro.schema
@@ -15,6 +16,7 @@ from msgspec import convert, to_builtins
 from callgate.records.avro_reader import reader
 from callgate.records.codec import Decoder, Unreadable, decode, encode, schema_path
 from callgate.records.events import Gap, Intent, Result, RunEnd, RunStart, Submission
+from callgate.records.package_data import SCHEMAS
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
 from callgate.records.schemas import KINDS, schema_text
 from tests.records import vectors
@@ -28,6 +30,18 @@ FLAT = [kind for kind in KINDS if reader(json.loads(schema_text(kind)), kind, 10
 @every_kind
 def test_the_schema_file_is_current(kind):
     assert schema_path(kind).read_text() == schema_text(kind), "run: python -m callgate.records.schemas"
+
+
+def test_every_schema_that_was_released_can_still_be_read():
+    """A changed schema needs its old file under schemas/format-N, and a line in records/earlier_formats.py."""
+    released = json.loads(Path(__file__).with_name("released_fingerprints.json").read_text())
+    for name, fingerprint in (pair for schemas in released.values() for pair in schemas.items()):
+        with pytest.raises(Unreadable, match="not a whole"):
+            Decoder(*KINDS).read(b"\xc3\x01" + bytes.fromhex(fingerprint))
+        # Clients in other languages write the events and read the outputs, so those never change.
+        if name not in ("entry", "private"):
+            [kind] = [each for each in KINDS if schema_path(each) == SCHEMAS / f"{name}.avsc"]
+            assert encode(vectors.sample(kind))[2:10].hex() == fingerprint
 
 
 def test_the_vectors_are_current():
