@@ -251,9 +251,9 @@ def test_a_policy_that_cannot_be_compiled_any_more_is_never_taken_for_none(embed
             raise FieldError("this cannot be compiled")
 
     stricter(fail)
-    with caplog.at_level(logging.ERROR), pytest.raises(Exception, match="does not load in this version"):
+    with caplog.at_level(logging.ERROR), pytest.raises(NotPermitted):
         embedded.connect().run("bot").__enter__()
-    assert "this cannot be compiled" in caplog.text
+    assert "this cannot be compiled" in caplog.text and embedded.last_code() == "unloadable-policy"
     said, report = checked(embedded, 1)
     assert said.startswith("DRIFT") and "unloadable-policy" in report["decisions"]["skipped"]
     assert "cannot be read or loaded" in command(embedded, "doctor", status=1)

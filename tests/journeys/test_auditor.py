@@ -51,7 +51,7 @@ def test_changing_any_byte_of_the_demos_export_fails(demo):
     for at in range(len(good)):
         changed = io.BytesIO(good[:at] + bytes([good[at] ^ 1 << at % 8]) + good[at + 1 :])
         if at < len(MAGIC):
-            with pytest.raises(UsageError, match="Ask for a new one"):
+            with pytest.raises(UsageError, match=r"Ask for a new one|upgrade callgate"):
                 verify(changed, key)
         else:
             assert verify(changed, key, rederive=False).integrity.status == "failed", at

@@ -12,8 +12,8 @@ from callgate.policy.rulings import PolicySource
 from callgate.processors.gate.decide import MAX_ENTRY, size_of
 from callgate.records import events
 from callgate.records.codec import encode
-from callgate.records.ledger import Private
-from callgate.records.reasons import Reason
+from callgate.records.ledger import PayloadFinding, Private
+from callgate.records.reasons import CodedReason
 from callgate.records.times import SECOND
 
 POLICY = """
@@ -30,8 +30,11 @@ tools:
 rules: [{allow: [read]}]
 """
 TEXT = st.text() | st.integers(0, 300).map("\U0001f600".__mul__)
-REASONS = st.lists(st.builds(Reason, st.just("c" * 40), TEXT, TEXT, TEXT), max_size=20)
-PRIVATE = st.builds(Private, st.just(b"s" * 32), st.binary(), REASONS, st.just(b"c" * 16), TEXT, st.lists(st.binary()))
+REASONS = st.lists(st.builds(CodedReason, st.just("c" * 40), TEXT, TEXT, TEXT), max_size=20)
+FINDINGS = st.lists(st.builds(PayloadFinding, st.just("masked-value"), st.just("k" * 40), TEXT, TEXT, TEXT), max_size=5)
+PRIVATE = st.builds(
+    Private, st.just(b"s" * 32), st.binary(), FINDINGS, REASONS, st.just(b"c" * 16), TEXT, st.lists(st.binary())
+)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from callgate.ledger.reader import LedgerReader
 from callgate.proof.trust import PartitionRef
-from callgate.records.ledger import FORMAT
+from callgate.records.versions import FORMAT
 from tests.support.world import World
 
 FORMATS = range(1, FORMAT + 1)

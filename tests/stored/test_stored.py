@@ -10,7 +10,6 @@ import pytest
 from callgate.records.codec import decode
 from callgate.records.ledger import Genesis
 from callgate.records.times import HOUR
-from callgate.records.versions import FORMAT
 from tests.support.expect import refused, works
 from tests.support.world import World
 

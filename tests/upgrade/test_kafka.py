@@ -18,8 +18,8 @@ from callgate.client.credentials import read_credentials
 from callgate.ledger.reader import LedgerReader
 from callgate.log.kafka.topics import delete_topics
 from callgate.proof.trust import PartitionRef
-from callgate.records.ledger import FORMAT
 from callgate.records.routing import partition_of
+from callgate.records.versions import FORMAT
 from tests.examples.go import ROOT, go
 from tests.support.broker import new_prefix
 from tests.support.programs import missing, program

@@ -238,7 +238,8 @@ class DecisionChecker:
             self._check_own(decoded, event)
             return "opening-balance"
         if isinstance(event, ClockStep):
-            if event != clock.follow(state, entry.time)[1]:
+            # A hidden entry may have moved the time on, so a step can be checked only where none is hidden.
+            if not self.hidden and event != clock.follow(state, entry.time)[1]:
                 raise Difference(f"{self._name(decoded)} is for a step of the clock that was not one")
             self._check_own(decoded, event)
             return "clock-step"
