@@ -102,7 +102,7 @@ def test_expired_records_are_no_finding_but_a_hole_is(embedded):
 
 
 @pytest.mark.parametrize(
-    ("stream", "change"), [(VERDICTS, {"run": "x"}), (CALLS, {"args": b"{}"}), (ARTIFACTS, {"verdict": "FAIL"})]
+    ("stream", "change"), [(VERDICTS, {"run": "x"}), (CALLS, {"args": b"{}"}), (ARTIFACTS, {"principal": "x"})]
 )
 def test_a_well_sealed_output_that_the_ledger_does_not_give_is_found(embedded, stream, change):
     tell(embedded)

@@ -28,4 +28,4 @@ class Auditor:
 
 def aspects(said):
     """Integrity, completeness and re-derivation, as they are printed."""
-    return [line[15:].partition(" - ")[0] for line in said.splitlines()[:3]]
+    return [line[15:].partition(" - ")[0] for line in said.splitlines()[1:4]]

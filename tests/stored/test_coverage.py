@@ -12,7 +12,7 @@ from typing import get_args
 import pytest
 
 from callgate.inspection.credentials.token_formats import FORMATS as TOKEN_FORMATS
-from callgate.inspection.hits import Check
+from callgate.inspection.hits import DefaultCheck
 from callgate.log.protocol import scan
 from callgate.policy.declared_types import SETTINGS
 from callgate.policy.yamlfile import YamlFile
@@ -118,7 +118,7 @@ def test_every_check_accepts_some_calls_and_refuses_others(sample):
     """In the scope `inspection`, a run has the name of the check whose inputs it holds."""
     judged = (each for each in sample.entries if each.scope == "inspection" and type(each.event) is Intent)
     counts = Counter((each.run, each.entry.code) for each in judged)
-    checks = {*get_args(Check), *SETTINGS} - {"decimal"}
+    checks = {*get_args(DefaultCheck), *SETTINGS} - {"decimal"}
     assert not sample.lacks(checks, (check for check in checks if min(counts[check, ""], counts[check, check]) >= 4))
 
 
