@@ -253,10 +253,11 @@ def test_a_policy_that_cannot_be_compiled_any_more_is_never_taken_for_none(embed
     stricter(fail)
     with caplog.at_level(logging.ERROR), pytest.raises(NotPermitted):
         embedded.connect().run("bot").__enter__()
-    assert "this cannot be compiled" in caplog.text and embedded.last_code() == "unloadable-policy"
+    assert "this cannot be compiled" in caplog.text
     said, report = checked(embedded, 1)
     assert said.startswith("DRIFT") and "unloadable-policy" in report["decisions"]["skipped"]
     assert "cannot be read or loaded" in command(embedded, "doctor", status=1)
+    assert "does not load in this version" in command(embedded, "tail", "ledger", "-n", 20, "--json")
 
 
 def test_sql_in_many_brackets_is_decided_the_same_from_any_stack(embedded):
