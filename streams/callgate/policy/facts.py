@@ -10,10 +10,10 @@ from callgate.errors import PolicyError
 from callgate.policy.cel.cost import BUDGET
 from callgate.policy.cel.expression import Activation, Expression, TooCostly
 from callgate.policy.cel.functions import canonical, digest
-from callgate.policy.cel.shapes import EvaluationError
+from callgate.policy.cel.shapes import EvaluationError, Undetermined
 from callgate.policy.messages import quote
 from callgate.policy.policy_file import RecordSection
-from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, NewFact, Undetermined
+from callgate.policy.rulings import ABSENT, GAP, UNKNOWN, NewFact
 from callgate.policy.yamlfile import YamlFile
 from callgate.records.payload import MAX_PAYLOAD, BadPayload, parse
 

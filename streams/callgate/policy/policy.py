@@ -19,14 +19,14 @@ from msgspec import Struct
 
 from callgate.policy import resources
 from callgate.policy.cel.expression import Activation
-from callgate.policy.cel.shapes import EvaluationError
+from callgate.policy.cel.shapes import EvaluationError, Undetermined
 from callgate.policy.contract_bindings import Binding
 from callgate.policy.exceptions import refusal_for
 from callgate.policy.facts import FactRecorder, keys_of, unwrap
 from callgate.policy.messages import quote
 from callgate.policy.policy_file import BoundsSection, ExceptionSection
 from callgate.policy.rules import Rule
-from callgate.policy.rulings import Charge, Limit, NewFact, Review, Ruling, RunContext, Undetermined
+from callgate.policy.rulings import Charge, Limit, NewFact, Review, Ruling, RunContext
 from callgate.policy.tools import ToolPolicy
 from callgate.records.ledger import PayloadFinding
 from callgate.records.messages import Message, message

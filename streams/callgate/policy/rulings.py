@@ -9,7 +9,6 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from callgate.policy.cel.shapes import EvaluationError
 from callgate.records.reasons import CodedReason
 
 # The value of a fact whose key is known, but not whether it holds.
@@ -31,10 +30,6 @@ class PolicySource(Struct, frozen=True):
 
 class ValueErased(Exception):
     """A value that the answer depends on was erased. Conditions do not catch this, so it reaches the replay."""
-
-
-class Undetermined(EvaluationError):
-    """A fact may or may not hold, because its set has lost rows. A rule that depends on it takes the stricter side."""
 
 
 class RunContext(Protocol):

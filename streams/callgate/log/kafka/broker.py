@@ -80,9 +80,9 @@ class Broker(BaseSettings):
         if self.password:
             options |= {"sasl_plain_username": self.username, "sasl_plain_password": self.password.get_secret_value()}
         if self.token_file:
-            from callgate.log.kafka.connection import TokenFile
+            from callgate.log.kafka.token_file import TokenFile
 
-            options["sasl_oauth_token_provider"] = TokenFile(self.token_file)
+            options["sasl_oauth_token_provider"] = TokenFile(self.token_file, f"{ENV}TOKEN_FILE")
         return options
 
     def _tls_context(self) -> "ssl.SSLContext":

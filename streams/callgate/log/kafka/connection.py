@@ -1,31 +1,15 @@
 """One signed-in connection to one Kafka node. A sign-in that fails says why."""
 
-import asyncio
 import ssl
-from pathlib import Path
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 
 from callgate.errors import UsageError
 from callgate.log.kafka.broker import ENV
 
 Address = tuple[str, int]
-
-
-class TokenFile(AbstractTokenProvider):  # type: ignore[misc]
-    """An OAuth token that is read from its file for each new connection."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    async def token(self) -> str:
-        try:
-            return (await asyncio.to_thread(self._path.read_text, "utf-8-sig")).strip()
-        except (OSError, UnicodeError) as error:
-            raise UsageError(f"cannot read a token from {self._path}: {error}; check {ENV}TOKEN_FILE") from error
 
 
 class _StrictOAuthAuthenticator(OAuthAuthenticator):  # type: ignore[misc]

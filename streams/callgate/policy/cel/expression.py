@@ -14,9 +14,9 @@ from callgate.policy.cel import cost, syntax
 from callgate.policy.cel.engine import FACTS, compile_program, type_name
 from callgate.policy.cel.functions import digest
 from callgate.policy.cel.lowering import Input, Lowering
-from callgate.policy.cel.shapes import EvaluationError, Shape, reader
+from callgate.policy.cel.shapes import EvaluationError, Shape, Undetermined, reader
 from callgate.policy.messages import clip, quote
-from callgate.policy.rulings import RunContext, Undetermined
+from callgate.policy.rulings import RunContext
 from callgate.policy.validation import FieldError
 from callgate.records.messages import Message, message
 from callgate.records.times import EPOCH

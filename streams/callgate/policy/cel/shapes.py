@@ -18,6 +18,10 @@ class EvaluationError(MessageError):
     """An expression has no answer."""
 
 
+class Undetermined(EvaluationError):
+    """A fact may or may not hold, because its set has lost rows. A rule that depends on it takes the stricter side."""
+
+
 class Shape(Struct, frozen=True, eq=False):
     """The static type of a value, as a schema or an expression gives it."""
 

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
+from callgate.policy.cel.shapes import Undetermined
 from callgate.policy.facts import FactRecorder
 from callgate.policy.policy import Policy
-from callgate.policy.rulings import UNKNOWN, Undetermined, ValueErased
+from callgate.policy.rulings import UNKNOWN, ValueErased
 from callgate.processors.gate.context import EventContext
 from callgate.processors.gate.state import GateState, ScopeState, TrackedRun, find_fact
 from callgate.records.versions import RULING

@@ -4,15 +4,31 @@ A timer is never later than the deadline that it stands for, and may be earlier 
 are put right when they reach the top, so moving a deadline later costs nothing and the order is always the same.
 """
 
+from collections.abc import Mapping
 from heapq import heapify, heappop, heappush, heapreplace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from callgate.records.events import Deadline
 
-if TYPE_CHECKING:
-    from callgate.processors.gate.state import ScopeState
-
 Timer = tuple[int, str, str, str]  # time, scope, run and call
+
+
+# These three are all that the timers read of the state, which holds the timers in turn.
+class _Call(Protocol):
+    deadline: int
+
+
+class _Run(Protocol):
+    id: str
+    deadline: int
+
+    @property
+    def calls(self) -> Mapping[str, _Call]: ...
+
+
+class _Scope(Protocol):
+    @property
+    def runs(self) -> Mapping[str, _Run]: ...
 
 
 class Timers:
@@ -20,7 +36,7 @@ class Timers:
 
     __slots__ = ("_scopes", "heap", "stale")
 
-    def __init__(self, scopes: dict[str, "ScopeState"]) -> None:
+    def __init__(self, scopes: Mapping[str, _Scope]) -> None:
         self._scopes = scopes
         self.heap: list[Timer] = []
         self.stale = 0  # about how many stand for nothing any more
