@@ -18,7 +18,7 @@ _Search = Callable[[str], bool]
 def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
     """Credentials, private URLs, and paths into a `.callgate` folder or under the absolute paths in `protect`."""
     protected = tuple(protect)
-    if doc.clear_of == protected or is_clear(doc, protected):
+    if is_clear(doc, protected):
         return []
     _, beyond_urls, own = _prefilters(protected)
     joined = SEPARATOR.join(doc.texts)
@@ -31,11 +31,10 @@ def screen(doc: Document, protect: Sequence[str]) -> list[Hit]:
 
 
 def is_clear(doc: Document, protect: tuple[str, ...]) -> bool:
-    """Whether a quick look shows that `screen` and `find_masks` would find nothing. The document remembers if so."""
-    if _prefilters(protect)[0](private_urls.set_aside(doc.texts)):
-        return False
-    doc.clear_of = protect
-    return True
+    """Whether a quick look shows that `screen` and `find_masks` would find nothing. The document remembers it."""
+    if doc.quick_look is None or doc.quick_look[0] != protect:
+        doc.quick_look = protect, not _prefilters(protect)[0](private_urls.set_aside(doc.texts))
+    return doc.quick_look[1]
 
 
 @lru_cache(maxsize=64)

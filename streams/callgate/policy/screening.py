@@ -44,7 +44,7 @@ def screen_arguments(policy: Policy | None, tool: str, args: Document) -> Screen
     protect, exceptions = (policy.protect, policy.exceptions) if policy else ((), [])
     spec = policy.tools.get(tool) if policy else None
     declared_types = spec.declared_types if spec and type(args.value) is dict else None
-    is_plain = args.clear_of == protect or is_clear(args, protect)
+    is_plain = is_clear(args, protect)
     if is_plain and not declared_types:
         return NOTHING_FOUND
     checks = set() if is_plain else {"private-url"}

@@ -41,8 +41,8 @@ class Document(Struct, gc=False):
     raw: bytes
     value: Any
     texts: list[str]
-    # Set once the default checks are known to find nothing in it: the protected paths that they looked for.
-    clear_of: tuple[str, ...] | None = None
+    # The default checks' last quick look at it: the protected paths that they looked for, and whether it was clear.
+    quick_look: tuple[tuple[str, ...], bool] | None = None
 
 
 def parse(raw: bytes) -> Document:
