@@ -287,11 +287,10 @@ class DecisionChecker:
             if not is_same_ruling(decoded, again):
                 if again.entry.code == "unloadable-policy":
                     self._note_drift(decoded, again.entry, "is under a policy that does not load")
-                if why := self.why_may_differ(decoded) or (
-                    again.entry.code == "unloadable-policy" and again.entry.code
-                ):
+                    return self.why_may_differ(decoded) or "unloadable-policy"
+                if why := self.why_may_differ(decoded):
                     return why
-                raise Difference(f"{self._name(decoded)}: {describe_difference(*comparable(decoded, again))}")
+                raise self._difference(decoded, again)
             if entry.changes and entry.change("masked"):
                 return "gate-fault" if entry.code == "internal-error" else "masked"
             # 3. The findings follow from the payload. Only another version of inspection excuses a difference.
@@ -312,7 +311,10 @@ class DecisionChecker:
         entry = decoded.entry
         again = decide_own(self.state, cause, entry.time, offset, Again(entry.ruling, entry.assurance))
         if not is_same_ruling(decoded, again):
-            raise Difference(f"{self._name(decoded)}: {describe_difference(*comparable(decoded, again))}")
+            raise self._difference(decoded, again)
+
+    def _difference(self, decoded: DecodedEntry, again: DecodedEntry) -> Difference:
+        return Difference(f"{self._name(decoded)}: {describe_difference(*comparable(decoded, again))}")
 
     def _root_run(self, decoded: DecodedEntry) -> RunKey | None:
         scope = self.state.scopes.get(decoded.scope)

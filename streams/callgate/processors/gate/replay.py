@@ -1,7 +1,7 @@
 """Deciding a recorded event again, for `verify`, `replay` and what-if.
 
 There are two ways. `rule_again` takes the entry's own findings and versions, so an honest entry always comes out the
-same. `decide_again` inspects the payload afresh, which shows what today's patterns and parsers make of it.
+same. `inspect_again` inspects the payload afresh, which shows what today's patterns and parsers make of it.
 """
 
 from contextlib import suppress
@@ -48,15 +48,13 @@ def rule_again(
     """Give the entry that follows from the recorded findings. Raises ValueErased if that needs a value that is gone."""
     entry = recorded.entry
     inspection = _recorded_inspection(state.scopes.get(recorded.scope) or ScopeState(), recorded, signed.document)
-    return decide(
-        partition_ref, state, entry.offset, signed, entry.time, Again(entry.ruling, entry.assurance, inspection)
-    )
+    return decide_again(partition_ref, state, recorded, signed, Again(entry.ruling, entry.assurance, inspection))
 
 
 def decide_again(
     partition_ref: PartitionRef, state: GateState, recorded: DecodedEntry, signed: SignedEvent, again: Again
 ) -> DecodedEntry:
-    """Give the entry that an event whose payload was kept whole gets in this state, at its own time."""
+    """Give the entry that a recorded event gets in this state, at its own offset and time."""
     return decide(partition_ref, state, recorded.entry.offset, signed, recorded.entry.time, again)
 
 
@@ -64,13 +62,12 @@ def inspect_again(
     partition_ref: PartitionRef, state: GateState, recorded: DecodedEntry, signed: SignedEvent
 ) -> DecodedEntry | None:
     """Give the entry that today's inspection would have led to, or None if it finds just what is on record."""
-    entry, private = recorded.entry, recorded.private
+    entry = recorded.entry
     if signed.signer is None or entry.code in UNCOUNTED:
         return None
     inspection = inspect(state, state.scopes.get(recorded.scope) or ScopeState(), signed.signer, signed)
     signed = replace(signed, had_credential=mask_names(copy(signed.event)))
-    findings = _implied_by(recorded) if entry.ruling == 1 else private.findings if private else []
-    if list(inspection.findings) == findings and not signed.had_credential:
+    if list(inspection.findings) == _findings_of(recorded) and not signed.had_credential:
         return None
     return decide_again(partition_ref, state, recorded, signed, Again(entry.ruling, entry.assurance, inspection))
 
@@ -114,7 +111,7 @@ def _values_of(private: Private, ruling: int) -> Private:
 def _recorded_inspection(scope: ScopeState, recorded: DecodedEntry, document: Document | None) -> Inspection:
     """Give the inspection that an entry records. `document` is the payload that was kept with it."""
     entry, event = recorded.entry, recorded.event
-    findings = _implied_by(recorded) if entry.ruling == 1 else recorded.private.findings if recorded.private else []
+    findings = _findings_of(recorded)
     inspection = Inspection(document, findings, (), entry.inspection)
     if not (masked := entry.change("masked")):
         return inspection
@@ -135,8 +132,10 @@ def _recorded_inspection(scope: ScopeState, recorded: DecodedEntry, document: Do
     return inspection
 
 
-def _implied_by(recorded: DecodedEntry) -> list[PayloadFinding]:
-    """Format 1 recorded no findings. Its reasons and changes show what its inspection found."""
+def _findings_of(recorded: DecodedEntry) -> list[PayloadFinding]:
+    """Give an entry's findings. Format 1 recorded none, but its reasons and changes show what it found."""
+    if recorded.entry.ruling != 1:
+        return recorded.private.findings if recorded.private else []
     entry, reasons = recorded.entry, recorded.private.reasons if recorded.private else []
     findings = [PayloadFinding(_FOUND_IN_FORMAT_1[each.code]) for each in reasons if each.code in _FOUND_IN_FORMAT_1]
     if entry.change("unverified"):
