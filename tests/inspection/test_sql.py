@@ -228,7 +228,8 @@ def test_nesting_is_bounded_by_a_count_however_deep_the_callers_stack_is(form):
         return [check_sql(nested(form, n), name, True) for n in (levels, MAX_NESTING + 1) for name in COMMON_DIALECTS]
 
     expected = [None] * 4 + [f"the SQL is nested deeper than {MAX_NESTING} levels; simplify it"] * 4
-    assert [answers(), with_frames_left(300, answers), with_frames_left(40, answers)] == [expected] * 3
+    found = [answers(), with_frames_left(300, answers), with_frames_left(40, answers)]
+    assert [[answer and str(answer) for answer in each] for each in found] == [expected] * 3
 
 
 def test_a_long_statement_is_not_a_deep_one():
